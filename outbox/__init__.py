@@ -1,0 +1,1 @@
+"""What we owe to senders, and the sending of it."""

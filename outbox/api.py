@@ -1,0 +1,159 @@
+"""The API of deliveries, and of attempts on pull channels."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from ninja import Router
+from pydantic import BaseModel, Field, RootModel
+
+from outbox import clock
+from outbox.access import caller, find, require_channel
+from outbox.attempts import claim_sends, ready_channels, start_attempt
+from outbox.content import Attachments, Context, Id, Strict, Text
+from outbox.errors import Fenced, NotFound
+from outbox.longpoll import MAX_WAIT_SECONDS, WaitingRoom
+from outbox.models import ADAPTER, Attempt, DeliveryRecord
+from outbox.outcomes import settle
+from outbox.payload import payload_data, payload_type
+from outbox.queueing import amend_context, announce
+from outbox.sending import marked_as_repeat
+from outbox.transport import Outcome, Outgoing
+
+router = Router(tags=["Deliveries"])
+waiting_room = WaitingRoom(lambda: [channel.name for channel in ready_channels(clock.now())])
+
+
+class ProactiveMessage(Strict):
+    channel: Id
+    conversation: Id
+    key: Id
+    text: Text
+    attachments: Attachments = ()
+    context: Context = {}
+
+
+class ContextChanges(RootModel[Context]):
+    """Keys to set. `{"context": {...}}` means the same as its inner object."""
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        wrapped = self.root.keys() == {"context"} and isinstance(self.root["context"], dict)
+        return self.root["context"] if wrapped else self.root
+
+
+class DeliveryStatus(BaseModel):
+    id: str
+    turn_id: str | None
+    state: DeliveryRecord.State
+    code: str | None
+    attempts: int
+    created_at: datetime
+    settled_at: datetime | None
+
+    @classmethod
+    def of(cls, row: DeliveryRecord) -> "DeliveryStatus":
+        return cls(**{name: getattr(row, name) for name in cls.model_fields} | {"code": row.code or None})
+
+
+class Poll(Strict):
+    limit: int = Field(1, ge=1, le=1000)
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for work.")
+
+
+class AttemptPoll(Poll):
+    channel: Id
+    limit: int = Field(10, ge=1, le=1000)
+
+
+class ClaimedAttempt(BaseModel):
+    id: str
+    key: str = Field(description="The same on every try of this message.")
+    type: Literal["reply", "question", "notice", "clear", "progress"]
+    data: dict[str, Any]
+    maybe_sent: bool = Field(description="An earlier try had an unknown outcome.")
+    expires_in: float = Field(description="Seconds left in which to call `start`.")
+
+
+class ClaimedAttempts(BaseModel):
+    items: list[ClaimedAttempt]
+
+
+class AttemptStatus(BaseModel):
+    id: str
+    expires_in: float = Field(0, description="Seconds left in which to send.")
+
+
+@router.post("/deliveries", response=DeliveryStatus)
+def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -> DeliveryStatus:
+    """Queue a message that answers no turn. A repeat of its key gives the same delivery."""
+    require_channel(request, body.channel)
+    delivery = announce(body.channel, body.conversation, body.key, body.text, body.attachments, body.context)
+    return DeliveryStatus.of(delivery)
+
+
+@router.get("/deliveries/{id}", response=DeliveryStatus)
+def get_delivery(request: HttpRequest, id: str) -> DeliveryStatus:
+    return DeliveryStatus.of(_delivery(request, id))
+
+
+@router.patch("/deliveries/{id}/context", response=DeliveryStatus)
+def merge_into_context(request: HttpRequest, id: str, body: ContextChanges) -> DeliveryStatus:
+    """Set some keys of the context, atomically. Later sends carry the result."""
+    return DeliveryStatus.of(amend_context(_delivery(request, id).id, body.keys))
+
+
+@router.post("/attempts", response=ClaimedAttempts)
+def claim_attempts(request: HttpRequest, response: HttpResponse, body: AttemptPoll) -> dict[str, Any]:
+    """Claim messages to send on a pull channel."""
+    require_channel(request, body.channel)
+    if not settings.CHANNELS[body.channel].pulled:
+        raise NotFound("channel: it is not a pull channel")
+
+    def claim() -> list[Outgoing]:
+        now = clock.now()
+        ready = [channel for channel in ready_channels(now) if channel.name == body.channel]
+        return claim_sends(ready[0], ADAPTER, body.limit, now) if ready else []
+
+    return {"items": [_claimed(message) for message in waiting_room.poll(body.channel, claim, body.wait, response)]}
+
+
+@router.post("/attempts/{id}/start", response=AttemptStatus)
+def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
+    """Call just before the send. On 409, do not send."""
+    seconds = start_attempt(_attempt(request, id).id)
+    if seconds is None:
+        raise Fenced("this claim has ended; do not send")
+    return AttemptStatus(id=id, expires_in=seconds)
+
+
+@router.post("/attempts/{id}/result", response=AttemptStatus)
+def report_result(request: HttpRequest, id: str, body: Outcome) -> AttemptStatus:
+    """Say how the send ended. `sent` is taken however late it comes."""
+    if settle([(_attempt(request, id).id, body)]) != [True]:
+        raise Fenced("this claim has already ended another way")
+    return AttemptStatus(id=id)
+
+
+def _delivery(request: HttpRequest, pk: str) -> DeliveryRecord:
+    return find(DeliveryRecord.objects.filter(channel__name__in=caller(request).channels), pk)
+
+
+def _attempt(request: HttpRequest, pk: str) -> Attempt:
+    pulled = [name for name in caller(request).channels if settings.CHANNELS[name].pulled]
+    return find(Attempt.objects.filter(message__channel__name__in=pulled), pk)
+
+
+def _claimed(message: Outgoing) -> dict[str, Any]:
+    transport = settings.CHANNELS[message.channel]
+    if message.maybe_sent and transport.unknown_policy == "mark":
+        message = marked_as_repeat(message)
+    return {
+        "id": message.attempt_id,
+        "key": message.key,
+        "type": payload_type(message),
+        "data": payload_data(message, transport.length_limit),
+        "maybe_sent": message.maybe_sent,
+        "expires_in": settings.LEASE_SECONDS,
+    }

@@ -1,0 +1,168 @@
+"""One transaction: lock conversations, change their rows in memory, and write the changes together."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from django.db import InternalError, OperationalError, connection, transaction
+from django.db.models import Model, QuerySet
+from psycopg.errors import DeadlockDetected, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
+
+from outbox import clock, rows, wakeups
+from outbox.errors import OUTAGE
+from outbox.models import Channel, Conversation
+
+log = logging.getLogger("raven_reliability.transitions")
+
+Row = TypeVar("Row", bound=Model)
+Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Reconciler = Callable[["Batch", set[str]], None]
+
+DEADLOCK_TRIES = 4
+
+
+class Batch:
+    """Each row is loaded once, and written only where it changed. Replace JSON values; never change them in place."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[type[Model], Any], Any] = {}
+        self._stored: dict[tuple[type[Model], Any], dict[str, Any]] = {}
+        self._reconcilers: dict[Reconciler, set[str]] = {}
+        self._events: list[tuple[str, dict[str, object]]] = []
+        self._wrote = False
+
+    def lock(self, conversation_ids: Iterable[str] | QuerySet[Any, Any], *, skip_locked: bool = False) -> set[str]:
+        """Lock first, and read state afterwards: PostgreSQL does not recheck a joined filter after waiting."""
+        conversations = Conversation.objects.filter(id__in=conversation_ids).order_by("id")
+        return {row.id for row in self.load(conversations.select_for_update(skip_locked=skip_locked))}
+
+    def take_turns_on(self, subject: str) -> None:
+        """Wait for other transactions about `subject`. On SQLite, all transactions take turns already."""
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [subject])
+
+    @cached_property
+    def now(self) -> datetime:
+        """Read once, at first use, which must come after locking."""
+        return clock.now()
+
+    @cached_property
+    def channels(self) -> dict[int, Channel]:
+        return {channel.id: channel for channel in self.load(Channel.objects.all())}
+
+    def load(self, query: QuerySet[Row]) -> list[Row]:
+        loaded = []
+        for row in query:
+            key = (type(row), row.pk)
+            if key not in self._rows:
+                self._rows[key], self._stored[key] = row, row.__dict__.copy()
+            loaded.append(self._rows[key])
+        return loaded
+
+    def fetch(self, model: type[Row], ids: Iterable[str]) -> None:
+        """Load many rows at once, ahead of `get`."""
+        if missing := {pk for pk in ids if (model, pk) not in self._rows}:
+            self.load(model._default_manager.filter(pk__in=missing))
+
+    def get(self, model: type[Row], pk: str) -> Row:
+        if (model, pk) not in self._rows:
+            self.fetch(model, [pk])
+        row: Row = self._rows[model, pk]
+        return row
+
+    def add(self, row: Row) -> Row:
+        self._rows[type(row), row.pk] = row
+        return row
+
+    def reconcile(self, reconciler: Reconciler, pk: str) -> None:
+        """Have `reconciler` called once before the commit, with every id that was named for it."""
+        self._reconcilers.setdefault(reconciler, set()).add(pk)
+
+    def note(self, event: str, **ids_and_codes: object) -> None:
+        """Log a transition, once it is committed."""
+        self._events.append((event, ids_and_codes))
+
+    def flush(self) -> None:
+        """Write what has changed, so that the next query sees it."""
+        added, changed = defaultdict(list), defaultdict(list)
+        for key, row in self._rows.items():
+            values, stored = row.__dict__, self._stored.get(key)
+            if stored is None:
+                added[key[0]].append(row)
+                row._state.adding = False
+            elif values != stored:
+                changed[key[0], tuple(name for name in stored if values[name] != stored[name])].append(row)
+            else:
+                continue
+            self._stored[key] = values.copy()
+        # Updates first: closing a claim frees the unique slot that a new one takes.
+        for (model, names), group in changed.items():
+            rows.update(model, names, group)
+        for model, group in added.items():
+            rows.insert(model, group)
+        self._wrote |= bool(added or changed)
+
+    def close(self) -> None:
+        self.flush()
+        while self._reconcilers:
+            reconciler = next(iter(self._reconcilers))
+            reconciler(self, self._reconcilers.pop(reconciler))
+            self.flush()
+        if self._wrote:
+            wakeups.announce()
+        transaction.on_commit(self._log)
+
+    def _log(self) -> None:
+        if log.isEnabledFor(logging.INFO):
+            for event, fields in self._events:
+                log.info(event, extra={"fields": fields})
+
+
+def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Callable[Arguments, Result]:
+    """Run `change` in a transaction of its own. It returns only after a confirmed commit."""
+
+    @wraps(change)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        tries_left = DEADLOCK_TRIES
+        while True:
+            try:
+                with transaction.atomic():
+                    batch = Batch()
+                    result = change(batch, *args, **kwargs)
+                    batch.close()
+                return result
+            except InternalError as error:
+                if isinstance(error.__cause__, IdleInTransactionSessionTimeout | ReadOnlySqlTransaction):
+                    raise OperationalError("the database ended or refused the transaction") from error
+                raise
+            except OperationalError as error:
+                tries_left -= 1
+                if not (tries_left and isinstance(error.__cause__, DeadlockDetected)):
+                    raise
+
+    return run
+
+
+def together_or_singly(
+    change: Callable[[list[Item]], list[Result]], items: list[Item], on_failure: Callable[[Item], None] | None = None
+) -> list[Result]:
+    """Retry a failed batch row by row, so that one bad row cannot stall the rest. An outage is the caller's."""
+    if not items:
+        return []
+    try:
+        return change(items)
+    except OUTAGE:
+        raise
+    except Exception:
+        if len(items) == 1:
+            log.exception("transition.failed")
+            if on_failure:
+                on_failure(items[0])
+            return []
+    return [result for item in items for result in together_or_singly(change, [item], on_failure)]

@@ -1,0 +1,30 @@
+"""The one clock that every host agrees on, and how long to wait after a failure."""
+
+import random
+from datetime import datetime, timedelta
+
+from django.db import connection
+from django.utils import timezone
+
+SHORTEST_WAIT_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 60.0
+
+
+def now() -> datetime:
+    """Read the database's clock. SQLite's is this host's."""
+    if connection.vendor == "sqlite":
+        return timezone.now()
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT clock_timestamp()")
+        instant: datetime = cursor.fetchone()[0]
+        return instant
+
+
+def after(instant: datetime, seconds: float) -> datetime:
+    return instant + timedelta(seconds=seconds)
+
+
+def back_off(failing_since: datetime, instant: datetime, longest: float = LONGEST_WAIT_SECONDS) -> datetime:
+    """When to try again. Waits grow with the outage, so its end is noticed within a third of its length."""
+    wait = min(max((instant - failing_since).total_seconds() / 3, SHORTEST_WAIT_SECONDS), longest)
+    return after(instant, wait * random.uniform(0.7, 1))

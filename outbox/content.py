@@ -1,0 +1,96 @@
+"""What may be stored: the limits on text, ids, attachments and context, and the cleaning of each."""
+
+import json
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MAX_REQUEST_BYTES = 4 * 1024 * 1024
+MAX_TEXT_BYTES = 1024 * 1024
+MAX_CONTEXT_BYTES = 64 * 1024
+MAX_CONTEXT_DEPTH = 32
+MAX_ID_LENGTH = 512
+MAX_REFERENCE_LENGTH = 2048
+MAX_ATTACHMENTS = 64
+
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+CODE = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+
+
+def clean(value: Any) -> Any:
+    """Replace NUL and lone surrogates, which PostgreSQL and UTF-8 cannot hold."""
+    return UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def as_code(value: str) -> str:
+    """Codes are logged and shown. Anything that reads like a sentence may quote a message, so it is dropped."""
+    return value if CODE.fullmatch(value) else "other"
+
+
+def check_text(text: str) -> str:
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        raise ValueError("must be at most 1 MiB in UTF-8")
+    return text
+
+
+def check_json(value: Any) -> Any:
+    """Return a storable copy of an opaque JSON value, or raise ValueError."""
+    value = _clean_tree(value, MAX_CONTEXT_DEPTH)
+    try:
+        encoded = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        raise ValueError("must not hold NaN or infinity") from None
+    if len(encoded.encode()) > MAX_CONTEXT_BYTES:
+        raise ValueError("must be at most 64 KiB as JSON")
+    return value
+
+
+def _clean_tree(value: Any, levels_left: int) -> Any:
+    if not isinstance(value, dict | list):
+        return clean(value)
+    if not levels_left:
+        raise ValueError(f"must be at most {MAX_CONTEXT_DEPTH} levels deep")
+    if isinstance(value, list):
+        return [_clean_tree(item, levels_left - 1) for item in value]
+    return {clean(key): _clean_tree(item, levels_left - 1) for key, item in value.items()}
+
+
+Text = Annotated[str, BeforeValidator(clean), AfterValidator(check_text)]
+Label = Annotated[str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(clean)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), BeforeValidator(clean)]
+Reference = Annotated[str, Field(max_length=MAX_REFERENCE_LENGTH), BeforeValidator(clean)]
+Code = Annotated[Id, AfterValidator(as_code)]
+Opaque = Annotated[Any, BeforeValidator(check_json)]
+Context = Annotated[dict[str, Any], BeforeValidator(check_json)]
+
+
+class Strict(BaseModel):
+    """Input from outside: a mistyped key is an error, and no error quotes a value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+
+class Attachment(Strict):
+    """A reference to a file. We never fetch or open it."""
+
+    url: Reference | None = None
+    path: Reference | None = None
+    type: Label | None = None
+    name: Label | None = None
+
+    @model_validator(mode="after")
+    def has_a_place(self) -> Self:
+        if not (self.url or self.path):
+            raise ValueError("needs a url or a path")
+        return self
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.name, self.url or self.path]))
+
+
+Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_ATTACHMENTS)]
+
+
+def stored(attachments: Attachments) -> list[dict[str, str]]:
+    return [attachment.model_dump(exclude_none=True) for attachment in attachments]

@@ -1,0 +1,40 @@
+"""Why a transition was refused. Each message is safe to show: it never quotes the input."""
+
+from django.db import InterfaceError, OperationalError
+
+# The database is down, locked or full. Whether the commit happened is unknown.
+OUTAGE = (OperationalError, InterfaceError)
+
+
+class Refused(Exception):
+    status = 409
+    code = "conflict"
+
+
+class NotFound(Refused):
+    status = 404
+    code = "not_found"
+
+
+class WrongState(Refused):
+    code = "wrong_state"
+
+
+class KeyReused(Refused):
+    code = "key_reused"
+
+
+class Fenced(Refused):
+    """The lease or attempt is no longer its caller's."""
+
+    code = "fenced"
+
+
+class TooLarge(Refused):
+    status = 422
+    code = "too_large"
+
+
+class BacklogFull(Refused):
+    status = 429
+    code = "backlog_full"

@@ -1,0 +1,37 @@
+"""The outbox's share of the sweep: attempts whose holder vanished, and messages that we have tried for too long."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from outbox import clock
+from outbox.batch import Batch, transition
+from outbox.models import Attempt, Channel, Message
+from outbox.outcomes import fail
+
+
+def expired_attempts(now: datetime) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(expires_at__lte=now)
+
+
+def hopeless_messages(now: datetime, limit: int) -> list[str]:
+    found: list[str] = []
+    for channel in Channel.objects.filter(name__in=settings.CHANNELS):
+        too_old = clock.after(now, -channel.transport.give_up_after_seconds)
+        owed = Message.objects.filter(channel=channel, queued_at__lte=too_old, state=Message.State.PENDING)
+        found += owed.order_by("queued_at").values_list("id", flat=True)[:limit]
+    return found[:limit]
+
+
+@transition
+def give_up(batch: Batch, message_ids: Sequence[str]) -> list[Message]:
+    batch.lock(Message.objects.filter(id__in=message_ids).values("conversation"))
+    given_up = []
+    for message in batch.load(Message.objects.filter(id__in=message_ids).order_by("number")):
+        too_old = clock.after(batch.now, -batch.channels[message.channel_id].transport.give_up_after_seconds)
+        if message.state == Message.State.PENDING and message.queued_at and message.queued_at <= too_old:
+            fail(batch, message, "gave_up")
+            given_up.append(message)
+    return given_up

@@ -1,0 +1,65 @@
+"""What keeps a channel or a conversation from sending: a hold after `blocked`, and a stored Retry-After."""
+
+from datetime import datetime
+
+from outbox import clock
+from outbox.batch import Batch
+from outbox.models import Channel, Conversation, Message
+from outbox.transport import SPEECH, MessageType, Outcome
+
+# Weixin's refusals last about an hour, and hammering is reported to prolong them.
+LONGEST_CONVERSATION_WAIT_SECONDS = 600
+
+THROTTLES = {
+    "speech_resumes_at": {*SPEECH, MessageType.PROGRESS},
+    "reactions_resume_at": {MessageType.REACTION},
+    "cleanup_resumes_at": {MessageType.CLEANUP},
+}
+
+
+def throttled_types(channel: Channel, now: datetime) -> list[MessageType]:
+    return [type for column, types in THROTTLES.items() if (getattr(channel, column) or now) > now for type in types]
+
+
+def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
+    """Apply an outcome that calls for another try, and return when the message is next due."""
+    channel, conversation = batch.channels[message.channel_id], batch.get(Conversation, message.conversation_id)
+    failing_since = message.first_tried_at or batch.now
+    asked_for = clock.after(batch.now, outcome.retry_after or 0)
+    due_at = asked_for if outcome.retry_after else clock.back_off(failing_since, batch.now)
+
+    if outcome.outcome == "blocked" and outcome.scope != "conversation":
+        if not channel.held_at:
+            channel.held_at = batch.now
+            batch.note("channel.held", channel=channel.name, code=outcome.code)
+        channel.held_code = outcome.code or "blocked"
+        channel.probe_at = max(clock.back_off(channel.held_at, batch.now), asked_for)
+    elif outcome.outcome == "blocked":
+        due_at = max(clock.back_off(failing_since, batch.now, LONGEST_CONVERSATION_WAIT_SECONDS), asked_for)
+        if message.takes_the_lane:
+            conversation.held_code, conversation.resumes_at = outcome.code or "blocked", due_at
+    elif outcome.retry_after and outcome.scope == "channel":
+        column = next(column for column, types in THROTTLES.items() if message.type in types)
+        setattr(channel, column, max(getattr(channel, column) or due_at, due_at))
+    elif outcome.retry_after and message.takes_the_lane:
+        conversation.resumes_at = due_at
+    return due_at
+
+
+def release(batch: Batch, message: Message) -> None:
+    """A message got through, so neither its channel nor its conversation is blocked."""
+    channel = batch.channels[message.channel_id]
+    if channel.held_at:
+        channel.held_at, channel.probe_at, channel.held_code = None, None, ""
+        batch.note("channel.released", channel=channel.name)
+    if message.takes_the_lane:
+        batch.get(Conversation, message.conversation_id).held_code = ""
+
+
+def hear_from(batch: Batch, conversation: Conversation) -> None:
+    """Some platforms let us write only soon after the person has: try a held conversation at once."""
+    if conversation.held_code and conversation.resumes_at:
+        conversation.resumes_at = None
+        waiting = Message.objects.filter(conversation=conversation, place__isnull=False, due_at__isnull=False)
+        for message in batch.load(waiting):
+            message.due_at = batch.now

@@ -1,0 +1,56 @@
+"""Outgoing HTTP: one session that never retries by itself, and what its errors prove."""
+
+import json
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+from django.utils import timezone
+
+from outbox.content import MAX_REQUEST_BYTES
+
+# No connection was made (refused, DNS, TLS handshake), so no byte of the request left.
+NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+LONGEST_RETRY_AFTER_SECONDS = 86400.0
+
+
+class Oversized(ValueError):
+    pass
+
+
+def open_session(connect_seconds: float = 5) -> aiohttp.ClientSession:
+    # A server that closes an idle connection as we reuse it makes an unknown outcome. Common servers wait 2 s or more.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+    session = aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
+    )
+    session._retry_connection = False  # aiohttp would repeat a PUT or GET on a dropped connection
+    return session
+
+
+async def read_json(response: aiohttp.ClientResponse, limit: int = 2 * MAX_REQUEST_BYTES) -> Any:
+    """Read a body of bounded size. Raises ValueError if it is too large or is not JSON."""
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise Oversized
+    try:
+        return json.loads(body)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def retry_after(response: aiohttp.ClientResponse) -> float | None:
+    """Retry-After is whole seconds or a date."""
+    header = response.headers.get("Retry-After", "")
+    try:
+        if header[:1].isdigit():
+            seconds = float(header)
+        else:
+            seconds = (parsedate_to_datetime(header) - timezone.now()).total_seconds()
+    except (ValueError, TypeError):
+        return None
+    return min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS)

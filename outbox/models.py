@@ -1,0 +1,216 @@
+"""The outbox's rows. A column that is null once a row is done keeps that row out of the hot indexes."""
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from outbox.ids import IdField, new_id
+from outbox.transport import MARKS, SPEECH, MessageType, Transport
+
+# The holder of every attempt on a pull channel.
+ADAPTER = "adapter"
+
+
+class Channel(models.Model):
+    """The run-time state of a configured channel."""
+
+    name = models.CharField(max_length=64, unique=True)
+    paused = models.BooleanField(default=False)
+
+    held_code = models.CharField(max_length=64, blank=True)
+    held_at = models.DateTimeField(null=True)
+    probe_at = models.DateTimeField(null=True)
+
+    # Retry-After, kept apart so that a throttled reaction or cleanup never delays an answer.
+    speech_resumes_at = models.DateTimeField(null=True)
+    reactions_resume_at = models.DateTimeField(null=True)
+    cleanup_resumes_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def transport(self) -> Transport:
+        transport: Transport = settings.CHANNELS[self.name]
+        return transport
+
+
+class Conversation(models.Model):
+    """An ordered lane, and the row that every transition locks."""
+
+    id = IdField(primary_key=True)  # a digest of the channel and `address`
+    channel = models.ForeignKey(Channel, models.PROTECT)
+    address = models.TextField()  # the channel's own id for it
+    last_number = models.BigIntegerField(default=0)
+
+    held_code = models.CharField(max_length=64, blank=True)
+    resumes_at = models.DateTimeField(null=True)
+    # Where the latest speech stands in the chat. A placeholder from before that is too far up to edit.
+    spoken_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return "conversation"
+
+    def next_number(self) -> int:
+        """Numbers are drawn under the lock, because sequence ids commit out of order."""
+        self.last_number += 1
+        return self.last_number
+
+
+class DeliveryRecord(models.Model):
+    """The debt to a sender, from acceptance until the ending is said and every mark is cleaned up."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    id = IdField(primary_key=True, default=new_id)
+    channel = models.ForeignKey(Channel, models.PROTECT, db_index=False)
+    conversation = models.ForeignKey(Conversation, models.PROTECT)
+    turn_id = IdField(null=True)  # none for a proactive message
+    key_digest = IdField(null=True)  # a proactive message's idempotency key
+    content_digest = IdField(null=True)
+    context = models.JSONField(default=dict)
+
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN.value)
+    code = models.CharField(max_length=64, blank=True)
+    attempts = models.IntegerField(default=0)
+    ended = models.BooleanField(default=False)  # the ending has been queued
+    abandoned = models.BooleanField(default=False)  # an operator cancelled it
+    marked = models.BooleanField(default=False)  # it has had a placeholder or a reaction
+    withdrawn_through = models.BigIntegerField(default=0)  # marks numbered up to here are no longer wanted
+    created_at = models.DateTimeField()
+    settled_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name = "delivery"
+        verbose_name_plural = "deliveries"
+        default_permissions = ["view"]
+        permissions = [("redeliver", "Can send a reply again"), ("cancel_delivery", "Can cancel a delivery")]
+        indexes = [models.Index(fields=["created_at", "id"], name="deliveries_by_age")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key_digest"], condition=Q(key_digest__isnull=False), name="one_delivery_per_key"
+            ),
+            models.CheckConstraint(
+                condition=Q(settled_at=None) | Q(ended=True) | Q(abandoned=True), name="settled_only_after_the_ending"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class Message(models.Model):
+    """One platform call's worth of output. Its id is its idempotency key."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        SENDING = "sending"
+        SENT = "sent"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Showing(models.TextChoices):
+        """The life of a mark."""
+
+        LIVE = "live"
+        TAKEN = "taken"  # speech is being edited into it
+        CLEARED = "cleared"  # replaced, never placed, or its cleanup is queued
+
+    id = IdField(primary_key=True, default=new_id)
+    delivery = models.ForeignKey(DeliveryRecord, models.CASCADE, related_name="messages")
+    channel = models.ForeignKey(Channel, models.PROTECT, db_index=False)
+    conversation = models.ForeignKey(Conversation, models.DO_NOTHING, db_index=False, db_constraint=False)
+    type = models.CharField(max_length=16, choices=[(kind.value, kind.value) for kind in MessageType])
+    part = models.JSONField(default=dict)
+    key_digest = IdField(null=True)  # its author's idempotency key
+    number = models.BigIntegerField()
+    index = models.IntegerField(default=0)  # which of its reply's `count` chunks it is
+    count = models.IntegerField(default=1)
+    final = models.BooleanField(default=False)
+
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING.value)
+    code = models.CharField(max_length=64, blank=True)
+    place = models.BigIntegerField(null=True)  # speech's place in its lane, until it settles
+    due_at = models.DateTimeField(null=True)  # set only while it could be claimed: speech must be its lane's head
+    unknowns = models.IntegerField(default=0)
+    lands_by = models.DateTimeField(null=True)  # when the last try with an unknown outcome can no longer land
+    receipt = models.JSONField(null=True)
+
+    showing = models.CharField(max_length=16, choices=Showing, blank=True)
+    target_id = IdField(null=True)  # the mark that it replaces or removes
+
+    created_at = models.DateTimeField()
+    queued_at = models.DateTimeField(null=True)  # since when it is owed; null once it settles
+    first_tried_at = models.DateTimeField(null=True)
+    sent_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["channel", "due_at"], condition=Q(due_at__isnull=False), name="messages_due"),
+            models.Index(fields=["channel", "queued_at"], condition=Q(queued_at__isnull=False), name="messages_owed"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["conversation", "place"], condition=Q(place__isnull=False), name="one_message_per_place"
+            ),
+            models.UniqueConstraint(
+                fields=["key_digest"], condition=Q(key_digest__isnull=False), name="one_message_per_key"
+            ),
+            models.CheckConstraint(condition=Q(due_at=None) | Q(state="pending"), name="only_pending_messages_are_due"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @property
+    def is_speech(self) -> bool:
+        return self.type in SPEECH
+
+    @property
+    def is_mark(self) -> bool:
+        return self.type in MARKS
+
+    @property
+    def takes_the_lane(self) -> bool:
+        """Speech and placeholders appear in the chat, so only one is in flight per conversation."""
+        return self.is_speech or self.type == MessageType.PROGRESS
+
+    @property
+    def may_be_seen(self) -> bool:
+        return self.sent_at is not None or self.unknowns > 0
+
+
+class Attempt(models.Model):
+    """One try at sending a message. While open, it is the claim on that send."""
+
+    id = IdField(primary_key=True, default=new_id)
+    message = models.ForeignKey(Message, models.CASCADE, related_name="attempts")
+    lane = IdField(null=True)  # its conversation, while it is open and its message takes the lane
+    holder = models.CharField(max_length=128)
+    claimed_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)  # null once closed
+    closed_at = models.DateTimeField(null=True)
+    outcome = models.CharField(max_length=16, blank=True)
+    code = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["expires_at"], condition=Q(expires_at__isnull=False), name="attempts_open")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["message"], condition=Q(expires_at__isnull=False), name="one_open_attempt_per_message"
+            ),
+            models.UniqueConstraint(
+                fields=["lane"], condition=Q(lane__isnull=False), name="one_send_in_flight_per_conversation"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)

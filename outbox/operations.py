@@ -1,0 +1,48 @@
+"""What an operator can do to a delivery."""
+
+from outbox.batch import Batch, transition
+from outbox.errors import WrongState
+from outbox.messages import close_message
+from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.queueing import lock_delivery, withdraw_progress
+from outbox.settling import touch
+
+State = DeliveryRecord.State
+
+
+@transition
+def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
+    """Queue again, at the tail of the lane, whatever failed or was cancelled. What was sent is not repeated."""
+    delivery = lock_delivery(batch, delivery_id)
+    if delivery.state not in (State.FAILED, State.CANCELLED):
+        raise WrongState(f"the delivery is {delivery.state}; only a failed or cancelled one can be sent again")
+    conversation = batch.get(Conversation, delivery.conversation_id)
+    for message in batch.load(Message.objects.filter(delivery=delivery).order_by("number")):
+        if message.is_mark or not (message.state == Message.State.FAILED or message.code == "cancelled"):
+            continue
+        message.state, message.code, message.queued_at = Message.State.PENDING, "", batch.now
+        if message.is_speech:
+            # Its placeholder has been deleted. It keeps "may have been sent", with a fresh count of resends.
+            message.unknowns = 0 if message.target_id else min(message.unknowns, 1)
+            message.place, message.target_id = conversation.next_number(), None
+        else:
+            message.due_at = batch.now
+    delivery.abandoned = False
+    touch(batch, delivery.id)
+    return delivery
+
+
+@transition
+def cancel_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
+    """Stop owing what is queued or failed. Its marks are still cleaned up."""
+    delivery = lock_delivery(batch, delivery_id)
+    if delivery.state not in (State.PENDING, State.FAILED):
+        raise WrongState(f"the delivery is {delivery.state}; only a pending or failed one can be cancelled")
+    unsent = Message.objects.filter(delivery=delivery, state__in=[Message.State.PENDING, Message.State.FAILED])
+    for message in batch.load(unsent):
+        if message.is_speech or message.state == Message.State.FAILED:
+            close_message(message, Message.State.CANCELLED, "cancelled")
+    delivery.abandoned = True
+    withdraw_progress(batch, delivery)
+    touch(batch, delivery.id)
+    return delivery

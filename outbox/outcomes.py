@@ -1,0 +1,147 @@
+"""Close attempts, and decide what each outcome means for its message."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from outbox.batch import Batch, transition
+from outbox.errors import TooLarge
+from outbox.holds import hold_back, release
+from outbox.messages import add_cleanup, close_message
+from outbox.models import Attempt, Conversation, DeliveryRecord, Message
+from outbox.queueing import merge_context
+from outbox.sending import MAX_MARKED_RESENDS
+from outbox.settling import touch
+from outbox.transport import CANNOT_EDIT, MessageType, Outcome
+
+LAPSED = "lapsed"
+
+
+def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
+    batch.lock(Attempt.objects.filter(id__in=ids).values("message__conversation"))
+    batch.fetch(Attempt, ids)
+    attempts = [batch.get(Attempt, pk) for pk in ids]
+    batch.fetch(Message, [attempt.message_id for attempt in attempts])
+    batch.fetch(DeliveryRecord, [batch.get(Message, attempt.message_id).delivery_id for attempt in attempts])
+    return attempts
+
+
+@transition
+def settle(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool]:
+    """Record each attempt's outcome. False where it came too late to count. Replaying is harmless."""
+    attempts = lock_attempts(batch, [attempt_id for attempt_id, _ in results])
+    return [_record(batch, attempt, outcome) for attempt, (_, outcome) in zip(attempts, results, strict=True)]
+
+
+@transition
+def lapse_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
+    """Take over from holders that never reported. Returns the attempts that were still expired once locked."""
+    lapsed = [one for one in lock_attempts(batch, ids) if one.expires_at and one.expires_at <= batch.now]
+    for attempt in lapsed:
+        if attempt.started_at:
+            _record(batch, attempt, Outcome(outcome="unknown", code=LAPSED))
+        else:
+            close_unsent(batch, attempt, LAPSED)
+    return lapsed
+
+
+def close_unsent(batch: Batch, attempt: Attempt, code: str) -> None:
+    """Give back a claim that was never started."""
+    message = batch.get(Message, attempt.message_id)
+    _close(batch, attempt, message, "unsent", code)
+    if not _closes_anyway(batch, message):
+        message.state, message.due_at = Message.State.PENDING, batch.now
+
+
+def _record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
+    message = batch.get(Message, attempt.message_id)
+    if attempt.closed_at:
+        if outcome.outcome == "sent" and attempt.outcome != "sent":
+            _take_late_receipt(batch, attempt, message, outcome)
+        return attempt.outcome == outcome.outcome
+    lands_by = attempt.expires_at
+    _close(batch, attempt, message, outcome.outcome, outcome.code or "")
+    message.first_tried_at = message.first_tried_at or batch.now
+    if outcome.outcome == "sent":
+        _take_receipt(batch, message, outcome)
+        close_message(message, Message.State.SENT)
+        release(batch, message)
+        return True
+    if outcome.outcome == "unknown":
+        message.unknowns, message.lands_by = message.unknowns + 1, lands_by
+    if not _closes_anyway(batch, message):
+        _follow_up(batch, message, outcome)
+    return True
+
+
+def _close(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
+    attempt.outcome, attempt.code = outcome, code
+    attempt.closed_at, attempt.expires_at, attempt.lane = batch.now, None, None
+    batch.note(f"attempt.{outcome}", attempt=attempt.id, type=message.type, delivery=message.delivery_id, code=code)
+    touch(batch, message.delivery_id)
+
+
+def _closes_anyway(batch: Batch, message: Message) -> bool:
+    """While this try was in flight, an earlier one may have turned out sent, or an operator may have cancelled."""
+    if message.sent_at:
+        close_message(message, Message.State.SENT)
+    elif message.is_speech and batch.get(DeliveryRecord, message.delivery_id).abandoned:
+        close_message(message, Message.State.CANCELLED, "cancelled")
+    return message.state != Message.State.SENDING
+
+
+def _follow_up(batch: Batch, message: Message, outcome: Outcome) -> None:
+    # An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy.
+    is_post = message.takes_the_lane and not message.target_id
+    policy = batch.channels[message.channel_id].transport.unknown_policy if is_post else "repeat"
+    resends = MAX_MARKED_RESENDS if message.is_speech else 0
+    if outcome.outcome == "rejected":
+        fail(batch, message, outcome.code or "rejected")
+    elif outcome.outcome == "unknown" and policy == "mark" and message.unknowns > resends:
+        fail(batch, message, "outcome_unknown")
+    elif outcome == CANNOT_EDIT and message.is_speech and message.target_id:
+        message.state, message.due_at, message.target_id, message.unknowns = Message.State.PENDING, batch.now, None, 0
+    else:
+        message.state, message.code = Message.State.PENDING, outcome.code or outcome.outcome
+        message.due_at = hold_back(batch, message, outcome)
+        if policy == "look" and message.lands_by:  # "absent" means nothing while the request can still land
+            message.due_at = max(message.due_at, message.lands_by)
+
+
+def fail(batch: Batch, message: Message, code: str) -> None:
+    """Fail a message and the rest of its reply. Later replies go on."""
+    close_message(message, Message.State.FAILED, code)
+    if left := message.count - message.index - 1:
+        rest = Message.objects.filter(delivery=message.delivery_id, number__gt=message.number)
+        for chunk in batch.load(rest.filter(number__lte=message.number + left)):
+            if chunk.state == Message.State.PENDING:
+                close_message(chunk, Message.State.FAILED, code)
+    touch(batch, message.delivery_id)
+
+
+def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
+    if message.is_mark and message.receipt and message.receipt != outcome.receipt:
+        add_cleanup(batch, message, outcome.receipt, batch.now)  # two tries both landed
+        return
+    message.sent_at, message.receipt = batch.now, outcome.receipt
+    if outcome.context:
+        with suppress(TooLarge):  # the send happened all the same, and must not be repeated
+            merge_context(batch.get(DeliveryRecord, message.delivery_id), outcome.context)
+    if message.is_speech:
+        conversation = batch.get(Conversation, message.conversation_id)
+        conversation.spoken_at = batch.now
+        if message.target_id:
+            placeholder = batch.get(Message, message.target_id)
+            placeholder.showing, conversation.spoken_at = Message.Showing.CLEARED, placeholder.sent_at
+
+
+def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
+    """It did land. Believing that saves a repeat, and is the only way to learn of a mark that must be removed."""
+    _close(batch, attempt, message, "sent", "late")
+    # The same placeholder, found meanwhile by looking, may hold the answer by now.
+    known = message.type == MessageType.PROGRESS and message.receipt and message.receipt == outcome.receipt
+    if message.showing == Message.Showing.CLEARED and not known:
+        add_cleanup(batch, message, outcome.receipt, batch.now)
+    else:
+        _take_receipt(batch, message, outcome)
+    if message.sent_at and message.state != Message.State.SENDING:
+        close_message(message, Message.State.SENT)

@@ -1,0 +1,39 @@
+"""What every table of config.toml has in common."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator, ConfigDict, Field
+from yarl import URL
+
+from outbox.content import Strict
+from outbox.secret import Secret
+
+TEN_YEARS = 10 * 365 * 86400
+
+
+def check_url(written: str) -> str:
+    try:
+        url = URL(written)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or " " in written:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return written
+
+
+HttpUrl = Annotated[str, AfterValidator(check_url)]
+Seconds = Annotated[float, Field(gt=0, le=TEN_YEARS)]
+Delay = Annotated[float, Field(ge=0, le=TEN_YEARS)]
+
+
+class Section(Strict):
+    # Strict, so that `replay_safe = "no"` is an error instead of a guess.
+    model_config = ConfigDict(strict=True)
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """Yield (key, fix) for whatever would fail once we run, such as a secret that is not set."""
+        for key, value in self:
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, Secret) and (problem := item.problem()):
+                    yield key, problem

@@ -1,0 +1,108 @@
+"""Before each commit, bring every touched delivery in line with its messages.
+
+This is the only code that queues a mark's ordinary cleanup, assigns a delivery's state or picks a lane's head,
+so no transition can forget one of them.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.db.models import OuterRef, Subquery
+
+from outbox.batch import Batch
+from outbox.messages import add_cleanup, close_message
+from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.transport import MARKS, SPEECH
+
+State = DeliveryRecord.State
+Showing = Message.Showing
+
+
+@dataclass
+class Balance:
+    """What a delivery still owes."""
+
+    speech: bool = False
+    cleanup: bool = False
+    failure: str = ""
+
+
+def touch(batch: Batch, delivery_id: str) -> None:
+    batch.reconcile(_reconcile, delivery_id)
+
+
+def _reconcile(batch: Batch, delivery_ids: set[str]) -> None:
+    batch.fetch(DeliveryRecord, delivery_ids)
+    deliveries = [batch.get(DeliveryRecord, pk) for pk in delivery_ids]
+    balances = _read_balances(delivery_ids)
+    for mark in withdrawn_marks(batch, deliveries):
+        _tidy(batch, mark, balances[mark.delivery_id])
+    for delivery in deliveries:
+        _settle(batch, delivery, balances[delivery.id])
+    _promote_heads(batch, {delivery.conversation_id for delivery in deliveries})
+
+
+def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Message]:
+    """The marks that are no longer wanted and have not been dealt with."""
+    cutoffs = {delivery.id: delivery.withdrawn_through for delivery in deliveries if delivery.withdrawn_through}
+    if not cutoffs:
+        return []
+    marks = batch.load(Message.objects.filter(delivery_id__in=cutoffs, showing__in=[Showing.LIVE, Showing.TAKEN]))
+    return [mark for mark in marks if mark.number <= cutoffs[mark.delivery_id]]
+
+
+def _read_balances(delivery_ids: set[str]) -> dict[str, Balance]:
+    balances: dict[str, Balance] = defaultdict(Balance)
+    unsent = Message.objects.filter(delivery_id__in=delivery_ids).exclude(state__in=["sent", "cancelled"])
+    for delivery_id, type, state, code in unsent.values_list("delivery_id", "type", "state", "code").distinct():
+        if type in MARKS:
+            continue
+        if state == Message.State.FAILED:
+            balances[delivery_id].failure = code
+        elif type in SPEECH:
+            balances[delivery_id].speech = True
+        else:
+            balances[delivery_id].cleanup = True
+    return balances
+
+
+def _tidy(batch: Batch, mark: Message, balance: Balance) -> None:
+    """Move a mark that is no longer wanted one step towards being gone."""
+    if mark.state == Message.State.PENDING:
+        close_message(mark, Message.State.CANCELLED)
+    if mark.state == Message.State.SENDING:
+        balance.cleanup = True
+    elif not mark.may_be_seen:
+        mark.showing = Showing.CLEARED
+    elif not balance.speech:  # until then, speech may still take the placeholder's place
+        mark.showing = Showing.CLEARED
+        ending_was_heard = not balance.failure and not batch.get(DeliveryRecord, mark.delivery_id).abandoned
+        if not ending_was_heard or batch.channels[mark.channel_id].transport.edits:
+            # A try with an unknown outcome could land after its own cleanup, so wait it out.
+            add_cleanup(batch, mark, mark.receipt, due_at=max(batch.now, mark.lands_by or batch.now))
+            balance.cleanup = True
+
+
+def _state_of(delivery: DeliveryRecord, balance: Balance) -> State:
+    if balance.speech or balance.cleanup:
+        return State.PENDING
+    if delivery.abandoned:
+        return State.CANCELLED
+    if balance.failure:
+        return State.FAILED
+    return State.DELIVERED if delivery.ended else State.OPEN
+
+
+def _settle(batch: Batch, delivery: DeliveryRecord, balance: Balance) -> None:
+    state = _state_of(delivery, balance)
+    settled = state != State.PENDING and (delivery.ended or delivery.abandoned)
+    if state != delivery.state:
+        batch.note(f"delivery.{state}", delivery=delivery.id, turn=delivery.turn_id, code=balance.failure)
+    delivery.state, delivery.code = state, balance.failure
+    delivery.settled_at = (delivery.settled_at or batch.now) if settled else None
+
+
+def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
+    lane = Message.objects.filter(conversation=OuterRef("id"), place__isnull=False).order_by("place")
+    heads = Conversation.objects.filter(id__in=conversation_ids).values(head=Subquery(lane.values("id")[:1]))
+    Message.objects.filter(id__in=heads, state=Message.State.PENDING, due_at=None).update(due_at=batch.now)

@@ -1,0 +1,84 @@
+"""Hints that another process has committed something. They only save time: whoever waits also looks periodically."""
+
+import select
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from django.db import connection
+
+TOPIC = "raven_reliability"
+SQLITE_POLL_SECONDS = 0.01
+
+
+def announce() -> None:
+    """Call inside the transaction. SQLite needs nothing: every commit moves its `data_version`."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(f"NOTIFY {TOPIC}")
+
+
+class Alarm:
+    """Lets one thread sleep on its own connection until a commit elsewhere, or until another thread rings."""
+
+    def __init__(self) -> None:
+        self._bell, self._rope = socket.socketpair()
+        self._rope.setblocking(False)
+        self._listening_on: Any = None
+        self._notified = False
+        self._version = 0
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            self._rope.send(b".")
+
+    def close(self) -> None:
+        """Also closes the thread's connection, which must not go back to a pool still listening."""
+        if self._listening_on:
+            self._listening_on.close()
+        connection.close()
+        self._bell.close()
+        self._rope.close()
+
+    def wait(self, seconds: float) -> bool:
+        """Return whether another connection committed."""
+        connection.ensure_connection()
+        with connection.wrap_database_errors:
+            if connection.vendor == "postgresql":
+                return self._listen(connection.connection, seconds)
+            return self._poll(connection.connection, seconds)
+
+    def _listen(self, raw: Any, seconds: float) -> bool:
+        if raw is not self._listening_on:
+            raw.add_notify_handler(lambda notice: self._hear(notice.pid, raw))
+            raw.execute(f"LISTEN {TOPIC}")
+            self._listening_on, self._notified = raw, True
+        self._sleep(0 if self._notified else seconds, raw.fileno())
+        raw.pgconn.consume_input()
+        while notice := raw.pgconn.notifies():
+            self._hear(notice.be_pid, raw)
+        notified, self._notified = self._notified, False
+        return notified
+
+    def _hear(self, sender_pid: int, raw: Any) -> None:
+        self._notified |= sender_pid != raw.pgconn.backend_pid
+
+    def _poll(self, raw: Any, seconds: float) -> bool:
+        until = time.monotonic() + seconds
+        while True:
+            seen, self._version = self._version, raw.execute("PRAGMA data_version").fetchone()[0]
+            if seen != self._version:
+                return True
+            left = until - time.monotonic()
+            if self._sleep(min(max(left, 0), SQLITE_POLL_SECONDS)) or left <= 0:
+                return False
+
+    def _sleep(self, seconds: float, *others: int) -> bool:
+        poller = select.poll()  # select() cannot take a descriptor above 1023
+        for descriptor in (self._bell.fileno(), *others):
+            poller.register(descriptor, select.POLLIN)
+        rung = any(ready == self._bell.fileno() for ready, _ in poller.poll(seconds * 1000))
+        if rung:
+            self._bell.recv(65536)
+        return rung
