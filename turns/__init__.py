@@ -1,0 +1,1 @@
+"""Accepted messages and the work on them."""

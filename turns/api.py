@@ -1,0 +1,134 @@
+"""The API of turns."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from ninja import Query, Router, Status
+from pydantic import BaseModel, Field
+
+from outbox.access import caller, find, require_channel
+from outbox.content import Id, Strict
+from outbox.conversations import conversation_id
+from outbox.errors import Refused
+from outbox.ids import ID_PATTERN, digest
+from outbox.models import Channel, DeliveryRecord
+from turns.incoming import Incoming
+from turns.intake import Accepted, accept
+from turns.models import Turn
+from turns.operations import cancel_turn, retry_turn
+
+router = Router(tags=["Turns"])
+
+
+class DeliverySummary(BaseModel):
+    id: str
+    state: DeliveryRecord.State
+    code: str | None
+    attempts: int
+
+
+class TurnStatus(BaseModel):
+    id: str
+    state: Turn.State
+    reason: str | None
+    runs: int
+    delivery: DeliverySummary
+    accepted_at: datetime
+    claimed_at: datetime | None
+    ended_at: datetime | None
+    deadline_at: datetime | None
+
+
+class TurnPage(BaseModel):
+    items: list[TurnStatus]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
+class TurnFilters(BaseModel):
+    channel: Id | None = None
+    conversation: Id | None = None
+    message_id: Id | None = None
+    state: Turn.State | None = None
+    delivery_state: DeliveryRecord.State | None = None
+    after: str | None = Field(None, pattern=f"^{ID_PATTERN}$")
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class SeenRun(Strict):
+    runs: int = Field(ge=0, description="The turn's `runs`, as last seen. It makes a repeat harmless.")
+
+
+@router.post("/turns", response={200: TurnStatus, 201: TurnStatus})
+def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
+    """Store a message. 201 comes after the commit; a repeat gets 200 and the same turn."""
+    require_channel(request, body.channel)
+    (verdict,) = accept([body])
+    if isinstance(verdict, Refused):
+        raise verdict
+    assert isinstance(verdict, Accepted)
+    return Status(201 if verdict.new else 200, _status(verdict.turn, verdict.delivery))
+
+
+@router.get("/turns", response=TurnPage)
+def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
+    """Newest first."""
+    turns = _visible(request).order_by("-accepted_at", "-id")
+    if filters.channel:
+        require_channel(request, filters.channel)
+    if filters.after:
+        last = find(turns, filters.after)
+        turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
+    conditions: dict[str, Any] = {
+        "channel__name": filters.channel,
+        "conversation__in": filters.conversation
+        and [conversation_id(channel, filters.conversation) for channel in Channel.objects.all()],
+        "message_digest": filters.message_id and digest(filters.message_id),
+        "state": filters.state,
+        "delivery__state": filters.delivery_state,
+    }
+    page = list(turns.filter(**{key: v for key, v in conditions.items() if v is not None})[: filters.limit + 1])
+    items = [_status(turn, turn.delivery) for turn in page[: filters.limit]]
+    return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
+
+
+@router.get("/turns/{id}", response=TurnStatus)
+def get_turn(request: HttpRequest, id: str) -> TurnStatus:
+    turn = find(_visible(request), id)
+    return _status(turn, turn.delivery)
+
+
+@router.post("/turns/{id}/cancel", response=TurnStatus)
+def cancel(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
+    """Stop an unfinished turn, and tell its sender."""
+    turn, _ = cancel_turn(find(_visible(request), id).id, body.runs, "client")
+    return _status(turn, turn.delivery)
+
+
+@router.post("/turns/{id}/retry", response=TurnStatus)
+def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
+    """Run an interrupted, failed or cancelled turn again. Its side effects may repeat."""
+    turn, _ = retry_turn(find(_visible(request), id).id, body.runs)
+    return _status(turn, turn.delivery)
+
+
+def _visible(request: HttpRequest) -> QuerySet[Turn]:
+    theirs = Turn.objects.filter(channel__name__in=caller(request).channels).select_related("delivery")
+    return theirs.defer("text", "reply", "question", "answer", "attachments", "handle", "delivery__context")
+
+
+def _status(turn: Turn, delivery: DeliveryRecord) -> TurnStatus:
+    return TurnStatus(
+        id=turn.id,
+        state=turn.state,
+        reason=turn.reason or None,
+        runs=turn.runs,
+        delivery=DeliverySummary(
+            id=delivery.id, state=delivery.state, code=delivery.code or None, attempts=delivery.attempts
+        ),
+        accepted_at=turn.accepted_at,
+        claimed_at=turn.claimed_at,
+        ended_at=turn.ended_at,
+        deadline_at=turn.deadline_at,
+    )

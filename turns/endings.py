@@ -1,0 +1,98 @@
+"""Every way that a turn ends, waits for a person or starts over. The caller holds the conversation's lock.
+
+Each queues what to say in the same commit: a crash must never leave a finished turn with nothing to send.
+"""
+
+from django.conf import settings
+
+from outbox import clock
+from outbox.batch import Batch
+from outbox.content import Attachments, stored
+from outbox.queueing import reopen, say, say_last
+from outbox.transport import MessageType
+from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
+from turns.models import INTERRUPTED, QUESTION, Turn
+
+State = Turn.State
+
+
+def complete(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
+    turn.reply = text
+    _end(batch, turn, State.COMPLETED, "")
+    say_last(batch, delivery_of(batch, turn), text, attachments)
+
+
+def complete_ourselves(batch: Batch, turn: Turn, reason: str, notice: str = "") -> None:
+    """End a turn that no agent sees: a chat command, or the answer to a question."""
+    turn.for_agent = False
+    _end(batch, turn, State.COMPLETED, reason)
+    if notice:
+        _tell(batch, turn, notice, final=True)
+    else:
+        say_last(batch, delivery_of(batch, turn))
+
+
+def fail(batch: Batch, turn: Turn, code: str) -> None:
+    _end(batch, turn, State.FAILED, code)
+    _tell(batch, turn, settings.NOTICES.failure(code), final=True)
+
+
+def cancel(batch: Batch, turn: Turn, reason: str) -> None:
+    close_open_lease(batch, turn, "cancelled")
+    _end(batch, turn, State.CANCELLED, reason)
+    _tell(batch, turn, settings.NOTICES.cancelled, final=True)
+
+
+def park(batch: Batch, turn: Turn) -> None:
+    """Effects may have happened, so a person decides. The lane moves on."""
+    move(batch, turn, State.AWAITING_CONFIRMATION, INTERRUPTED)
+    turn.deadline_at = clock.after(batch.now, turn.runner.confirm_within_seconds)
+    leave_lane(batch, turn)
+    _tell(batch, turn, settings.NOTICES.interrupted, final=False)
+
+
+def ask(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
+    """The lane waits for the answer. The allowance stops running down meanwhile."""
+    assert turn.deadline_at
+    turn.allowance_seconds = 0 if turn.last_look else max((turn.deadline_at - batch.now).total_seconds(), 0)
+    move(batch, turn, State.AWAITING_CONFIRMATION, QUESTION)
+    turn.deadline_at = clock.after(batch.now, turn.runner.answer_within_seconds)
+    turn.question, turn.answer, turn.answer_state, turn.last_look = text, None, "", False
+    turn.question_message_id = say(batch, delivery_of(batch, turn), MessageType.QUESTION, text, attachments)[0].id
+
+
+def take_answer(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
+    """The turn is still first in its lane. Nothing that follows from the answer has started yet."""
+    move(batch, turn, State.ACCEPTED, due_at=batch.now)
+    turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
+    turn.answer, turn.answer_state = {"text": text, "attachments": stored(attachments)}, Turn.Answer.WAITING
+    turn.started = False
+    reopen(batch, delivery_of(batch, turn))
+
+
+def begin_run(batch: Batch, turn: Turn) -> None:
+    """Join the lane's tail, with a whole allowance."""
+    move(batch, turn, State.ACCEPTED)
+    turn.allowance_seconds = turn.runner.deadline_seconds
+    turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
+    join_lane(batch, turn)
+
+
+def retry(batch: Batch, turn: Turn) -> None:
+    """A person's decision: a new run that keeps nothing of the last."""
+    turn.runs += 1
+    turn.started, turn.handle, turn.lapses, turn.last_look = False, None, 0, False
+    turn.question, turn.answer, turn.answer_state = "", None, ""
+    turn.claimed_at = turn.ended_at = None
+    begin_run(batch, turn)
+    reopen(batch, delivery_of(batch, turn))
+
+
+def _end(batch: Batch, turn: Turn, state: State, reason: str) -> None:
+    move(batch, turn, state, reason)
+    turn.deadline_at, turn.ended_at = None, batch.now
+    leave_lane(batch, turn)
+
+
+def _tell(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
+    say(batch, delivery_of(batch, turn), MessageType.NOTICE, notice, final=final)

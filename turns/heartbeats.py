@@ -1,0 +1,105 @@
+"""Notice our own outages and jumps of the clock, and make sure that no holder or sender pays for them."""
+
+import os
+import socket
+import time
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import connection
+from django.db.models import Max, Q, QuerySet
+
+from outbox import clock
+from outbox.batch import Batch, transition
+from outbox.ids import new_id
+from outbox.models import ADAPTER, Attempt
+from turns.clock_jumps import shift_timers
+from turns.leases import open_leases
+from turns.models import Heartbeat
+
+Role = Heartbeat.Role
+JUMP_SECONDS = 5  # a smaller step of the clock is lost in ordinary delays
+FORGET_AFTER_SECONDS = 3600
+
+
+def beat_seconds() -> float:
+    return float(min(1, settings.LEASE_SECONDS / 6))
+
+
+def last_seen(role: Role) -> datetime | None:
+    seen_at: datetime | None = Heartbeat.objects.filter(role=role).aggregate(at=Max("seen_at"))["at"]
+    return seen_at
+
+
+def is_alive(role: Role, now: datetime) -> bool:
+    seen_at = last_seen(role)
+    return seen_at is not None and (now - seen_at).total_seconds() < max(settings.LEASE_SECONDS, 5)
+
+
+def pull_agents() -> list[str]:
+    return [name for name, runner in settings.AGENTS.items() if runner.pulled]
+
+
+class Pulse:
+    """One process's heartbeat."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+        self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{new_id()[:6]}"
+        self._beat_at: float | None = None  # monotonic
+
+    def beat(self) -> datetime:
+        """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
+        began, seen_at, now = time.monotonic(), last_seen(self.role), clock.now()
+        if self._beat_at is None or self._was_out(seen_at, now) or not self._mine().update(seen_at=now):
+            now = _resume(self)
+        self._beat_at = began
+        return now
+
+    def stop(self) -> None:
+        self._mine().delete()
+
+    def _mine(self) -> QuerySet[Heartbeat]:
+        return Heartbeat.objects.filter(name=self.name)
+
+    def _was_out(self, seen_at: datetime | None, now: datetime) -> bool:
+        """Holders renew three times a lease, so a shorter gap cannot have cost them one."""
+        gap = (now - seen_at).total_seconds() if seen_at else float("inf")
+        return not -beat_seconds() < gap <= min(settings.LEASE_SECONDS / 3, JUMP_SECONDS)
+
+    def _jump(self, seen_at: datetime | None, now: datetime) -> timedelta:
+        """A step back shows by itself. A step forward looks like an outage, except to one who lived through it."""
+        gap = now - (seen_at or now)
+        if gap < timedelta():
+            return gap
+        unexplained = gap - timedelta(seconds=time.monotonic() - self._beat_at) if self._beat_at else timedelta()
+        return unexplained if unexplained.total_seconds() > JUMP_SECONDS else timedelta()
+
+
+@transition
+def _resume(batch: Batch, pulse: Pulse) -> datetime:
+    batch.take_turns_on("heartbeats")  # so that a jump is made good once
+    seen_at, now, first = last_seen(pulse.role), batch.now, pulse._beat_at is None
+    if pulse.role == Role.WORKER and (jump := pulse._jump(seen_at, now)):
+        batch.note("clock.jumped", seconds=round(jump.total_seconds()))
+        shift_timers(jump, now)
+
+    pulled, by_adapter = Q(agent__in=pull_agents()), Q(holder=ADAPTER)
+    if pulse.role == Role.WEB:
+        _grant_grace(pulled, by_adapter, now)
+    elif first and connection.vendor == "sqlite":
+        open_leases().exclude(pulled).update(expires_at=now)  # SQLite has one worker, so their holder is gone
+    elif pulse._was_out(seen_at, now):
+        _grant_grace(~pulled, ~by_adapter, now)
+
+    gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=pulse.role, seen_at__gt=now)
+    Heartbeat.objects.filter(gone | Q(name=pulse.name)).delete()
+    Heartbeat.objects.create(name=pulse.name, role=pulse.role, seen_at=now)
+    return now
+
+
+def _grant_grace(leases: Q, attempts: Q, now: datetime) -> None:
+    """One lease period from now. The allowance is untouched, so a restart loop cannot put a verdict off past it."""
+    until = clock.after(now, settings.LEASE_SECONDS)
+    open_leases().filter(leases).update(expires_at=until)
+    Attempt.objects.filter(attempts, expires_at__lt=until).update(expires_at=until)

@@ -1,0 +1,125 @@
+"""Accept messages. Acknowledge one only after `accept` has returned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from outbox.batch import Batch, transition
+from outbox.content import stored
+from outbox.conversations import channel_named, conversation_id, create_conversations
+from outbox.errors import BacklogFull, KeyReused, Refused
+from outbox.holds import hear_from
+from outbox.ids import digest, new_id
+from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.queueing import open_delivery, show_progress
+from turns import endings
+from turns.backlog import has_room, take_room
+from turns.chat_commands import command_in, obey
+from turns.incoming import Incoming, Overheard
+from turns.lanes import delivery_of
+from turns.models import Turn
+
+
+@dataclass(frozen=True)
+class Accepted:
+    turn: Turn
+    delivery: DeliveryRecord
+    new: bool
+
+
+# None for an overheard message that was not for us.
+Verdict = Accepted | Refused | None
+
+
+@transition
+def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
+    """Store messages, in order, once each. One that is refused stores nothing and holds up no other."""
+    lanes = [conversation_id(channel_named(batch, message.channel), message.conversation) for message in messages]
+    locked = _lock_lanes(batch, messages, lanes)
+    theirs = Turn.objects.filter(conversation__in=locked)
+    repeats = batch.load(theirs.filter(message_digest__in={digest(message.message_id) for message in messages}))
+    known = {(turn.conversation_id, turn.message_digest): turn for turn in repeats}
+    asking = {turn.conversation_id: turn for turn in batch.load(theirs.filter(question_message_id__isnull=False))}
+
+    verdicts: list[Verdict] = []
+    for message, lane in zip(messages, lanes, strict=True):
+        key = (lane, digest(message.message_id))
+        if key in known:
+            verdict = _repeat(batch, message, known[key])
+        elif lane in locked:
+            verdict = _admit(batch, message, batch.get(Conversation, lane), asking.get(lane))
+        else:
+            verdict = _no_place_for(message)
+        if isinstance(verdict, Accepted):
+            known[key] = verdict.turn
+        verdicts.append(verdict)
+    return verdicts
+
+
+def _lock_lanes(batch: Batch, messages: Sequence[Incoming], lanes: list[str]) -> set[str]:
+    locked = batch.lock(set(lanes))
+    missing = []
+    for message, lane in zip(messages, lanes, strict=True):
+        channel = channel_named(batch, message.channel)
+        if lane not in locked and (
+            command_in(message.text) or (not isinstance(message, Overheard) and has_room(batch, channel))
+        ):
+            missing.append((channel, message.conversation))
+    return locked | create_conversations(batch, missing) if missing else locked
+
+
+def _repeat(batch: Batch, message: Incoming, turn: Turn) -> Verdict:
+    if turn.text_digest != digest(message.text):
+        return KeyReused("message_id: already used in this conversation for other text")
+    return Accepted(turn, delivery_of(batch, turn), new=False)
+
+
+def _no_place_for(message: Incoming) -> Verdict:
+    return None if isinstance(message, Overheard) else BacklogFull("channel: too many turns are waiting; try later")
+
+
+def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: Turn | None) -> Verdict:
+    if command := command_in(message.text):
+        notice = obey(batch, command, conversation.id, message.sender or "")
+        turn = _store(batch, message, conversation)
+        endings.complete_ourselves(batch, turn, "command", notice)
+    elif asking and _answers(batch, message, asking):
+        endings.take_answer(batch, asking, message.text, message.attachments)
+        turn = _store(batch, message, conversation)
+        endings.complete_ourselves(batch, turn, "answer")
+    elif not isinstance(message, Overheard) and take_room(batch, batch.channels[conversation.channel_id]):
+        turn = _store(batch, message, conversation)
+        endings.begin_run(batch, turn)
+        show_progress(batch, delivery_of(batch, turn))
+    else:
+        return _no_place_for(message)
+    hear_from(batch, conversation)
+    return Accepted(turn, delivery_of(batch, turn), new=True)
+
+
+def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:
+    """Words written before the question could be seen must never pass for consent."""
+    if not asking.question_message_id or asking.sender != (message.sender or ""):
+        return False
+    question = batch.get(Message, asking.question_message_id)
+    return question.may_be_seen or (question.state == Message.State.SENDING and question.first_tried_at is not None)
+
+
+def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:
+    turn_id = new_id()
+    turn = Turn(
+        id=turn_id,
+        channel_id=conversation.channel_id,
+        conversation_id=conversation.id,
+        delivery_id=open_delivery(batch, conversation, message.context, turn_id=turn_id).id,
+        agent=batch.channels[conversation.channel_id].transport.agent,
+        number=conversation.next_number(),
+        message_id=message.message_id,
+        message_digest=digest(message.message_id),
+        sender=message.sender or "",
+        origin=message.origin or "",
+        text=message.text,
+        text_digest=digest(message.text),
+        attachments=stored(message.attachments),
+        accepted_at=batch.now,
+    )
+    return batch.add(turn)

@@ -1,0 +1,67 @@
+"""Lock turns, move them between states, and keep each lane's head marked."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db.models import OuterRef, Subquery
+
+from outbox.batch import Batch
+from outbox.models import Conversation, DeliveryRecord
+from turns.models import Lease, Turn
+
+
+def lock_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
+    batch.lock(Turn.objects.filter(id__in=ids).values("conversation"))
+    return fetch_turns(batch, ids)
+
+
+def lock_leases(batch: Batch, ids: Sequence[str]) -> list[tuple[Lease, Turn]]:
+    batch.lock(Lease.objects.filter(id__in=ids).values("turn__conversation"))
+    batch.fetch(Lease, ids)
+    leases = [batch.get(Lease, pk) for pk in ids]
+    return list(zip(leases, fetch_turns(batch, [lease.turn_id for lease in leases]), strict=True))
+
+
+def fetch_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
+    batch.fetch(Turn, ids)
+    turns = [batch.get(Turn, pk) for pk in ids]
+    batch.fetch(DeliveryRecord, [turn.delivery_id for turn in turns])
+    return turns
+
+
+def delivery_of(batch: Batch, turn: Turn) -> DeliveryRecord:
+    return batch.get(DeliveryRecord, turn.delivery_id)
+
+
+def move(batch: Batch, turn: Turn, state: Turn.State, reason: str = "", due_at: datetime | None = None) -> None:
+    turn.state, turn.reason, turn.due_at, turn.changed_at = state, reason, due_at, batch.now
+    turn.question_message_id = None
+    batch.note(f"turn.{state}", turn=turn.id, run=turn.runs, reason=reason)
+
+
+def join_lane(batch: Batch, turn: Turn) -> None:
+    turn.place = batch.get(Conversation, turn.conversation_id).next_number()
+    batch.reconcile(_promote_heads, turn.conversation_id)
+
+
+def leave_lane(batch: Batch, turn: Turn) -> None:
+    if turn.place is not None:
+        turn.place = None
+        batch.reconcile(_promote_heads, turn.conversation_id)
+
+
+def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
+    """Only heads are due, so a claim costs the same however long the backlog."""
+    lane = Turn.objects.filter(conversation=OuterRef("id"), place__isnull=False).order_by("place")
+    heads = Conversation.objects.filter(id__in=conversation_ids).values(head=Subquery(lane.values("id")[:1]))
+    Turn.objects.filter(id__in=heads, state=Turn.State.ACCEPTED, due_at=None).update(due_at=batch.now)
+
+
+def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> None:
+    lease.outcome, lease.code, lease.closed_at, lease.expires_at = outcome, code, batch.now, None
+
+
+def close_open_lease(batch: Batch, turn: Turn, outcome: str) -> None:
+    if turn.state == Turn.State.RUNNING:
+        for lease in batch.load(Lease.objects.filter(turn=turn, expires_at__isnull=False)):
+            close_lease(batch, lease, outcome)

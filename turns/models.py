@@ -1,0 +1,164 @@
+"""The inbox's rows. A column that is null once a row is done keeps that row out of the hot indexes."""
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from outbox.ids import IdField, new_id
+from outbox.models import Channel, Conversation, DeliveryRecord
+from turns.runners.base import Runner
+
+QUESTION = "question"
+INTERRUPTED = "interrupted"
+
+
+class Turn(models.Model):
+    """One accepted message and the work on it."""
+
+    class State(models.TextChoices):
+        ACCEPTED = "accepted"
+        RUNNING = "running"
+        AWAITING_CONFIRMATION = "awaiting_confirmation"
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Answer(models.TextChoices):
+        """How far a person's answer has got towards the agent."""
+
+        WAITING = "waiting"
+        UNSURE = "unsure"
+        TAKEN = "taken"
+
+    id = IdField(primary_key=True, default=new_id)
+    channel = models.ForeignKey(Channel, models.PROTECT, db_index=False)
+    conversation = models.ForeignKey(Conversation, models.PROTECT, db_index=False)
+    delivery = models.OneToOneField(DeliveryRecord, models.CASCADE, related_name="+")
+    agent = models.CharField(max_length=64)
+    number = models.BigIntegerField()
+    for_agent = models.BooleanField(default=True)  # a chat command or an answer is ours to handle
+
+    message_id = models.TextField()
+    message_digest = IdField()
+    sender = models.TextField(blank=True)
+    origin = models.TextField(blank=True)
+    text = models.TextField(blank=True)
+    text_digest = IdField()  # outlives the text, to tell a repeat from a reused id
+    attachments = models.JSONField(default=list)
+    reply = models.TextField(blank=True)
+
+    state = models.CharField(max_length=24, choices=State, default=State.ACCEPTED.value)
+    reason = models.CharField(max_length=64, blank=True)
+    place = models.BigIntegerField(null=True)  # in its lane, while the lane waits for it
+    due_at = models.DateTimeField(null=True)  # set only while it could be claimed: accepted, and its lane's head
+    deadline_at = models.DateTimeField(null=True)  # ends the present wait; null once the turn has ended
+
+    # The present run.
+    runs = models.IntegerField(default=1)
+    started = models.BooleanField(default=False)  # effects may have happened
+    handle = models.JSONField(null=True)
+    lapses = models.IntegerField(default=0)
+    allowance_seconds = models.FloatField(null=True)  # what is left; null while it runs down towards `deadline_at`
+    last_look = models.BooleanField(default=False)
+    question = models.TextField(blank=True)
+    question_message_id = IdField(null=True)  # while the question is open
+    answer = models.JSONField(null=True)
+    answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
+
+    accepted_at = models.DateTimeField()
+    claimed_at = models.DateTimeField(null=True)  # the present run's first claim
+    changed_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ["view"]
+        permissions = [("retry_turn", "Can run a turn again"), ("cancel_turn", "Can cancel a turn")]
+        indexes = [
+            models.Index(fields=["agent", "due_at"], condition=Q(due_at__isnull=False), name="turns_due"),
+            models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
+            models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["message_digest", "conversation"], name="one_turn_per_message"),
+            models.UniqueConstraint(fields=["conversation", "number"], name="one_turn_per_number"),
+            models.UniqueConstraint(
+                fields=["conversation", "place"], condition=Q(place__isnull=False), name="one_turn_per_place"
+            ),
+            models.UniqueConstraint(
+                fields=["conversation"], condition=Q(state="running"), name="one_running_turn_per_conversation"
+            ),
+            models.UniqueConstraint(
+                fields=["conversation"],
+                condition=Q(question_message_id__isnull=False),
+                name="one_open_question_per_conversation",
+            ),
+            models.CheckConstraint(
+                condition=Q(deadline_at__isnull=False) | Q(ended_at__isnull=False), name="every_wait_has_a_deadline"
+            ),
+            models.CheckConstraint(condition=Q(due_at=None) | Q(state="accepted"), name="only_accepted_turns_are_due"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @property
+    def runner(self) -> Runner:
+        runner: Runner = settings.AGENTS[self.agent]
+        return runner
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.state == self.State.AWAITING_CONFIRMATION and self.reason == INTERRUPTED
+
+    @property
+    def can_retry(self) -> bool:
+        return self.is_interrupted or self.state in (self.State.FAILED, self.State.CANCELLED)
+
+
+class Lease(models.Model):
+    """One claim on a turn. Kept as history."""
+
+    id = IdField(primary_key=True, default=new_id)
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="leases")
+    agent = models.CharField(max_length=64)
+    run = models.IntegerField()
+    mode = models.CharField(max_length=8)
+    holder = models.CharField(max_length=128)
+    claimed_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)  # null once closed
+    closed_at = models.DateTimeField(null=True)
+    outcome = models.CharField(max_length=16, blank=True)  # how its holder ended it, or recovery's verdict
+    code = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["agent", "expires_at"], condition=Q(expires_at__isnull=False), name="leases_open")
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["turn"], condition=Q(expires_at__isnull=False), name="one_open_lease_per_turn"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class Heartbeat(models.Model):
+    """When a process last reached the database."""
+
+    class Role(models.TextChoices):
+        WEB = "web"
+        WORKER = "worker"
+
+    name = models.CharField(primary_key=True, max_length=128)
+    role = models.CharField(max_length=8, choices=Role)
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

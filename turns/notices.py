@@ -1,0 +1,53 @@
+"""Every sentence that we say in a chat. The `[notices]` table of config.toml replaces any of them."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from outbox.content import clean
+from outbox.section import Section
+
+Sentence = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"\S"), AfterValidator(clean)]
+# Channels keep room for both of these in every chunk.
+Preface = Annotated[Sentence, Field(max_length=40)]
+
+RETRY = "Send /retry (or !retry) to run it again."
+BEGUN = "Work that had already begun may have taken effect."
+
+
+class Notices(Section):
+    working: Annotated[Sentence, Field(max_length=200)] = "Working on it…"
+    late: Preface = "(Sent late)"
+    repeat: Preface = "(Possible repeat)"
+
+    interrupted: Sentence = f"I was interrupted while working on this, and some of it may already be done. {RETRY}"
+    cancelled: Sentence = f"Stopped. {BEGUN}"
+
+    # A failure is told by the sentence named after its reason, or else by `failed`.
+    failed: Sentence = f"I could not finish this ({{code}}). {BEGUN} {RETRY}"
+    deadline: Sentence = f"This took too long, so I stopped. {BEGUN} {RETRY}"
+    never_started: Sentence = f"I could not get to this in time. {RETRY}"
+    unanswered: Sentence = f"My question expired without an answer, so I stopped. {RETRY}"
+    unconfirmed: Sentence = f"I have closed the request that was interrupted. {RETRY}"
+    crash_loop: Sentence = f"This crashed every time that I tried it, so I gave up. {RETRY}"
+    session_gone: Sentence = f"The agent lost track of this. {BEGUN} {RETRY}"
+
+    # Answers to chat commands.
+    retrying: Sentence = "Trying again."
+    nothing_to_retry: Sentence = "There is nothing to retry."
+    nothing_to_stop: Sentence = "There is nothing to stop."
+    status_none: Sentence = "I have no earlier message from you here."
+    status_accepted: Sentence = "Your last message is waiting its turn."
+    status_running: Sentence = "I am working on your last message."
+    status_question: Sentence = "I am waiting for your answer to my question."
+    status_interrupted: Sentence = f"Your last message was interrupted. {RETRY}"
+    status_completed: Sentence = "I have finished your last message."
+    status_failed: Sentence = f"Your last message failed ({{code}}). {RETRY}"
+    status_cancelled: Sentence = f"Your last message was stopped. {RETRY}"
+
+    def failure(self, code: str) -> str:
+        own = code in ("deadline", "never_started", "unanswered", "unconfirmed", "crash_loop", "session_gone")
+        return str(getattr(self, code) if own else self.failed).replace("{code}", code)
+
+    def status(self, state: str, code: str) -> str:
+        return str(getattr(self, f"status_{state}")).replace("{code}", code)

@@ -1,0 +1,45 @@
+"""What an operator or an adapter can do to a turn.
+
+`runs` is the run that the caller last saw. A request about an earlier run is a repeat, and changes nothing.
+"""
+
+from django.conf import settings
+
+from outbox.batch import Batch, transition
+from outbox.errors import WrongState
+from turns import endings
+from turns.lanes import lock_turns
+from turns.models import Turn
+
+
+@transition
+def cancel_turn(batch: Batch, turn_id: str, runs: int, reason: str = "operator") -> tuple[Turn, bool]:
+    """Returns the turn, and whether this call changed it."""
+    turn = _lock(batch, turn_id, runs)
+    if runs < turn.runs or turn.state == Turn.State.CANCELLED:
+        return turn, False
+    if turn.ended_at:
+        raise WrongState(f"the turn has already ended: it is {turn.state}")
+    endings.cancel(batch, turn, reason)
+    return turn, True
+
+
+@transition
+def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
+    """Returns the turn, and whether this call changed it."""
+    turn = _lock(batch, turn_id, runs)
+    if runs < turn.runs:
+        return turn, False
+    if not turn.can_retry:
+        raise WrongState(f"the turn is {turn.state}; only an interrupted, failed or cancelled one can be retried")
+    if turn.agent not in settings.AGENTS or batch.channels[turn.channel_id].name not in settings.CHANNELS:
+        raise WrongState("the turn's agent or channel is no longer configured")
+    endings.retry(batch, turn)
+    return turn, True
+
+
+def _lock(batch: Batch, turn_id: str, runs: int) -> Turn:
+    (turn,) = lock_turns(batch, [turn_id])
+    if runs > turn.runs:
+        raise WrongState(f"runs: the turn is only on run {turn.runs}")
+    return turn

@@ -1,0 +1,109 @@
+"""Take what a lease's holder reports. A holder that has been replaced is refused."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from outbox import clock
+from outbox.batch import Batch, transition
+from outbox.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
+from outbox.errors import Fenced
+from outbox.ids import digest
+from outbox.models import Message
+from outbox.queueing import say
+from outbox.transport import MessageType
+from turns import endings
+from turns.lanes import close_lease, delivery_of, lock_leases, move
+from turns.leases import confirm_answer, mark_started
+from turns.models import Lease, Turn
+from turns.recovery import Verdict, decide
+from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
+
+OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
+
+
+class Words(Strict):
+    """An agent's output, checked like any other input."""
+
+    text: Text
+    attachments: Attachments
+    handle: Opaque
+
+
+@transition
+def finish(batch: Batch, results: Sequence[tuple[str, Result]]) -> list[bool]:
+    """Close each lease with its result. False where its holder was fenced out. Replaying is harmless."""
+    held = lock_leases(batch, [lease_id for lease_id, _ in results])
+    return [_take(batch, lease, turn, result) for (lease, turn), (_, result) in zip(held, results, strict=True)]
+
+
+def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
+    # The one write that a replaced holder may still make: its finished answer, while nobody has decided otherwise.
+    awaited = lease.outcome == Verdict.PARK and turn.is_interrupted and lease.run == turn.runs
+    if lease.closed_at and not (awaited and isinstance(result, Reply)):
+        return lease.outcome == OUTCOMES.get(type(result))
+    match result:
+        case Reply() | Question():
+            _take_words(batch, lease, turn, result)
+        case Failure(code):
+            _fail(batch, lease, turn, as_code(str(code)))
+        case NotSent():
+            _put_back(batch, lease, turn, result)
+        case Interrupted(code):
+            turn.handle = None if turn.runner.reattaches else turn.handle
+            decide(batch, lease, turn, code)
+    return True
+
+
+def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question) -> None:
+    handle: Any = result.handle if isinstance(result, Question) else None
+    try:
+        words = Words(text=result.text, attachments=result.attachments, handle=handle)
+    except ValidationError:
+        too_large = isinstance(result.text, str) and len(result.text.encode(errors="replace")) > MAX_TEXT_BYTES
+        return _fail(batch, lease, turn, "answer_too_large" if too_large else "bad_answer")
+    if isinstance(result, Reply):
+        close_lease(batch, lease, "completed", "late" if lease.closed_at else "")
+        return endings.complete(batch, turn, words.text, words.attachments)
+    if not words.text.strip():
+        return _fail(batch, lease, turn, "bad_answer")
+    mark_started(batch, lease, turn)
+    close_lease(batch, lease, "asked")
+    turn.handle = turn.handle if words.handle is None else words.handle
+    return endings.ask(batch, turn, words.text, words.attachments)
+
+
+def _fail(batch: Batch, lease: Lease, turn: Turn, code: str) -> None:
+    close_lease(batch, lease, "failed", code)
+    endings.fail(batch, turn, code)
+
+
+def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
+    close_lease(batch, lease, "not_sent", result.code)
+    if lease.mode != "resume":
+        turn.started = False
+        if turn.answer is None:
+            turn.handle = None
+        else:
+            turn.answer_state = Turn.Answer.WAITING
+    due_at = max(
+        clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
+    )
+    move(batch, turn, Turn.State.ACCEPTED, result.code, due_at)
+
+
+@transition
+def emit(batch: Batch, lease_id: str, key: str, text: str, attachments: Attachments) -> None:
+    """Say something before the ending, once per key and run."""
+    ((lease, turn),) = lock_leases(batch, [lease_id])
+    key_digest = digest(turn.id, lease.run, key)
+    repeat = Message.objects.filter(key_digest=key_digest).exists()
+    if lease.closed_at:
+        if repeat:
+            return
+        raise Fenced("this lease has ended")
+    mark_started(batch, lease, turn)
+    confirm_answer(turn)
+    if not repeat:
+        say(batch, delivery_of(batch, turn), MessageType.REPLY, text, attachments, key_digest=key_digest)

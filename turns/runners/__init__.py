@@ -1,0 +1,1 @@
+"""The code that drives each kind of agent."""

@@ -1,0 +1,115 @@
+"""What a kind of agent implements, and the values that cross to it and back."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from aiohttp import ClientSession
+from pydantic import Field
+
+from outbox.section import Seconds, Section
+
+Mode = Literal["run", "resume", "answer"]
+Keep = Callable[[Any], Awaitable[None]]
+
+CONTEXT_TOO_LONG = "context_too_long"
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """One claim on a turn, with all that its agent needs."""
+
+    lease_id: str
+    turn_id: str
+    run: int
+    mode: Mode
+    text: str  # in mode `answer`, the person's answer
+    attachments: list[dict[str, str]]
+    original_text: str  # the message that began the turn
+    question: str  # in mode `answer`, what was asked
+    handle: Any
+    channel: str
+    conversation: str
+    session: str  # a stable key for the conversation, safe in a header or a file name
+    sender: str
+    origin: str
+    context: dict[str, Any]
+    history: tuple[tuple[str, str], ...]  # earlier (text, reply) pairs, oldest first
+    seconds_left: float
+    last_look: bool  # the allowance is spent: look once, and wait for nothing
+
+    @property
+    def text_with_attachments(self) -> str:
+        return with_attachments(self.text, self.attachments)
+
+
+def with_attachments(text: str, attachments: Sequence[dict[str, str]]) -> str:
+    """For agents that take only text, so that no attachment vanishes."""
+    lines = [
+        "[Attachment: {}]".format(" ".join(filter(None, map(file.get, ("name", "type", "url", "path")))))
+        for file in attachments
+    ]
+    return "\n".join(filter(None, [text, *lines]))
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = field(default="", repr=False)
+    attachments: Sequence[dict[str, str]] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Wait for the sender's answer. The next claim has mode `answer`, and gets `handle` back."""
+
+    text: str = field(repr=False)
+    attachments: Sequence[dict[str, str]] = field(default=(), repr=False)
+    handle: Any = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+
+
+@dataclass(frozen=True)
+class NotSent:
+    """The request provably had no effect. It is tried again, within the allowance."""
+
+    code: str
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """The request may have had effects, and there is no way to ask how it ended."""
+
+    code: str
+
+
+Result = Reply | Question | Failure | NotSent | Interrupted
+
+
+class Runner(Section):
+    """An agent's settings and behaviour."""
+
+    kind: str
+    replay_safe: bool = False
+    concurrency: int = Field(64, ge=1, le=1_000_000)
+    deadline_seconds: Seconds = 1800
+    start_within_seconds: Seconds = 86400
+    answer_within_seconds: Seconds = 86400
+    confirm_within_seconds: Seconds = 86400
+
+    # Its workers claim turns through the API.
+    pulled: ClassVar[bool] = False
+    # Its work goes on elsewhere, and a handle finds it again. It counts as started only once it says so.
+    reattaches: ClassVar[bool] = False
+
+    @property
+    def history_length(self) -> int:
+        return 0
+
+    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+        """Do the work of any mode. `await keep(handle)` marks the run as started and stores its handle."""
+        raise NotImplementedError

@@ -1,0 +1,17 @@
+"""An agent that says the message back, for first steps and tests."""
+
+import asyncio
+
+from aiohttp import ClientSession
+
+from outbox.section import Delay
+from turns.runners.base import Keep, Reply, Result, Run, Runner
+
+
+class Echo(Runner):
+    replay_safe: bool = True
+    delay_seconds: Delay = 0
+
+    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+        await asyncio.sleep(self.delay_seconds)
+        return Reply(run.text, run.attachments)

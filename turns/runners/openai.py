@@ -1,0 +1,94 @@
+"""Any chat-completions server as the agent."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from aiohttp import ClientError, ClientSession
+from pydantic import Field
+from yarl import URL
+
+from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
+from outbox.secret import Secret
+from outbox.section import HttpUrl
+from turns.runners.base import CONTEXT_TOO_LONG, Failure, Interrupted, Keep, NotSent, Reply, Result, Run, Runner
+
+BUSY = (429, 502, 503, 504)
+TOO_LONG = Failure(CONTEXT_TOO_LONG)
+OVERFLOW = re.compile(rb"context.(length|size|window)|too long|too many tokens", re.IGNORECASE)
+
+
+class OpenAI(Runner):
+    url: HttpUrl
+    model: str
+    api_key: Secret | None = None
+    system: str | None = None
+    history_turns: int | None = Field(None, ge=0, le=1000)
+    session_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+
+    @property
+    def history_length(self) -> int:
+        if self.history_turns is not None:
+            return self.history_turns
+        return 0 if self.session_header else 20
+
+    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+        history = run.history
+        while (result := await self._ask(run, history, http)) == TOO_LONG and history and self.replay_safe:
+            history = history[(len(history) + 1) // 2 :]
+        return result
+
+    async def _ask(self, run: Run, history: Sequence[tuple[str, str]], http: ClientSession) -> Result:
+        url = URL(self.url)
+        url = url.with_path(f"{url.path.rstrip('/')}/chat/completions", keep_query=True)
+        body = {"model": self.model, "messages": self._messages(run, history), "stream": False}
+        try:
+            async with http.post(url, json=body, headers=self._headers(run), allow_redirects=False) as response:
+                if response.status == 200:
+                    return _reply(await read_json(response))
+                if response.status == 413 or (
+                    response.status == 400 and OVERFLOW.search(await response.content.read(4096))
+                ):
+                    return TOO_LONG
+                # A gateway can answer "busy" after its tools ran, so only a replay-safe agent is asked again.
+                if response.status in BUSY and self.replay_safe:
+                    return NotSent(f"http_{response.status}", retry_after(response))
+                return Failure(f"http_{response.status}")
+        except NEVER_LEFT:
+            return NotSent("unreachable")
+        except (ClientError, OSError):
+            return Interrupted("connection_lost")
+        except Oversized:
+            return Failure("answer_too_large")
+        except ValueError:
+            return Failure("bad_answer")
+
+    def _messages(self, run: Run, history: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+        messages = [{"role": "system", "content": self.system}] if self.system else []
+        for text, reply in history:
+            messages += [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
+        return [*messages, {"role": "user", "content": run.text_with_attachments}]
+
+    def _headers(self, run: Run) -> dict[str, str]:
+        # A connection of its own: a reused one that the server had just closed would look like an interrupted run.
+        headers = {"Connection": "close"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
+        if self.session_header:
+            headers[self.session_header] = run.session
+        return headers
+
+
+def _reply(body: Any) -> Result:
+    match body:
+        case {"choices": [{"message": {"content": str(text)}}, *_]} if text.strip():
+            return Reply(text)
+        case {"choices": [{"message": {"refusal": str(text)}}, *_]} if text.strip():
+            return Reply(text)
+        case {"choices": [{"message": {"tool_calls": [_, *_]}}, *_]}:
+            return Failure("bad_answer")  # it waits for a tool that we do not have
+        case {"choices": [{"finish_reason": "length" | "content_filter" as reason}, *_]}:
+            return Failure(f"cut_off_by_{reason}")
+        case {"choices": [{"message": {"content": str() | None}}, *_]}:
+            return Reply()
+    return Failure("bad_answer")
