@@ -1,0 +1,1 @@
+"""A durable inbox and outbox between chat channels and AI agents."""

@@ -1,0 +1,3 @@
+from raven_reliability.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The root of /api/v1, and how its errors read. None of them echoes a value."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI, Swagger
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+
+import outbox.api
+import turns.api
+from outbox.errors import OUTAGE, Refused
+from raven_reliability.auth import ClientToken
+from raven_reliability.middleware import refusal, unavailable
+
+DESCRIPTION = """\
+Errors are `{"code", "detail"}`: 401 for a bad token, 404 for what this token may not touch, 400, 413 or 422 for bad
+input, 409 for a conflict or a claim that has ended, and 429 or 503, with Retry-After, for what is safe to repeat.
+Apart from the claims, a repeated POST succeeds and changes nothing.
+"""
+
+api = NinjaAPI(
+    title="raven-reliability",
+    version="1",
+    description=DESCRIPTION,
+    auth=ClientToken(),
+    docs=Swagger(settings={"validatorUrl": None}),
+)
+api.add_router("", turns.api.router)
+api.add_router("", outbox.api.router)
+
+
+@api.exception_handler(Refused)
+def refused(request: HttpRequest, error: Refused) -> HttpResponse:
+    return refusal(error.status, error.code, str(error))
+
+
+@api.exception_handler(AuthenticationError)
+def unauthorized(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
+    response = refusal(401, "unauthorized", "Authorization: needs `Bearer` and the token of a configured client")
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@api.exception_handler(HttpError)
+def unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
+    return refusal(error.status_code, "malformed", "body: must be JSON in UTF-8, and not nested without end")
+
+
+@api.exception_handler(ValidationError)
+def invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    return refusal(422, "invalid", "; ".join(_describe(problem) for problem in error.errors[:10]))
+
+
+for outage in OUTAGE:
+    api.add_exception_handler(outage, lambda request, error: unavailable(error))  # type: ignore[arg-type]
+
+
+def _describe(problem: dict[str, Any]) -> str:
+    path = [str(step)[:40] for step in problem["loc"] if step not in ("body", "query", "filters")]
+    return f"{'.'.join(path) or 'body'}: {problem['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,30 @@
+"""A channel whose adapter claims its messages through the API and sends them itself."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from outbox.content import Attachments, stored
+from outbox.transport import AfterUnknown, Part, Transport
+from raven_reliability.channels.splitting import preface_room, split_plain
+
+
+class Pull(Transport):
+    max_length: int | None = Field(None, ge=10)
+    after_unknown: AfterUnknown = "mark"
+
+    pulled: ClassVar[bool] = True
+
+    @property
+    def unknown_policy(self) -> AfterUnknown:
+        return self.after_unknown
+
+    @property
+    def length_limit(self) -> int | None:
+        return self.max_length
+
+    def plan(self, text: str, attachments: Attachments) -> list[Part]:
+        if self.max_length is None:
+            return super().plan(text, attachments)
+        *first, last = split_plain(text, max(self.max_length - preface_room(), self.max_length // 2))
+        return [*({"text": chunk} for chunk in first), {"text": last, "attachments": stored(attachments)}]

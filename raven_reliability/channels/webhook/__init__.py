@@ -1,0 +1,71 @@
+"""Replies as signed POSTs, in the Standard Webhooks format."""
+
+import base64
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from aiohttp import ClientError, ClientResponse, ClientSession
+from standardwebhooks import Webhook as Signer
+
+from outbox.content import MAX_REQUEST_BYTES
+from outbox.http import read_json, retry_after
+from outbox.payload import payload_data, payload_type
+from outbox.secret import Secret
+from outbox.section import HttpUrl
+from outbox.transport import Outcome, Outgoing, Transport
+
+
+class Webhook(Transport):
+    url: HttpUrl
+    secret: Secret
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from super().problems()
+        # The signing library silently skips what is not base64, and would sign with another key.
+        encoded = self.secret.reveal().removeprefix("whsec_")
+        try:
+            usable = bool(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+        except ValueError:
+            usable = False
+        if not usable and not self.secret.problem():
+            yield "secret", "must be whsec_ and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
+
+    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+        event = {
+            "type": payload_type(message),
+            "timestamp": message.created_at.isoformat(),
+            "data": payload_data(message),
+        }
+        body, now = json.dumps(event, ensure_ascii=False), datetime.now(UTC)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message.key,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Signer(self.secret.reveal()).sign(message.key, now, body),
+        }
+        async with http.post(self.url, data=body.encode(), headers=headers, allow_redirects=False) as response:
+            return await _accepted(response) if 200 <= response.status < 300 else _refused(response)
+
+
+async def _accepted(response: ClientResponse) -> Outcome:
+    """The status settles it. A body that we cannot use changes nothing."""
+    try:
+        match await read_json(response, MAX_REQUEST_BYTES):
+            case dict(answer):
+                return Outcome(outcome="sent", context=answer.get("context"), receipt=answer.get("receipt"))
+    except (ValueError, ClientError):
+        pass
+    return Outcome(outcome="sent")
+
+
+def _refused(response: ClientResponse) -> Outcome:
+    status, details = response.status, {"code": f"http_{response.status}", "retry_after": retry_after(response)}
+    if status >= 500:
+        return Outcome(outcome="unknown", **details)
+    if status in (408, 409, 425, 429):
+        return Outcome(outcome="retry", **details)
+    # A redirect, a refused signature or a missing route is a fault of set-up, which mending will cure for all.
+    if status < 400 or status in (401, 403, 404, 405, 407):
+        return Outcome(outcome="blocked", **details)
+    return Outcome(outcome="rejected", **details)

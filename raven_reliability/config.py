@@ -1,0 +1,102 @@
+"""What config.toml may hold."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+from yarl import URL
+
+from outbox.secret import Secret
+from outbox.section import Delay, HttpUrl, Seconds, Section
+from outbox.transport import Transport
+from raven_reliability.channels.pull import Pull
+from raven_reliability.channels.webhook import Webhook
+from turns.notices import Notices
+from turns.runners.base import Runner
+from turns.runners.echo import Echo
+from turns.runners.openai import OpenAI
+from turns.runners.python import Python
+
+AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI}
+CHANNEL_KINDS: dict[str, type[Transport]] = {"webhook": Webhook, "pull": Pull}
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+BIND = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
+EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+class Server(Section):
+    bind: str = "127.0.0.1:8420"
+    public_url: HttpUrl | None = None
+    lease_seconds: Annotated[Seconds, Field(ge=0.5)] = 15
+    drain_seconds: Delay = 25
+    send_timeout_seconds: Seconds = 15
+    workers: int = Field(1, ge=1, le=64)
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
+    ] = "info"
+    log_format: Literal["text", "json"] = "text"
+
+    @field_validator("bind")
+    @classmethod
+    def is_host_and_port(cls, bind: str) -> str:
+        if not (match := BIND.fullmatch(bind)) or not 0 < int(match[3]) < 65536:
+            raise ValueError('must be a host and a port, such as "127.0.0.1:8420"')
+        return bind
+
+    @property
+    def host(self) -> str:
+        return self.bind.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.bind.rpartition(":")[2])
+
+    @property
+    def local_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return str(URL.build(scheme="http", host=host, port=self.port))
+
+
+class Client(Section):
+    token: list[Secret] = Field(min_length=1)
+    channels: list[str] = []
+    agents: list[str] = []
+
+    @field_validator("token", mode="before")
+    @classmethod
+    def one_or_several(cls, written: Any) -> Any:
+        return written if isinstance(written, list) else [written]
+
+
+class Config(Section):
+    server: Server = Server()
+    notices: Notices = Notices()
+    agents: dict[str, Runner] = {}
+    channels: dict[str, Transport] = {}
+    clients: dict[str, Client] = {}
+
+    def dangling_names(self) -> Iterator[tuple[str, str]]:
+        for name, channel in self.channels.items():
+            if channel.agent not in self.agents:
+                yield f"channels.{name}.agent", _unknown("agents", channel.agent)
+        for name, client in self.clients.items():
+            for table in ("channels", "agents"):
+                for wanted in getattr(client, table):
+                    if wanted not in getattr(self, table):
+                        yield f"clients.{name}.{table}", _unknown(table, wanted)
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        for table in ("agents", "channels", "clients"):
+            for name, section in getattr(self, table).items():
+                yield from ((f"{table}.{name}.{key}", fix) for key, fix in section.problems())
+        owners: dict[str, str] = {}
+        for name, client in self.clients.items():
+            for token in filter(None, (secret.reveal() for secret in client.token)):
+                if owners.setdefault(token, name) != name:
+                    yield f"clients.{name}.token", f"is also the token of clients.{owners[token]}; give each its own"
+
+
+def _unknown(table: str, name: str) -> str:
+    return f"there is no [{table}.{name[:64]}]; add that table or correct the name"

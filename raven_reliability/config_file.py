@@ -1,0 +1,99 @@
+"""Read config.toml. Every error names its key and its fix, and none quotes a value."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from outbox.section import Section
+from raven_reliability.config import AGENT_KINDS, CHANNEL_KINDS, NAME, Client, Config, Server
+from raven_reliability.errors import SetupError
+from turns.notices import Notices
+
+Problems = list[tuple[str, str]]
+
+SINGLE_TABLES: dict[str, type[Section]] = {"server": Server, "notices": Notices}
+NAMED_TABLES: dict[str, Mapping[str, type[Section]] | None] = {
+    "agents": AGENT_KINDS,
+    "channels": CHANNEL_KINDS,
+    "clients": None,
+}
+PLAIN_WORDS = {
+    "missing": "is required; add it",
+    "string_type": "must be text in double quotes",
+    "bool_type": "must be true or false, without quotes",
+    "int_type": "must be a whole number, without quotes",
+    "float_type": "must be a number, without quotes",
+    "list_type": 'must be a list, such as ["one"]',
+    "model_type": "must be a table",
+}
+
+
+def load(path: Path) -> Config:
+    if not path.exists():
+        return Config()
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8; save it with that encoding") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise SetupError(f"{path} cannot be read as TOML: {error}") from None
+    problems: Problems = []
+    tables = {name: _table(name, table, problems) for name, table in written.items()}
+    refuse(path, problems)
+    config = Config(**tables)
+    refuse(path, config.dangling_names())
+    return config
+
+
+def refuse(path: Path, problems: Iterable[tuple[str, str]]) -> None:
+    if lines := [f"{path}: {key}: {fix}" for key, fix in problems]:
+        raise SetupError("\n".join(lines))
+
+
+def _table(key: str, written: Any, problems: Problems) -> Any:
+    if key in SINGLE_TABLES:
+        return _section(key, SINGLE_TABLES[key], written, problems)
+    if key not in NAMED_TABLES:
+        problems.append((key, _unknown_key(key, [*SINGLE_TABLES, *NAMED_TABLES])))
+    elif not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
+        problems.append((key, f"each needs a table with a name, such as [{key}.main]"))
+    else:
+        return {name: _named(key, name, table, problems) for name, table in written.items()}
+    return None
+
+
+def _named(group: str, name: str, written: dict[str, Any], problems: Problems) -> Section | None:
+    key, kinds = f"{group}.{name}", NAMED_TABLES[group]
+    if not NAME.fullmatch(name):
+        problems.append((key, "a name is up to 64 ASCII letters, digits, dots, dashes and underscores"))
+    elif kinds is None:
+        return _section(key, Client, written, problems)
+    elif model := kinds.get(str(written.get("kind"))):
+        return _section(key, model, written, problems)
+    else:
+        problems.append((f"{key}.kind", f"must be one of {', '.join(kinds)}"))
+    return None
+
+
+def _section(key: str, model: type[Section], written: Any, problems: Problems) -> Section | None:
+    try:
+        return model.model_validate(written)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            field = str(error["loc"][0]) if error["loc"] else ""
+            if error["type"] == "extra_forbidden":
+                fix = _unknown_key(field, list(model.model_fields))
+            else:
+                fix = PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
+            problems.append((f"{key}.{field}".rstrip("."), fix))
+        return None
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    if close := difflib.get_close_matches(key.lower(), known, n=1):
+        return f"unknown key; did you mean {close[0]}?"
+    return f"unknown key; the keys here are {', '.join(known)}"

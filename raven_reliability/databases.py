@@ -1,0 +1,53 @@
+"""Connection settings: SQLite in the data directory, or PostgreSQL by DATABASE_URL."""
+
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+
+from raven_reliability.errors import SetupError
+
+LOCK_TIMEOUT_SECONDS = 5
+# How long a frozen process can hold lanes. It is above the longest pause inside a transaction: rendering 1 MiB.
+IDLE_IN_TRANSACTION_SECONDS = 8
+WEB_CONNECTIONS = 12
+
+
+def sqlite(path: Path) -> dict[str, Any]:
+    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864"
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": path,
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": LOCK_TIMEOUT_SECONDS, "init_command": pragmas},
+    }
+
+
+def postgresql(url: str, *, pooled: bool) -> dict[str, Any]:
+    """Only the web process pools: a pool does not survive the forks of a cluster."""
+    try:
+        database: dict[str, Any] = dict(dj_database_url.parse(url))
+    except ValueError:
+        database = {}
+    if database.get("ENGINE") != "django.db.backends.postgresql":
+        raise SetupError("DATABASE_URL must look like postgresql://user:password@host/name; unset it to use SQLite")
+    options = {
+        "connect_timeout": LOCK_TIMEOUT_SECONDS,
+        # Notice a vanished server in seconds, not after the kernel's quarter of an hour.
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "tcp_user_timeout": 10_000,
+        **database.get("OPTIONS", {}),
+    }
+    session = {
+        "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
+        "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+        "jit": "off",
+    }
+    options["options"] = " ".join(
+        [*(f"-c {key}={value}" for key, value in session.items()), options.get("options", "")]
+    )
+    if pooled:
+        # The pool's own back-off would go on for minutes after the server is back.
+        options["pool"] = {"min_size": 2, "max_size": WEB_CONNECTIONS, "timeout": 5, "reconnect_timeout": 1}
+    return database | {"OPTIONS": options, "CONN_MAX_AGE": 0 if pooled else None, "CONN_HEALTH_CHECKS": True}

@@ -1,0 +1,63 @@
+"""The data directory. Whatever is missing is created, and nothing is overwritten."""
+
+import os
+import secrets
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+FIRST_CONFIG = """\
+# Every key is described in docs/configuration.md. Changes take a restart.
+# Any secret may be written {{ env = "NAME" }}.
+
+[server]
+bind = "127.0.0.1:8420"
+
+# For a real model: kind = "openai", url = "http://127.0.0.1:11434/v1", model = "llama3.2", replay_safe = true
+[agents.assistant]
+kind = "echo"
+
+# `raven-reliability chat` talks through this channel.
+[channels.local]
+kind = "pull"
+agent = "assistant"
+
+[clients.local]
+token = "{token}"
+channels = ["local"]
+"""
+
+
+def location() -> Path:
+    chosen = os.environ.get("RAVEN_RELIABILITY_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("raven-reliability")
+
+
+def prepare(*, with_config: bool) -> None:
+    home = location()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = home.stat()
+    if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:  # never a shared folder such as /tmp
+        home.chmod(0o700)
+    create(home / "secret-key", secrets.token_urlsafe(48))
+    if with_config:
+        create(home / "config.toml", FIRST_CONFIG.format(token=secrets.token_hex(24)))
+
+
+def create(path: Path, content: str) -> None:
+    """Write a private file whole, or not at all, unless it exists."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, encoding="utf-8") as draft, suppress(FileExistsError):
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)
+
+
+def secret_key() -> str:
+    """Without a data directory, as under a linter, nothing signed needs to outlive the process."""
+    path = location() / "secret-key"
+    return path.read_text().strip() if path.exists() else secrets.token_urlsafe(48)

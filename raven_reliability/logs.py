@@ -1,0 +1,61 @@
+"""Log lines that cannot hold content: our own events with ids and codes, and of anything else only its place.
+
+An exception's text can quote a message or a URL with a token in it, so only its type and its frames are written.
+"""
+
+import json
+import logging
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+OURS = "raven_reliability"
+# They speak only of processes: a shift carries no text.
+TRUSTED = (OURS, "django-q")
+
+
+class Redacting(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self.as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        if record.name.startswith(TRUSTED):
+            event = record.getMessage()
+            fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in ("", None)}
+        else:
+            event, fields = "library.message", {"logger": record.name, "at": f"{record.filename}:{record.lineno}"}
+        frames = []
+        if record.exc_info and (error := record.exc_info[1]):
+            fields["error"] = type(error.__cause__ or error).__name__
+            frames = [
+                f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)
+            ]
+        at = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+        if self.as_json:
+            line: dict[str, Any] = {"at": at, "level": record.levelname.lower(), "event": event, **fields}
+            return json.dumps(line | {"frames": frames} if frames else line, default=str)
+        words = " ".join([at, record.levelname, event, *(f"{key}={value}" for key, value in fields.items())])
+        return "\n    ".join([words, *frames])
+
+
+def configure(level: str, format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Redacting(as_json=format == "json"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger(OURS).setLevel(level.upper())
+    logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info))  # not every 4xx
+    logging.captureWarnings(True)
+
+
+def catch_the_uncaught() -> None:
+    """Python's own report of an uncaught exception would print its text."""
+
+    def report(error: BaseException | None) -> None:
+        logging.getLogger(OURS).error("uncaught", exc_info=error)
+
+    sys.excepthook = lambda _, error, __: report(error)
+    sys.unraisablehook = lambda details: report(details.exc_value)
+    threading.excepthook = lambda details: report(details.exc_value)

@@ -1,0 +1,51 @@
+"""Answers that every route shares: a request that is too large, and a database that is not there."""
+
+import io
+import logging
+from collections.abc import Callable
+
+from django.core.handlers.wsgi import WSGIRequest
+from django.db import connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from outbox.content import MAX_REQUEST_BYTES
+from outbox.errors import OUTAGE
+
+log = logging.getLogger("raven_reliability.web")
+
+RETRY_AFTER_SECONDS = {429: 5, 503: 1}
+
+
+def refusal(status: int, code: str, detail: str) -> HttpResponse:
+    response = JsonResponse({"code": code, "detail": detail}, status=status)
+    if status in RETRY_AFTER_SECONDS:
+        response["Retry-After"] = RETRY_AFTER_SECONDS[status]
+    return response
+
+
+def unavailable(error: Exception) -> HttpResponse:
+    log.warning("database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}})
+    connection.close()
+    return refusal(503, "unavailable", "The database did not confirm. It is safe to repeat the request.")
+
+
+class Limits:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: WSGIRequest) -> HttpResponse:
+        length = int(request.META.get("CONTENT_LENGTH") or 0)
+        if not length and request.method in ("POST", "PATCH") and "wsgi.input" in request.META:
+            # Django would take a chunked body for an empty one.
+            body = (
+                request.META["wsgi.input"].read(MAX_REQUEST_BYTES + 1)
+                if "HTTP_TRANSFER_ENCODING" in request.META
+                else b""
+            )
+            request._stream, length = io.BytesIO(body), len(body)
+        if length > MAX_REQUEST_BYTES:
+            return refusal(413, "too_large", "request: must be at most 4 MiB")
+        return self.get_response(request)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return unavailable(error) if isinstance(error, OUTAGE) else None

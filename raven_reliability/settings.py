@@ -1,0 +1,108 @@
+"""Django's settings, all derived from the data directory and DATABASE_URL."""
+
+import os
+from pathlib import Path
+
+from yarl import URL
+
+from outbox.content import MAX_REQUEST_BYTES
+from raven_reliability import config_file, databases, home, logs
+from raven_reliability.config import EVERY_ADDRESS
+
+HOME = home.location()
+CONFIG_PATH = HOME / "config.toml"
+CONFIG = config_file.load(CONFIG_PATH)
+# "web" or "workers" in the processes that `serve` starts.
+ROLE = os.environ.get("RAVEN_RELIABILITY_ROLE")
+
+# What `turns` and `outbox` know of the configuration.
+AGENTS = CONFIG.agents
+CHANNELS = CONFIG.channels
+NOTICES = CONFIG.notices
+LEASE_SECONDS = CONFIG.server.lease_seconds
+SEND_TIMEOUT_SECONDS = CONFIG.server.send_timeout_seconds
+
+SECRET_KEY = home.secret_key()
+DEBUG = False
+USE_I18N = False
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
+DATABASES = {
+    "default": databases.postgresql(url, pooled=ROLE == "web")
+    if (url := os.environ.get("DATABASE_URL"))
+    else databases.sqlite(HOME / "db.sqlite3")
+}
+
+INSTALLED_APPS = [
+    "raven_reliability",
+    "turns",
+    "outbox",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_q",
+    "ninja",
+]
+MIDDLEWARE = [
+    "raven_reliability.middleware.Limits",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "raven_reliability.urls"
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES
+
+# A wheel carries the templates inside the package; a checkout has them beside it.
+_package = Path(__file__).parent
+_templates = _package / "templates" if (_package / "templates").is_dir() else _package.parent / "templates"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_templates],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", CONFIG.server.bind.rpartition(":")[0]]
+if CONFIG.server.public_url:
+    _public = URL(CONFIG.server.public_url)
+    ALLOWED_HOSTS.append(_public.host_subcomponent or "")
+    CSRF_TRUSTED_ORIGINS = [str(_public.origin())]
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+elif CONFIG.server.host in EVERY_ADDRESS:
+    ALLOWED_HOSTS = ["*"]
+
+LOGGING_CONFIG = None
+logs.configure(CONFIG.server.log_level if ROLE else "warning", CONFIG.server.log_format)
+
+# Each value avoids a trap of django-q2's; docs/architecture.md lists them.
+Q_CLUSTER = {
+    "name": "raven-reliability",
+    "broker_class": "raven_reliability.worker.shift.ShiftBroker",
+    "workers": CONFIG.server.workers,
+    "queue_limit": 1,
+    "timeout": int(CONFIG.server.drain_seconds) + 60,
+    "retry": int(CONFIG.server.drain_seconds) + 120,
+    "recycle": 0,
+    "daemonize_workers": False,
+    "scheduler": False,
+    "save_limit": -1,
+    "guard_cycle": 0.25,
+}

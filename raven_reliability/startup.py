@@ -1,0 +1,126 @@
+"""What `serve` checks and creates before it starts anything."""
+
+import fcntl
+import os
+import secrets
+import socket
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+
+from outbox.conversations import register_channels
+from outbox.models import Message
+from raven_reliability import config_file, home
+from raven_reliability.errors import SetupError
+from turns.models import Turn
+
+OUR_APPS = ("turns", "outbox")
+# The processes of a `serve` that was just killed need a moment to go.
+HANDOVER_SECONDS = 2
+
+
+def check_config() -> None:
+    problems = list(settings.CONFIG.problems())
+    if connection.vendor == "sqlite" and settings.CONFIG.server.workers > 1:
+        problems.append(("server.workers", "SQLite takes one worker; remove this key, or set DATABASE_URL"))
+    config_file.refuse(settings.CONFIG_PATH, problems)
+
+
+def check_port() -> None:
+    """Granian shares a port with whoever else asks to, so it would not notice a second service."""
+    server = settings.CONFIG.server
+    try:
+        family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
+        socket.create_server((server.host, server.port), family=family).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
+        raise SetupError(
+            f"Cannot listen on {server.bind}: {cause}. Free that port, or change server.bind in {settings.CONFIG_PATH}."
+        ) from None
+
+
+def claim_sqlite_worker() -> int:
+    """Two workers starve each other of SQLite's write lock. Returns a descriptor that holds the claim while open."""
+    path = connection.settings_dict["NAME"]
+    descriptor = os.open(f"{path}.worker", os.O_CREAT | os.O_RDWR, 0o600)
+    until = time.monotonic() + HANDOVER_SECONDS
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:
+            if time.monotonic() > until:
+                raise SetupError(f"A worker is already running on {path}. SQLite takes one; stop it first.") from None
+            time.sleep(0.05)
+
+
+def prepare_database() -> None:
+    with _alone():
+        _migrate()
+        _refuse_orphans()
+        register_channels(settings.CHANNELS)
+        _create_admin()
+    connection.close()
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Two services may start on one database at the same moment."""
+    if connection.vendor == "sqlite":
+        path = Path(connection.settings_dict["NAME"])
+        with open(f"{path}.startup", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                path.touch(mode=0o600)
+            yield
+    else:
+        with connection.cursor() as cursor:  # both last until the connection is closed
+            cursor.execute("SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0")
+            cursor.execute("SELECT pg_advisory_lock(hashtext('raven-reliability startup'))")
+        yield
+
+
+def _migrate() -> None:
+    executor = MigrationExecutor(connection)
+    applied, known = executor.loader.applied_migrations, executor.loader.disk_migrations
+    if unknown := [f"{app}.{name}" for app, name in applied if app in OUR_APPS and (app, name) not in known]:
+        raise SetupError(f"The database was written by a newer release (it has {unknown[0]}). Upgrade this one.")
+    if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        return
+    if applied and connection.vendor == "sqlite":
+        copy = settings.HOME / f"db.before-migration-{timezone.now():%Y%m%dT%H%M%S}.sqlite3"
+        copy.touch(mode=0o600)
+        with closing(sqlite3.connect(copy)) as target:
+            connection.connection.backup(target)
+    call_command("migrate", verbosity=0, interactive=False)
+
+
+def _refuse_orphans() -> None:
+    unfinished = Turn.objects.filter(deadline_at__isnull=False)
+    owed = Message.objects.filter(queued_at__isnull=False)
+    channels = {name for rows in (unfinished, owed) for name in rows.values_list("channel__name", flat=True).distinct()}
+    agents = set(unfinished.values_list("agent", flat=True).distinct())
+    gone = [("channel", name) for name in channels - {*settings.CHANNELS}]
+    gone += [("agent", name) for name in agents - {*settings.AGENTS}]
+    if gone:
+        raise SetupError("\n".join(_advice(kind, name) for kind, name in sorted(gone)))
+
+
+def _advice(kind: str, name: str) -> str:
+    return f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. Put it back."
+
+
+def _create_admin() -> None:
+    if not User.objects.exists():
+        file = settings.HOME / "initial-admin-password"
+        home.create(file, f"{secrets.token_urlsafe(18)}\n")
+        User.objects.create_superuser("admin", password=file.read_text().strip())

@@ -1,0 +1,110 @@
+"""Keep a tree of processes running, and leave none of it behind."""
+
+import logging
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from raven_reliability import vitals
+
+log = logging.getLogger("raven_reliability.serve")
+
+# Above the longest that a healthy process waits for a locked or unreachable database.
+STALL_SECONDS = 20
+START_SECONDS = 60
+LONGEST_RESTART_WAIT_SECONDS = 5
+# Reads a pipe that only `serve` holds. However `serve` dies, the pipe closes and the guard kills its whole group.
+GUARD = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r _; kill -9 0"]
+
+
+class Child:
+    """A command in a process group of its own."""
+
+    def __init__(self, role: str, command: list[str], folder: Path, keep_open: tuple[int, ...] = ()) -> None:
+        self.role, self.command, self.folder, self.keep_open = role, command, folder / role, keep_open
+        self.folder.mkdir()
+        self._processes: tuple[subprocess.Popen[bytes], ...] = ()
+        self._signs: dict[int, tuple[int, float]] = {}  # each process's last sign of life, and when we saw it change
+        self._started_at = self._next_start_at = 0.0
+        self._failed_starts = 0
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self._signs)
+
+    def tend(self) -> None:
+        """Start it, or restart it if it has died or stalled."""
+        if not self._processes:
+            if time.monotonic() >= self._next_start_at:
+                self._start()
+        elif trouble := self._trouble():
+            log.warning("serve.restarting", extra={"fields": {"process": self.role, "cause": trouble}})
+            self._failed_starts = 0 if self.is_up else self._failed_starts + 1
+            self._next_start_at = time.monotonic() + min(self._failed_starts, LONGEST_RESTART_WAIT_SECONDS)
+            self.kill()
+
+    def forgive_pause(self) -> None:
+        """`serve` itself was stopped, perhaps with the whole machine, so silence proves nothing."""
+        self._started_at = time.monotonic()
+        self._signs = {pid: (sign, self._started_at) for pid, (sign, _) in self._signs.items()}
+
+    def stop(self, seconds: float) -> None:
+        """Ask politely, wait until those that show life have left, then kill whatever remains."""
+        if not self._processes:
+            return
+        # Not the whole group, which may hold the subprocesses of runs that are about to be drained.
+        for pid in [self._processes[0].pid, *self._living()]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        until = time.monotonic() + seconds
+        while self._living() and time.monotonic() < until:
+            time.sleep(0.05)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._processes:
+            leader, guard = self._processes
+            with suppress(ProcessLookupError):
+                os.killpg(guard.pid, signal.SIGKILL)
+            leader.wait()
+            guard.communicate()
+        self._processes, self._signs = (), {}
+        for file in self.folder.glob("*"):
+            file.unlink(missing_ok=True)
+
+    def _start(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        environment = os.environ | {"RAVEN_RELIABILITY_ROLE": self.role, vitals.FOLDER_VARIABLE: str(self.folder)}
+        # The guard comes first and leads the group, so there is no moment at which the command is unguarded.
+        guard = subprocess.Popen(GUARD, stdin=subprocess.PIPE, process_group=0)
+        leader = subprocess.Popen(
+            self.command, env=environment, stdin=subprocess.DEVNULL, process_group=guard.pid, pass_fds=self.keep_open
+        )
+        self._processes, self._started_at = (leader, guard), time.monotonic()
+
+    def _living(self) -> dict[int, int]:
+        living = {}
+        for pid, sign in vitals.read(self.folder).items():
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) == self._processes[1].pid:  # a dead process's id may be someone else's by now
+                    living[pid] = sign
+                    continue
+            (self.folder / str(pid)).unlink(missing_ok=True)
+        return living
+
+    def _trouble(self) -> str | None:
+        if any(process.poll() is not None for process in self._processes):
+            return "exited"
+        now = time.monotonic()
+        living = self._living()
+        if living:
+            self._signs = {
+                pid: self._signs[pid] if self._signs.get(pid, (0,))[0] == sign else (sign, now)
+                for pid, sign in living.items()
+            }
+        if not self._signs:
+            return "never_started" if now - self._started_at > START_SECONDS else None
+        return "stalled" if now - min(seen_at for _, seen_at in self._signs.values()) > STALL_SECONDS else None

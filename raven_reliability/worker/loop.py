@@ -1,0 +1,117 @@
+"""The worker's loop: the only thread of its process that touches the database."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.conf import settings
+from django.db import connection
+
+from outbox import clock
+from outbox.errors import OUTAGE
+from outbox.wakeups import Alarm
+from raven_reliability import vitals
+from raven_reliability.worker.commits import Calls
+from raven_reliability.worker.runs import Runs
+from raven_reliability.worker.sends import Sends
+from raven_reliability.worker.tasks import Tasks
+from turns.heartbeats import Pulse, Role, beat_seconds
+from turns.sweep import sweep
+
+log = logging.getLogger("raven_reliability.worker")
+
+LOOK_EVERY_SECONDS = 0.25  # for retries that have come due, and for wake-ups that were lost
+LAST_SENDS_SECONDS = 5  # of a drain, in which no new send begins
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.pulse, self.alarm, self.tasks = Pulse(Role.WORKER), Alarm(), Tasks()
+        self.calls = Calls(self.alarm.ring)
+        self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
+        self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
+        self._next_beat_at = self._next_ping_at = 0.0
+        self._drain_until: float | None = None
+        self._out = False
+
+    def step(self, wait: float = LOOK_EVERY_SECONDS) -> bool:
+        """Do a round of work or, if there is none, wait for some. Returns whether there was any. Never raises."""
+        self._check_vitals()
+        try:
+            duties = (
+                self._upkeep,
+                self.runs.results.commit,
+                self.sends.outcomes.commit,
+                self.calls.commit,
+                self._claim,
+            )
+            if not (worked := any([_shielded(duty) for duty in duties])):  # noqa: C419 - every duty runs
+                self.alarm.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
+        except Exception as error:
+            if not self._out:
+                log.warning(
+                    "database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}}
+                )
+            self._out, self._next_beat_at = True, 0  # once it is back, renew our own leases first
+            with suppress(Exception):
+                connection.close()
+            time.sleep(wait)
+            return False
+        if self._out:
+            log.warning("database.available")
+        self._out = False
+        return worked
+
+    def drain(self, seconds: float) -> None:
+        """Claim no more turns, let what is under way finish, and hand the rest to recovery."""
+        self._drain_until = time.monotonic() + seconds
+        while (self.runs.held or self.sends.in_flight) and time.monotonic() < self._drain_until:
+            self.step(wait=0.05)
+        self.tasks.close()
+        with suppress(*OUTAGE):  # then the leases lapse, to the same verdicts
+            while self.runs.results.commit() | self.sends.outcomes.commit():
+                pass
+            self.runs.hand_over()
+            self.pulse.stop()
+        self.alarm.close()
+
+    def _check_vitals(self) -> None:
+        if time.monotonic() >= self._next_ping_at:
+            self._next_ping_at = time.monotonic() + beat_seconds()
+            if self.tasks.ping() * beat_seconds() > max(settings.LEASE_SECONDS, 5):
+                log.error("worker.io_stalled")
+                os._exit(1)  # renewing leases for work that cannot move would strand it
+            vitals.show_life()
+
+    def _upkeep(self) -> bool:
+        if time.monotonic() < self._next_beat_at:
+            return False
+        self._next_beat_at = time.monotonic() + beat_seconds()
+        now = self.pulse.beat()
+        self.runs.keep(now)
+        if moved := sweep(now):
+            self._next_beat_at = 0  # there may be more
+        return bool(moved)
+
+    def _claim(self) -> bool:
+        now = clock.now()
+        if self._drain_until is None:
+            return self.sends.claim(now) | self.runs.claim(now)
+        # While we wait for other runs anyway, the replies of those that have finished still go out.
+        return (
+            bool(self.runs.held) and self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
+        )
+
+
+def _shielded(duty: Callable[[], bool]) -> bool:
+    """A fault in one duty must not stop the others."""
+    try:
+        return duty()
+    except OUTAGE:
+        raise
+    except Exception:
+        log.exception("worker.duty_failed")
+        connection.close()
+        return False

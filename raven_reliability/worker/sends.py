@@ -1,0 +1,51 @@
+"""This worker's sends: claim them, make them, and report their outcomes."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+
+from aiohttp import ClientSession
+from django.conf import settings
+
+from outbox.attempts import claim_sends, ready_channels
+from outbox.outcomes import settle
+from outbox.sending import make_attempt
+from outbox.transport import Outcome, Outgoing, Transport
+from raven_reliability.worker.commits import Reports
+from raven_reliability.worker.tasks import Tasks
+
+SENDS_AT_ONCE = 100  # per channel
+# A send that has taken this long stops counting, so that slow conversations cannot crowd out the others.
+SLOW_SECONDS = 1
+
+
+class Sends:
+    def __init__(self, holder: str, tasks: Tasks, ring: Callable[[], None]) -> None:
+        self.holder, self.tasks = holder, tasks
+        self.in_flight: dict[str, tuple[str, float]] = {}
+        self.outcomes: Reports[tuple[str, Outcome]] = Reports(self._settle, self._leave_to_lapse, ring)
+
+    def claim(self, now: datetime) -> bool:
+        claimed = False
+        for channel in ready_channels(now):
+            transport, asked_at = settings.CHANNELS.get(channel.name), time.monotonic()
+            busy = sum(name == channel.name and asked_at - at < SLOW_SECONDS for name, at in self.in_flight.values())
+            if transport and not transport.pulled and busy < SENDS_AT_ONCE:
+                messages = claim_sends(channel, self.holder, SENDS_AT_ONCE - busy, now)
+                self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
+                self.tasks.start({m.attempt_id: partial(self._send, transport, m, asked_at) for m in messages})
+                claimed |= bool(messages)
+        return claimed
+
+    def _settle(self, outcomes: list[tuple[str, Outcome]]) -> list[bool]:
+        taken = settle(outcomes)
+        for report in outcomes:
+            self.in_flight.pop(report[0], None)
+        return taken
+
+    def _leave_to_lapse(self, report: tuple[str, Outcome]) -> None:
+        self.in_flight.pop(report[0], None)
+
+    async def _send(self, transport: Transport, message: Outgoing, asked_at: float, http: ClientSession) -> None:
+        self.outcomes.put((message.attempt_id, await make_attempt(transport, message, http, asked_at)))

@@ -1,0 +1,92 @@
+"""All that we ask of django-q2: a pool of processes, a watchdog, and a shift for each worker every second.
+
+Our tables are the only queue. A shift carries no data and only turns the process's loop, so runs outlive shifts.
+"""
+
+import gc
+import os
+import signal
+import sys
+import time
+import uuid
+from typing import Any, NoReturn
+
+from django.conf import settings
+from django.utils import timezone
+from django_q.brokers import Broker
+from django_q.cluster import Cluster
+from django_q.signing import SignedPackage
+
+from raven_reliability import vitals
+from raven_reliability.worker.loop import Loop
+
+SHIFT_SECONDS = 1
+
+
+class ShiftBroker(Broker):  # type: ignore[misc]
+    """Always has a shift to offer. A worker killed while it waits for a task would hang the whole cluster."""
+
+    def dequeue(self) -> list[tuple[None, str]]:
+        shift = {
+            "id": uuid.uuid4().hex,
+            "name": "shift",
+            "func": work_shift,
+            "args": (),
+            "kwargs": {},
+            "started": timezone.now(),
+            "save": False,
+            "ack_failure": True,
+        }
+        return [(None, SignedPackage.dumps(shift))]
+
+    def ping(self) -> bool:
+        return True
+
+
+class Worker:
+    """What a worker process keeps between shifts."""
+
+    def __init__(self) -> None:
+        self.loop = Loop()
+        self.on_shift = self.stopping = False
+        signal.signal(signal.SIGTERM, self._stop)
+        # A busy agent thread would otherwise keep the interpreter for 5 ms at each row that the loop reads.
+        sys.setswitchinterval(0.001)
+
+    def work(self) -> None:
+        self.on_shift = True
+        until = time.monotonic() + SHIFT_SECONDS
+        while time.monotonic() < until and not self.stopping:
+            self.loop.step()
+        self.on_shift = False
+        if self.stopping:
+            self._leave()
+
+    def _stop(self, *_: Any) -> None:
+        was_stopping, self.stopping = self.stopping, True
+        if not self.on_shift and not was_stopping:  # the next shift may never come
+            self._leave()
+
+    def _leave(self) -> NoReturn:
+        """Exit without waiting for django-q2, whose other processes the same signal may have killed."""
+        try:
+            self.loop.drain(settings.CONFIG.server.drain_seconds)
+        finally:
+            vitals.sign_off()
+            os._exit(0)
+
+
+_worker: Worker | None = None
+
+
+def work_shift() -> None:
+    global _worker
+    _worker = _worker or Worker()
+    _worker.work()
+
+
+def run_cluster() -> None:
+    gc.freeze()  # so that collections in the forked processes do not copy the pages that they share
+    cluster = Cluster()
+    cluster.start()
+    cluster.sentinel.join()
