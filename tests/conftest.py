@@ -1,0 +1,100 @@
+import json
+import os
+from contextlib import ExitStack
+
+import pytest
+
+import outbox.clock
+from raven_reliability import config_file
+from tests.fakes.webhook import SECRET, Receiver
+from tests.harness.clock import Clock
+from tests.harness.postgres import scratch_database
+from tests.harness.service import TOKEN, Service
+from turns import backlog
+
+DATABASE_URL = os.environ.get("DATABASE_URL")
+
+# What tests that run in this process see, unless they call `configure`. Nothing sends to this webhook's URL.
+DEFAULT_CONFIG = f"""
+[agents.assistant]
+kind = "echo"
+replay_safe = false
+
+[channels.shop]
+kind = "webhook"
+agent = "assistant"
+url = "http://127.0.0.1:9/"
+secret = "{SECRET}"
+
+[clients.test]
+token = "{TOKEN}"
+channels = ["shop"]
+"""
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("postgresql") and not DATABASE_URL:
+        pytest.skip("needs PostgreSQL: set DATABASE_URL, or see docs/development.md")
+    if item.get_closest_marker("sqlite") and DATABASE_URL:
+        pytest.skip("is about SQLite, and DATABASE_URL is set")
+
+
+@pytest.fixture(autouse=True)
+def configure(settings, tmp_path_factory):
+    """Replace this process's configuration with some TOML."""
+
+    def apply(toml):
+        path = tmp_path_factory.mktemp("config") / "config.toml"
+        path.write_text(toml)
+        config = settings.CONFIG = config_file.load(path)
+        settings.AGENTS, settings.CHANNELS, settings.NOTICES = config.agents, config.channels, config.notices
+        settings.LEASE_SECONDS = config.server.lease_seconds
+        settings.SEND_TIMEOUT_SECONDS = config.server.send_timeout_seconds
+        return config
+
+    apply(DEFAULT_CONFIG)
+    backlog._rooms.clear()
+    return apply
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(outbox.clock, "now", clock.now)
+    return clock
+
+
+@pytest.fixture
+def api(client):
+    """Call the API in this process: `api("POST", "/turns", {...})`."""
+
+    def call(method, path, body=None, token=TOKEN):
+        data = body if isinstance(body, bytes) else "" if body is None else json.dumps(body)
+        headers = {"Authorization": f"Bearer {token}"}
+        return client.generic(method, f"/api/v1{path}", data, "application/json", headers=headers)
+
+    return call
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def make_service(tmp_path):
+    """Make services that are not yet started. Each gets a database of its own, unless it is given `database_url`."""
+    services = []
+    with ExitStack() as stack:
+
+        def make(config, database_url=None, **server):
+            if DATABASE_URL and not database_url:
+                database_url = stack.enter_context(scratch_database(DATABASE_URL))
+            services.append(Service(tmp_path / f"home{len(services)}", config, database_url, **server))
+            stack.callback(services[-1].kill)
+            return services[-1]
+
+        yield make
+    for service in services:
+        print(service.log[-20_000:])  # pytest shows it if the test failed

@@ -1,0 +1,1 @@
+"""Stand-ins for platforms and agents. They listen on loopback only."""

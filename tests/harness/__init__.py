@@ -1,0 +1,1 @@
+"""What the tests are run with: a clock, real processes and a real PostgreSQL."""

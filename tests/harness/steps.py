@@ -1,0 +1,42 @@
+"""Play the worker's part by hand, one transition at a time."""
+
+from outbox import clock
+from outbox.attempts import claim_sends, ready_channels
+from outbox.outcomes import settle
+from outbox.transport import Outcome
+from turns import leases
+from turns.results import finish
+from turns.runners.base import Reply
+
+
+def claim(agent="assistant", holder="holder-1", limit=100):
+    return leases.claim(agent, holder, limit, clock.now())
+
+
+def complete(run, text="done"):
+    """Return whether the result was taken."""
+    return finish([(run.lease_id, Reply(text))])[0]
+
+
+def sends(channel="shop", holder="holder-1", limit=100):
+    """Claim what is due on a channel."""
+    now = clock.now()
+    return [m for row in ready_channels(now) if row.name == channel for m in claim_sends(row, holder, limit, now)]
+
+
+def report(message, outcome="sent", **details):
+    return settle([(message.attempt_id, Outcome(outcome=outcome, **details))])[0]
+
+
+def deliver(channel="shop"):
+    """Send everything that is due, successfully. Returns (type, text) for each message."""
+    said = []
+    while messages := sends(channel):
+        for message in messages:
+            report(message)
+            said.append((message.type, message.part.get("text", "")))
+    return said
+
+
+def fresh(row):
+    return type(row).objects.get(pk=row.pk)
