@@ -3,7 +3,10 @@ from django.urls import path
 from django.views.generic import RedirectView
 
 from raven_reliability import health
+from raven_reliability.admin import hide_the_task_tables
 from raven_reliability.api import api
+
+hide_the_task_tables()
 
 urlpatterns = [
     path("api/v1/", api.urls),
