@@ -1,0 +1,148 @@
+"""Calls to the API. Each is repeated until the service answers, which its keys make harmless."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypedDict
+
+import aiohttp
+
+log = logging.getLogger("raven_reliability.client")
+
+DEFAULT_URL = "http://127.0.0.1:8420"
+# After an outage a holder has one lease period to renew, and that may be set as low as a second or two.
+LONGEST_PAUSE_SECONDS = 0.5
+ANSWER_SECONDS = 15
+POLL_SECONDS = 25
+
+
+class Attachment(TypedDict, total=False):
+    url: str
+    path: str
+    type: str
+    name: str
+
+
+class DeliveryStatus(TypedDict):
+    id: str
+    state: str
+    code: str | None
+    attempts: int
+
+
+class TurnStatus(TypedDict):
+    id: str
+    state: str
+    reason: str | None
+    runs: int
+    delivery: DeliveryStatus
+
+
+class Refused(Exception):
+    """The service said no, and repeating would not help."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(f"{status} {detail}")
+        self.status, self.code, self.detail = status, code, detail
+
+
+class Client:
+    """Use it as `async with Client(url, token) as client`. Bound a call's patience with `asyncio.timeout`."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self.url, self._token = url.rstrip("/"), token
+        self._out = False
+
+    async def __aenter__(self) -> Self:
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers={"Authorization": f"Bearer {self._token}"}
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    async def accept(
+        self,
+        channel: str,
+        conversation: str,
+        message_id: str,
+        text: str,
+        *,
+        sender: str | None = None,
+        origin: str | None = None,
+        attachments: Sequence[Attachment] = (),
+        context: Mapping[str, Any] | None = None,
+    ) -> TurnStatus:
+        """Store a message. Acknowledge it to its platform only once this has returned."""
+        body = {"channel": channel, "conversation": conversation, "message_id": message_id, "text": text}
+        extras = {"sender": sender, "origin": origin, "attachments": attachments, "context": dict(context or {})}
+        status: TurnStatus = await self.call("POST", "/turns", body | extras)
+        return status
+
+    async def announce(
+        self,
+        channel: str,
+        conversation: str,
+        key: str,
+        text: str,
+        *,
+        attachments: Sequence[Attachment] = (),
+        context: Mapping[str, Any] | None = None,
+    ) -> DeliveryStatus:
+        """Queue a message that answers no turn, once per key."""
+        body = {"channel": channel, "conversation": conversation, "key": key, "text": text}
+        extras = {"attachments": attachments, "context": dict(context or {})}
+        status: DeliveryStatus = await self.call("POST", "/deliveries", body | extras)
+        return status
+
+    async def turn(self, turn_id: str) -> TurnStatus:
+        status: TurnStatus = await self.call("GET", f"/turns/{turn_id}")
+        return status
+
+    async def claim(self, path: str, body: dict[str, Any]) -> list[dict[str, Any]]:
+        """Long-poll until there is something."""
+        while not (items := (await self.call("POST", path, body | {"wait": POLL_SECONDS}))["items"]):
+            pass
+        return list(items)
+
+    async def call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
+        """Any call under /api/v1. Raises `Refused` for a final answer that is not a success."""
+        timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS + (body or {}).get("wait", 0), connect=5)
+        url, pause = f"{self.url}/api/v1{path}", 0.05
+        while True:
+            try:
+                async with self._http.request(method, url, json=body, timeout=timeout, allow_redirects=False) as answer:
+                    asked = answer.headers.get("Retry-After", "")
+                    if answer.status < 500 and answer.status not in (408, 429):
+                        result = await _read(answer)
+                        self._note_outage(False)
+                        if asked.isdigit():  # too many polls are waiting
+                            await asyncio.sleep(int(asked))
+                        return result
+                    if answer.status == 429 and asked.isdigit():
+                        await asyncio.sleep(int(asked))
+            except aiohttp.InvalidURL:
+                raise Refused(0, "bad_url", "the service's URL must start with http:// or https://") from None
+            except (aiohttp.ClientError, OSError):
+                pass
+            self._note_outage(True)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+    def _note_outage(self, out: bool) -> None:
+        if out != self._out:
+            log.warning("The service is not answering; waiting for it." if out else "The service is back.")
+        self._out = out
+
+
+async def _read(answer: aiohttp.ClientResponse) -> Any:
+    # A proxy's refusal, or another program on that port, does not answer in JSON.
+    body = await answer.json() if answer.content_type == "application/json" else None
+    if answer.status < 300 and body is not None:
+        return body
+    match body:
+        case {"code": code, "detail": detail}:
+            raise Refused(answer.status, code, detail)
+    raise Refused(answer.status, f"http_{answer.status}", "the answer is not from the API; check the URL")
