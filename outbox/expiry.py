@@ -10,6 +10,7 @@ from outbox import clock
 from outbox.batch import Batch, transition
 from outbox.models import Attempt, Channel, Message
 from outbox.outcomes import fail
+from outbox.settling import GAVE_UP
 
 
 def expired_attempts(now: datetime) -> QuerySet[Attempt]:
@@ -32,6 +33,6 @@ def give_up(batch: Batch, message_ids: Sequence[str]) -> list[Message]:
     for message in batch.load(Message.objects.filter(id__in=message_ids).order_by("number")):
         too_old = clock.after(batch.now, -batch.channels[message.channel_id].transport.give_up_after_seconds)
         if message.state == Message.State.PENDING and message.queued_at and message.queued_at <= too_old:
-            fail(batch, message, "gave_up")
+            fail(batch, message, GAVE_UP)
             given_up.append(message)
     return given_up

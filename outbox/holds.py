@@ -33,7 +33,8 @@ def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
             channel.held_at = batch.now
             batch.note("channel.held", channel=channel.name, code=outcome.code)
         channel.held_code = outcome.code or "blocked"
-        channel.probe_at = max(clock.back_off(channel.held_at, batch.now), asked_for)
+        # Another send that was in flight may have been given a longer Retry-After.
+        channel.probe_at = max(clock.back_off(channel.held_at, batch.now), asked_for, channel.probe_at or asked_for)
     elif outcome.outcome == "blocked":
         due_at = max(clock.back_off(failing_since, batch.now, LONGEST_CONVERSATION_WAIT_SECONDS), asked_for)
         if message.takes_the_lane:
@@ -42,12 +43,12 @@ def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
         column = next(column for column, types in THROTTLES.items() if message.type in types)
         setattr(channel, column, max(getattr(channel, column) or due_at, due_at))
     elif outcome.retry_after and message.takes_the_lane:
-        conversation.resumes_at = due_at
+        conversation.held_code, conversation.resumes_at = "", due_at  # no longer a hold, which writing would lift
     return due_at
 
 
 def release(batch: Batch, message: Message) -> None:
-    """A message got through, so neither its channel nor its conversation is blocked."""
+    """The platform judged a message on its merits, so neither its channel nor its conversation is blocked."""
     channel = batch.channels[message.channel_id]
     if channel.held_at:
         channel.held_at, channel.probe_at, channel.held_code = None, None, ""

@@ -51,6 +51,6 @@ def retry_after(response: aiohttp.ClientResponse) -> float | None:
             seconds = float(header)
         else:
             seconds = (parsedate_to_datetime(header) - timezone.now()).total_seconds()
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         return None
     return min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS)

@@ -96,6 +96,7 @@ def _follow_up(batch: Batch, message: Message, outcome: Outcome) -> None:
     resends = MAX_MARKED_RESENDS if message.is_speech else 0
     if outcome.outcome == "rejected":
         fail(batch, message, outcome.code or "rejected")
+        release(batch, message)
     elif outcome.outcome == "unknown" and policy == "mark" and message.unknowns > resends:
         fail(batch, message, "outcome_unknown")
     elif outcome == CANNOT_EDIT and message.is_speech and message.target_id:

@@ -86,8 +86,9 @@ def withdraw_progress(batch: Batch, delivery: DeliveryRecord) -> None:
 
 
 def reopen(batch: Batch, delivery: DeliveryRecord) -> None:
-    """Work starts again and will have an ending of its own, which supersedes any speech that failed."""
-    for message in batch.load(Message.objects.filter(delivery=delivery, state=Message.State.FAILED)):
+    """Work starts again and will have an ending of its own, which supersedes any speech that was not sent."""
+    unsent = Message.objects.filter(delivery=delivery, state__in=[Message.State.FAILED, Message.State.CANCELLED])
+    for message in batch.load(unsent):
         if message.is_speech:
             close_message(message, Message.State.CANCELLED, "superseded")
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None

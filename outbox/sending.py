@@ -18,7 +18,7 @@ MAX_MARKED_RESENDS = 3
 
 
 def marked_as_repeat(message: Outgoing) -> Outgoing:
-    if message.type == MessageType.CLEAR:
+    if message.type in (MessageType.CLEAR, MessageType.CLEANUP):
         return message
     return replace(message, preface=f"{settings.NOTICES.repeat} {message.preface}")
 

@@ -17,6 +17,8 @@ from outbox.transport import MARKS, SPEECH
 State = DeliveryRecord.State
 Showing = Message.Showing
 
+GAVE_UP = "gave_up"
+
 
 @dataclass
 class Balance:
@@ -58,7 +60,8 @@ def _read_balances(delivery_ids: set[str]) -> dict[str, Balance]:
         if type in MARKS:
             continue
         if state == Message.State.FAILED:
-            balances[delivery_id].failure = code
+            if type in SPEECH or not balances[delivery_id].failure:  # why the reply failed matters most
+                balances[delivery_id].failure = code
         elif type in SPEECH:
             balances[delivery_id].speech = True
         else:
@@ -84,7 +87,8 @@ def _tidy(batch: Batch, mark: Message, balance: Balance) -> None:
 
 
 def _state_of(delivery: DeliveryRecord, balance: Balance) -> State:
-    if balance.speech or balance.cleanup:
+    # After giving up, the cleanup is likely to wait as long again, and must not hide the failure meanwhile.
+    if balance.speech or (balance.cleanup and balance.failure != GAVE_UP):
         return State.PENDING
     if delivery.abandoned:
         return State.CANCELLED
@@ -95,7 +99,7 @@ def _state_of(delivery: DeliveryRecord, balance: Balance) -> State:
 
 def _settle(batch: Batch, delivery: DeliveryRecord, balance: Balance) -> None:
     state = _state_of(delivery, balance)
-    settled = state != State.PENDING and (delivery.ended or delivery.abandoned)
+    settled = not (balance.speech or balance.cleanup) and (delivery.ended or delivery.abandoned)
     if state != delivery.state:
         batch.note(f"delivery.{state}", delivery=delivery.id, turn=delivery.turn_id, code=balance.failure)
     delivery.state, delivery.code = state, balance.failure

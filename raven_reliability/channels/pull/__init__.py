@@ -26,5 +26,7 @@ class Pull(Transport):
     def plan(self, text: str, attachments: Attachments) -> list[Part]:
         if self.max_length is None:
             return super().plan(text, attachments)
-        *first, last = split_plain(text, max(self.max_length - preface_room(), self.max_length // 2))
+        chunks = split_plain(text, max(self.max_length - preface_room(), self.max_length // 2))
+        # Platforms refuse a blank message, which would fail the rest of the reply.
+        *first, last = [chunk for chunk in chunks if chunk.strip()] or [""]
         return [*({"text": chunk} for chunk in first), {"text": last, "attachments": stored(attachments)}]

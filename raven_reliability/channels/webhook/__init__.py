@@ -1,11 +1,13 @@
 """Replies as signed POSTs, in the Standard Webhooks format."""
 
+import asyncio
 import base64
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from aiohttp import ClientError, ClientResponse, ClientSession
+from django.conf import settings
 from standardwebhooks import Webhook as Signer
 
 from outbox.content import MAX_REQUEST_BYTES
@@ -51,10 +53,12 @@ class Webhook(Transport):
 async def _accepted(response: ClientResponse) -> Outcome:
     """The status settles it. A body that we cannot use changes nothing."""
     try:
-        match await read_json(response, MAX_REQUEST_BYTES):
-            case dict(answer):
-                return Outcome(outcome="sent", context=answer.get("context"), receipt=answer.get("receipt"))
-    except (ValueError, ClientError):
+        # Well inside the send's own limit, which would turn a body that stalls into an unknown outcome.
+        async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS / 3):
+            answer = await read_json(response, MAX_REQUEST_BYTES)
+        if isinstance(answer, dict):
+            return Outcome(outcome="sent", context=answer.get("context"), receipt=answer.get("receipt"))
+    except (ValueError, ClientError, TimeoutError):
         pass
     return Outcome(outcome="sent")
 
