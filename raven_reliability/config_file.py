@@ -1,6 +1,7 @@
 """Read config.toml. Every error names its key and its fix, and none quotes a value."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +15,9 @@ from raven_reliability.errors import SetupError
 from turns.notices import Notices
 
 Problems = list[tuple[str, str]]
+
+# Names a copy of the file as `serve` checked it, so that a restarted process never meets a half-made edit.
+COPY_VARIABLE = "RAVEN_RELIABILITY_CONFIG_COPY"
 
 SINGLE_TABLES: dict[str, type[Section]] = {"server": Server, "notices": Notices}
 NAMED_TABLES: dict[str, Mapping[str, type[Section]] | None] = {
@@ -33,10 +37,8 @@ PLAIN_WORDS = {
 
 
 def load(path: Path) -> Config:
-    if not path.exists():
-        return Config()
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        written = tomllib.loads(_read(path))
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8; save it with that encoding") from None
     except (tomllib.TOMLDecodeError, OSError) as error:
@@ -47,6 +49,14 @@ def load(path: Path) -> Config:
     config = Config(**tables)
     refuse(path, config.dangling_names())
     return config
+
+
+def _read(path: Path) -> str:
+    if copy := os.environ.pop(COPY_VARIABLE, None):
+        text = Path(copy).read_text(encoding="utf-8-sig")
+        Path(copy).unlink()  # it may hold secrets
+        return text
+    return path.read_text(encoding="utf-8-sig") if os.path.lexists(path) else ""
 
 
 def refuse(path: Path, problems: Iterable[tuple[str, str]]) -> None:

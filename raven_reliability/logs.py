@@ -22,7 +22,7 @@ class Redacting(logging.Formatter):
         self.as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        if record.name.startswith(TRUSTED):
+        if record.name.partition(".")[0] in TRUSTED:
             event = record.getMessage()
             fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in ("", None)}
         else:

@@ -13,7 +13,7 @@ from pathlib import Path
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.db import connection
+from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
@@ -65,6 +65,7 @@ def claim_sqlite_worker() -> int:
 
 def prepare_database() -> None:
     with _alone():
+        _refuse_damage()
         _migrate()
         _refuse_orphans()
         register_channels(settings.CHANNELS)
@@ -87,6 +88,16 @@ def _alone() -> Iterator[None]:
             cursor.execute("SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0")
             cursor.execute("SELECT pg_advisory_lock(hashtext('raven-reliability startup'))")
         yield
+
+
+def _refuse_damage() -> None:
+    try:
+        connection.introspection.table_names()
+    except DatabaseError as error:
+        if getattr(error.__cause__, "sqlite_errorname", "") not in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            raise
+        path = connection.settings_dict["NAME"]
+        raise SetupError(f"{path} is damaged, or is not a SQLite database. Restore it from a backup.") from None
 
 
 def _migrate() -> None:
@@ -116,7 +127,10 @@ def _refuse_orphans() -> None:
 
 
 def _advice(kind: str, name: str) -> str:
-    return f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. Put it back."
+    return (
+        f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. Put [{kind}s.{name}] back, "
+        "and remove or rename it once that work has finished or you have cancelled it in the admin."
+    )
 
 
 def _create_admin() -> None:

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from raven_reliability import vitals
+from raven_reliability import config_file, vitals
 
 log = logging.getLogger("raven_reliability.serve")
 
@@ -17,15 +17,17 @@ STALL_SECONDS = 20
 START_SECONDS = 60
 LONGEST_RESTART_WAIT_SECONDS = 5
 # Reads a pipe that only `serve` holds. However `serve` dies, the pipe closes and the guard kills its whole group.
-GUARD = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r _; kill -9 0"]
+GUARD = ["/bin/sh", "-c", 'trap "" TERM INT HUP PIPE; read -r _; rm -rf -- "$0" 2>/dev/null; kill -9 0']
 
 
 class Child:
     """A command in a process group of its own."""
 
-    def __init__(self, role: str, command: list[str], folder: Path, keep_open: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, role: str, command: list[str], folder: Path, config: bytes, keep_open: tuple[int, ...] = ()
+    ) -> None:
         self.role, self.command, self.folder, self.keep_open = role, command, folder / role, keep_open
-        self.folder.mkdir()
+        self._config = config
         self._processes: tuple[subprocess.Popen[bytes], ...] = ()
         self._signs: dict[int, tuple[int, float]] = {}  # each process's last sign of life, and when we saw it change
         self._started_at = self._next_start_at = 0.0
@@ -76,10 +78,17 @@ class Child:
             file.unlink(missing_ok=True)
 
     def _start(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        environment = os.environ | {"RAVEN_RELIABILITY_ROLE": self.role, vitals.FOLDER_VARIABLE: str(self.folder)}
+        for folder in (self.folder.parent, self.folder):  # a cleaner of temporary files may have been here
+            folder.mkdir(mode=0o700, exist_ok=True)
+        copy = self.folder.with_suffix(".toml")
+        copy.write_bytes(self._config)
+        environment = os.environ | {
+            "RAVEN_RELIABILITY_ROLE": self.role,
+            vitals.FOLDER_VARIABLE: str(self.folder),
+            config_file.COPY_VARIABLE: str(copy),
+        }
         # The guard comes first and leads the group, so there is no moment at which the command is unguarded.
-        guard = subprocess.Popen(GUARD, stdin=subprocess.PIPE, process_group=0)
+        guard = subprocess.Popen([*GUARD, self.folder.parent], stdin=subprocess.PIPE, process_group=0)
         leader = subprocess.Popen(
             self.command, env=environment, stdin=subprocess.DEVNULL, process_group=guard.pid, pass_fds=self.keep_open
         )

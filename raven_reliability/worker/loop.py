@@ -67,8 +67,10 @@ class Loop:
     def drain(self, seconds: float) -> None:
         """Claim no more turns, let what is under way finish, and hand the rest to recovery."""
         self._drain_until = time.monotonic() + seconds
-        while (self.runs.held or self.sends.in_flight) and time.monotonic() < self._drain_until:
-            self.step(wait=0.05)
+        log.info("worker.draining", extra={"fields": {"runs": len(self.runs.held)}})
+        while time.monotonic() < self._drain_until:
+            if not (self.step(wait=0.05) or self.runs.held or self.sends.in_flight):
+                break
         self.tasks.close()
         with suppress(*OUTAGE):  # then the leases lapse, to the same verdicts
             while self.runs.results.commit() | self.sends.outcomes.commit():
@@ -99,10 +101,8 @@ class Loop:
         now = clock.now()
         if self._drain_until is None:
             return self.sends.claim(now) | self.runs.claim(now)
-        # While we wait for other runs anyway, the replies of those that have finished still go out.
-        return (
-            bool(self.runs.held) and self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
-        )
+        # A run that finishes during the drain is answered now, not after the next start.
+        return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 
 
 def _shielded(duty: Callable[[], bool]) -> bool:

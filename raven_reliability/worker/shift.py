@@ -4,6 +4,7 @@ Our tables are the only queue. A shift carries no data and only turns the proces
 """
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ from django_q.signing import SignedPackage
 
 from raven_reliability import vitals
 from raven_reliability.worker.loop import Loop
+
+log = logging.getLogger("raven_reliability.worker")
 
 SHIFT_SECONDS = 1
 
@@ -81,8 +84,12 @@ _worker: Worker | None = None
 
 def work_shift() -> None:
     global _worker
-    _worker = _worker or Worker()
-    _worker.work()
+    try:
+        _worker = _worker or Worker()
+        _worker.work()
+    except BaseException:  # django-q2 would log and store its text
+        log.exception("worker.crashed")
+        os._exit(1)
 
 
 def run_cluster() -> None:

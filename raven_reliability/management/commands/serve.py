@@ -32,6 +32,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, only: str | None, **options: Any) -> None:
         web, workers = only != "workers", only != "web"
+        config = settings.CONFIG_PATH.read_bytes()
         startup.check_config()
         if web:
             startup.check_port()
@@ -47,10 +48,11 @@ class Command(BaseCommand):
             # In the order of stopping: the API goes on accepting while the workers drain.
             children: dict[Child, float] = {}
             if workers:
-                cluster = Child("workers", [*PYTHON, "raven_reliability.worker"], Path(folder), claim)
+                command = [*PYTHON, "raven_reliability.worker", *map(str, claim)]
+                cluster = Child("workers", command, Path(folder), config, claim)
                 children[cluster] = settings.CONFIG.server.drain_seconds + HAND_OVER_SECONDS
             if web:
-                children[Child("web", _granian(), Path(folder))] = LAST_REQUESTS_SECONDS
+                children[Child("web", _granian(), Path(folder), config)] = LAST_REQUESTS_SECONDS
             self._supervise(list(children), web)
             for child, seconds in children.items():
                 child.stop(seconds)
@@ -100,10 +102,11 @@ def _welcome() -> str:
     server, password = settings.CONFIG.server, settings.HOME / "initial-admin-password"
     url = (server.public_url or server.local_url).rstrip("/")
     login = f"  (user admin; the first password is in {password})" if password.exists() else ""
+    step = "raven-reliability chat" if settings.CHANNELS else "add a channel to the configuration, which has none"
     return (
         f"raven-reliability is running.\n"
         f"  Admin          {url}/admin/{login}\n"
         f"  API docs       {url}/api/v1/docs\n"
         f"  Configuration  {settings.CONFIG_PATH}\n"
-        f"  Try next       raven-reliability chat"
+        f"  Try next       {step}"
     )
