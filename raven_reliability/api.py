@@ -56,5 +56,6 @@ for outage in OUTAGE:
 
 
 def _describe(problem: dict[str, Any]) -> str:
-    path = [str(step)[:40] for step in problem["loc"] if step not in ("body", "query", "filters")]
+    source, *steps = problem["loc"]
+    path = [str(step)[:40] for step in steps[source == "body" :]]  # a body's path begins with the view's argument
     return f"{'.'.join(path) or 'body'}: {problem['msg'].removeprefix('Value error, ')}"

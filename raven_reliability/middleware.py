@@ -14,6 +14,7 @@ from outbox.errors import OUTAGE
 log = logging.getLogger("raven_reliability.web")
 
 RETRY_AFTER_SECONDS = {429: 5, 503: 1}
+PROBES = ("/healthz", "/readyz")
 
 
 def refusal(status: int, code: str, detail: str) -> HttpResponse:
@@ -34,6 +35,8 @@ class Limits:
         self.get_response = get_response
 
     def __call__(self, request: WSGIRequest) -> HttpResponse:
+        if request.path_info in PROBES:
+            request.META["HTTP_HOST"] = "localhost"  # a load balancer asks by an address that is no allowed host
         length = int(request.META.get("CONTENT_LENGTH") or 0)
         if not length and request.method in ("POST", "PATCH") and "wsgi.input" in request.META:
             # Django would take a chunked body for an empty one.

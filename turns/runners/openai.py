@@ -1,10 +1,11 @@
 """Any chat-completions server as the agent."""
 
 import re
+from asyncio import IncompleteReadError
 from collections.abc import Sequence
 from typing import Any
 
-from aiohttp import ClientError, ClientSession
+from aiohttp import ClientError, ClientResponse, ClientSession
 from pydantic import Field
 from yarl import URL
 
@@ -46,9 +47,7 @@ class OpenAI(Runner):
             async with http.post(url, json=body, headers=self._headers(run), allow_redirects=False) as response:
                 if response.status == 200:
                     return _reply(await read_json(response))
-                if response.status == 413 or (
-                    response.status == 400 and OVERFLOW.search(await response.content.read(4096))
-                ):
+                if await _overflowed(response):
                     return TOO_LONG
                 # A gateway can answer "busy" after its tools ran, so only a replay-safe agent is asked again.
                 if response.status in BUSY and self.replay_safe:
@@ -77,6 +76,16 @@ class OpenAI(Runner):
         if self.session_header:
             headers[self.session_header] = run.session
         return headers
+
+
+async def _overflowed(response: ClientResponse) -> bool:
+    if response.status != 400:
+        return response.status == 413
+    try:
+        opening = await response.content.readexactly(4096)  # `read` would stop at the first piece to arrive
+    except IncompleteReadError as short:
+        opening = short.partial
+    return bool(OVERFLOW.search(opening))
 
 
 def _reply(body: Any) -> Result:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class Python(Runner):
         try:
             if not callable(self._function):
                 yield "target", "is not a function"
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             missing = f" {error.name!r}" if isinstance(error, ImportError | AttributeError) and error.name else ""
             advice = 'write "module.function", with the module installed or beside config.toml'
             yield "target", f"cannot be imported ({type(error).__name__}{missing}); {advice}"
@@ -52,7 +53,7 @@ class Python(Runner):
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         """One loop for all of this agent's runs, so that they can share clients."""
         loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, name="agent-loop", daemon=True).start()
+        threading.Thread(target=_keep_turning, args=[loop], name="agent-loop", daemon=True).start()
         return loop
 
     async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
@@ -68,6 +69,13 @@ class Python(Runner):
             return self._function(run)
         except BaseException:  # sys.exit() in an agent ends its turn, not the worker
             return _crashed(run)
+
+
+def _keep_turning(loop: asyncio.AbstractEventLoop) -> None:
+    """sys.exit() in a task that the agent made ends `run_forever`, which would strand every later run."""
+    while not loop.is_closed():
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 async def _wait(answer: Any, run: Run) -> Any:
