@@ -1,5 +1,8 @@
 """From an empty directory to a signed reply."""
 
+import stat
+import tomllib
+
 from tests.harness.service import TOKEN
 
 
@@ -13,3 +16,24 @@ def test_a_posted_message_is_answered_at_the_webhook(make_service, receiver):
     assert (event["type"], event["data"]["text"], event["data"]["final"]) == ("reply", "hello", True)
     assert (event["data"]["turn_id"], event["data"]["context"]) == (status["id"], {"order": 7})
     assert service.stop() == 0
+
+
+def test_the_first_start_creates_private_files_and_the_next_overwrites_none(make_service):
+    service = make_service("")
+    config = service.home / "config.toml"
+    config.unlink()
+    service.start("--only", "workers").stop()  # the first configuration's port is not ours to take
+
+    files = [service.home / name for name in ("config.toml", "secret-key", "initial-admin-password")]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (service.home, *files)] == [0o700, 0o600, 0o600, 0o600]
+    first = tomllib.loads(config.read_text())
+    assert first["server"]["bind"] == "127.0.0.1:8420"
+    config.write_text(config.read_text().replace(":8420", f":{service.port}"))
+    before = [path.read_text() for path in files], service.rows("SELECT username, password FROM auth_user")
+
+    service.start()
+
+    assert ([path.read_text() for path in files], service.rows("SELECT username, password FROM auth_user")) == before
+    assert f"{service.url}/admin/" in service.log
+    message = {"channel": "local", "conversation": "c1", "message_id": "m1", "text": "hello"}
+    assert service.api("POST", "/turns", message, first["clients"]["local"]["token"]).status == 201

@@ -42,6 +42,7 @@ class Service:
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(("DATABASE_URL", "DJANGO"))}
         self.env |= {"RAVEN_RELIABILITY_HOME": str(self.home), "PYTHONPATH": str(ROOT), "TMPDIR": str(self.home)}
         self.env |= {"DATABASE_URL": database_url} if database_url else {}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process of every start compiles Django anew
         self.process = None
         self.home.mkdir(parents=True, exist_ok=True)
         self.configure(config)
