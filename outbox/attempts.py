@@ -3,9 +3,8 @@
 from datetime import datetime
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q
 
-from outbox import clock
+from outbox import clock, rows, sql
 from outbox.batch import Batch, together_or_singly, transition
 from outbox.holds import throttled_types
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
@@ -17,18 +16,22 @@ LATE_AFTER_SECONDS = 3600
 # How long past its request timeout an attempt is left alone, so that its holder can still report it.
 REPORT_SECONDS = 2
 BUSY_LANE_SECONDS = 0.1
+DUE = """
+    SELECT id, conversation_id FROM outbox_message
+    WHERE channel_id = %s AND due_at <= %s AND type = ANY(%s) ORDER BY due_at LIMIT %s
+"""
 
 
 def ready_channels(now: datetime) -> list[Channel]:
     """The channels that probably have something to send."""
-    due = Message.objects.filter(channel=OuterRef("id"), due_at__lte=now)
-    return list(Channel.objects.filter(Q(probe_at=None) | Q(probe_at__lte=now), Exists(due), paused=False))
+    due = "SELECT 1 FROM outbox_message WHERE channel_id = outbox_channel.id AND due_at <= %s"
+    return rows.select(Channel, f"NOT paused AND (probe_at IS NULL OR probe_at <= %s) AND EXISTS ({due})", now, now)
 
 
 def claim_sends(channel: Channel, holder: str, limit: int, now: datetime) -> list[Outgoing]:
     """Open an attempt on up to `limit` messages. A held channel gets one, as its probe."""
-    due = Message.objects.filter(channel=channel, due_at__lte=now).exclude(type__in=throttled_types(channel, now))
-    candidates = list(due.order_by("due_at").values_list("id", "conversation")[: 1 if channel.held_at else limit])
+    types = [type.value for type in set(MessageType) - set(throttled_types(channel, now))]
+    candidates = sql.run(DUE, channel.id, now, types, 1 if channel.held_at else limit)
     return together_or_singly(lambda some: _claim(channel.id, dict(some), holder), candidates)
 
 
@@ -52,7 +55,9 @@ def _claim(batch: Batch, channel_id: int, candidates: dict[str, str], holder: st
 
 def _let_through(batch: Batch, messages: list[Message], lanes: set[str]) -> list[Message]:
     """One send in flight per conversation, speech before placeholders, and none while it is held back."""
-    busy = set(Attempt.objects.filter(lane__in=lanes).values_list("lane", flat=True))
+    busy = {
+        one.conversation_id for one in batch.select(Attempt, "conversation_id = ANY(%s) AND holds_lane", list(lanes))
+    }
     through = []
     for message in sorted(messages, key=lambda message: not message.is_speech):
         resumes_at = batch.get(Conversation, message.conversation_id).resumes_at
@@ -85,7 +90,8 @@ def _take_placeholders(batch: Batch, messages: list[Message]) -> None:
 def _open(batch: Batch, message: Message, holder: str) -> Attempt:
     attempt = Attempt(
         message_id=message.id,
-        lane=message.conversation_id if message.takes_the_lane else None,
+        conversation_id=message.conversation_id,
+        holds_lane=message.takes_the_lane,
         holder=holder,
         claimed_at=batch.now,
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),

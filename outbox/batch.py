@@ -2,16 +2,18 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property, wraps
+from itertools import compress
+from operator import ne
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from django.db import InternalError, OperationalError, connection, transaction
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from psycopg.errors import DeadlockDetected, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 
-from outbox import clock, rows, wakeups
+from outbox import clock, rows, sql, wakeups
 from outbox.errors import OUTAGE
 from outbox.models import Channel, Conversation
 
@@ -36,16 +38,22 @@ class Batch:
         self._events: list[tuple[str, dict[str, object]]] = []
         self._wrote = False
 
-    def lock(self, conversation_ids: Iterable[str] | QuerySet[Any, Any], *, skip_locked: bool = False) -> set[str]:
+    def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool = False) -> set[str]:
         """Lock first, and read state afterwards: PostgreSQL does not recheck a joined filter after waiting."""
-        conversations = Conversation.objects.filter(id__in=conversation_ids).order_by("id")
-        return {row.id for row in self.load(conversations.select_for_update(skip_locked=skip_locked))}
+        condition = f"id = ANY(%s) ORDER BY id FOR UPDATE{' SKIP LOCKED' if skip_locked else ''}"
+        return {row.id for row in self.select(Conversation, condition, list(conversation_ids))}
+
+    def lock_rows(self, model: type[Row], ids: Sequence[str]) -> list[Row]:
+        """Lock the conversations that these rows belong to, and then read the rows."""
+        theirs = f"SELECT conversation_id FROM {model._meta.db_table} WHERE id = ANY(%s)"
+        self.select(Conversation, f"id = ANY(ARRAY({theirs})) ORDER BY id FOR UPDATE", list(ids))
+        self.fetch(model, ids)
+        return [self.get(model, pk) for pk in ids]
 
     def take_turns_on(self, subject: str) -> None:
         """Wait for other transactions about `subject`. On SQLite, all transactions take turns already."""
         if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [subject])
+            sql.run("SELECT pg_advisory_xact_lock(hashtext(%s))", subject)
 
     @cached_property
     def now(self) -> datetime:
@@ -54,21 +62,25 @@ class Batch:
 
     @cached_property
     def channels(self) -> dict[int, Channel]:
-        return {channel.id: channel for channel in self.load(Channel.objects.all())}
+        return {channel.id: channel for channel in self.select(Channel, "TRUE")}
 
-    def load(self, query: QuerySet[Row]) -> list[Row]:
+    def load(self, query: Iterable[Row]) -> list[Row]:
         loaded = []
         for row in query:
-            key = (type(row), row.pk)
+            key = (type(row), row.__dict__["id"])
             if key not in self._rows:
                 self._rows[key], self._stored[key] = row, row.__dict__.copy()
             loaded.append(self._rows[key])
         return loaded
 
+    def select(self, model: type[Row], condition: str, *values: Any) -> list[Row]:
+        """`load`, for the hot paths."""
+        return self.load(rows.select(model, condition, *values))
+
     def fetch(self, model: type[Row], ids: Iterable[str]) -> None:
         """Load many rows at once, ahead of `get`."""
         if missing := {pk for pk in ids if (model, pk) not in self._rows}:
-            self.load(model._default_manager.filter(pk__in=missing))
+            self.select(model, "id = ANY(%s)", list(missing))
 
     def get(self, model: type[Row], pk: str) -> Row:
         if (model, pk) not in self._rows:
@@ -97,7 +109,7 @@ class Batch:
                 added[key[0]].append(row)
                 row._state.adding = False
             elif values != stored:
-                changed[key[0], tuple(name for name in stored if values[name] != stored[name])].append(row)
+                changed[key[0], tuple(compress(stored, map(ne, values.values(), stored.values())))].append(row)
             else:
                 continue
             self._stored[key] = values.copy()
@@ -119,9 +131,8 @@ class Batch:
         transaction.on_commit(self._log)
 
     def _log(self) -> None:
-        if log.isEnabledFor(logging.INFO):
-            for event, fields in self._events:
-                log.info(event, extra={"fields": fields})
+        if self._events:
+            log.info("transitions", extra={"events": self._events})  # a line for each, in one write
 
 
 def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Callable[Arguments, Result]:

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from django.db import connection
 from django.utils import timezone
 
+from outbox import sql
+
 SHORTEST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 60.0
 
@@ -14,10 +16,8 @@ def now() -> datetime:
     """Read the database's clock. SQLite's is this host's."""
     if connection.vendor == "sqlite":
         return timezone.now()
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT clock_timestamp()")
-        instant: datetime = cursor.fetchone()[0]
-        return instant
+    instant: datetime = sql.run("SELECT clock_timestamp()")[0][0]
+    return instant
 
 
 def after(instant: datetime, seconds: float) -> datetime:

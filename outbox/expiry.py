@@ -28,9 +28,8 @@ def hopeless_messages(now: datetime, limit: int) -> list[str]:
 
 @transition
 def give_up(batch: Batch, message_ids: Sequence[str]) -> list[Message]:
-    batch.lock(Message.objects.filter(id__in=message_ids).values("conversation"))
     given_up = []
-    for message in batch.load(Message.objects.filter(id__in=message_ids).order_by("number")):
+    for message in sorted(batch.lock_rows(Message, message_ids), key=lambda message: message.number):
         too_old = clock.after(batch.now, -batch.channels[message.channel_id].transport.give_up_after_seconds)
         if message.state == Message.State.PENDING and message.queued_at and message.queued_at <= too_old:
             fail(batch, message, GAVE_UP)

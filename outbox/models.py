@@ -191,7 +191,8 @@ class Attempt(models.Model):
 
     id = IdField(primary_key=True, default=new_id)
     message = models.ForeignKey(Message, models.CASCADE, related_name="attempts")
-    lane = IdField(null=True)  # its conversation, while it is open and its message takes the lane
+    conversation_id = IdField()
+    holds_lane = models.BooleanField(default=False)  # it is open, and its message takes the lane
     holder = models.CharField(max_length=128)
     claimed_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
@@ -208,7 +209,7 @@ class Attempt(models.Model):
                 fields=["message"], condition=Q(expires_at__isnull=False), name="one_open_attempt_per_message"
             ),
             models.UniqueConstraint(
-                fields=["lane"], condition=Q(lane__isnull=False), name="one_send_in_flight_per_conversation"
+                fields=["conversation_id"], condition=Q(holds_lane=True), name="one_send_in_flight_per_conversation"
             ),
         ]
 

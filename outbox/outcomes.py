@@ -17,9 +17,7 @@ LAPSED = "lapsed"
 
 
 def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
-    batch.lock(Attempt.objects.filter(id__in=ids).values("message__conversation"))
-    batch.fetch(Attempt, ids)
-    attempts = [batch.get(Attempt, pk) for pk in ids]
+    attempts = batch.lock_rows(Attempt, ids)
     batch.fetch(Message, [attempt.message_id for attempt in attempts])
     batch.fetch(DeliveryRecord, [batch.get(Message, attempt.message_id).delivery_id for attempt in attempts])
     return attempts
@@ -75,7 +73,7 @@ def _record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
 
 def _close(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
     attempt.outcome, attempt.code = outcome, code
-    attempt.closed_at, attempt.expires_at, attempt.lane = batch.now, None, None
+    attempt.closed_at, attempt.expires_at, attempt.holds_lane = batch.now, None, False
     batch.note(f"attempt.{outcome}", attempt=attempt.id, type=message.type, delivery=message.delivery_id, code=code)
     touch(batch, message.delivery_id)
 

@@ -130,5 +130,4 @@ def amend_context(batch: Batch, delivery_id: str, changes: dict[str, Any]) -> De
 
 
 def lock_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
-    batch.lock(DeliveryRecord.objects.filter(id=delivery_id).values("conversation"))
-    return batch.get(DeliveryRecord, delivery_id)
+    return batch.lock_rows(DeliveryRecord, [delivery_id])[0]

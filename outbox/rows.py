@@ -1,20 +1,44 @@
-"""Write many rows of a model in one statement. `bulk_update` builds a CASE per value, which costs far more."""
+"""Read and write many rows of a model in one statement, at a fraction of the ORM's cost per row."""
 
 import json
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import cache
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, models
+from django.db.models.base import ModelState
+from pydantic_core import from_json, to_json
+
+from outbox import sql
+
+Row = TypeVar("Row", bound=models.Model)
+Converters = tuple[tuple[str, Callable[[Any], Any]], ...]
+
+
+def select(model: type[Row], condition: str, *values: Any) -> list[Row]:
+    names, source, converters = _reader(model, connection.vendor)
+    found = []
+    for record in sql.run(f"{source} WHERE {condition}", *values):
+        row = object.__new__(model)
+        row.__dict__ = fields = dict(zip(names, record, strict=False))
+        for name, convert in converters:
+            if fields[name] is not None:
+                fields[name] = convert(fields[name])
+        row._state = ModelState()
+        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+        found.append(row)
+    return found
 
 
 def insert(model: type[models.Model], rows: Sequence[models.Model]) -> None:
     names = _columns(model)
     table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in names)
     if connection.vendor == "postgresql":
-        _send_as_json(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {_recordset(table)}", names, rows)
+        sql.run(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {_recordset(table)}", _as_json(names, rows))
     else:
-        _send_each(f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * len(names))})", model, names, rows)
+        _send_each(f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(names))})", model, names, rows)
 
 
 def update(model: type[models.Model], names: tuple[str, ...], rows: Sequence[models.Model]) -> None:
@@ -22,31 +46,43 @@ def update(model: type[models.Model], names: tuple[str, ...], rows: Sequence[mod
     if connection.vendor == "postgresql":
         changes = ", ".join(f'"{name}" = changed."{name}"' for name in names)
         source = f"{_recordset(table)} changed WHERE {table}.id = changed.id"
-        _send_as_json(f"UPDATE {table} SET {changes} FROM {source}", (*names, "id"), rows)
+        sql.run(f"UPDATE {table} SET {changes} FROM {source}", _as_json((*names, "id"), rows))
     else:
-        changes = ", ".join(f'"{name}" = ?' for name in names)
-        _send_each(f"UPDATE {table} SET {changes} WHERE id = ?", model, (*names, "id"), rows)
+        changes = ", ".join(f'"{name}" = %s' for name in names)
+        _send_each(f"UPDATE {table} SET {changes} WHERE id = %s", model, (*names, "id"), rows)
+
+
+def promote_heads(model: type[models.Model], waiting: str, conversation_ids: set[str], now: datetime) -> None:
+    """Make the first in each lane due, if it is `waiting`. Only heads are due, so a backlog slows no claim."""
+    table = model._meta.db_table
+    head = f"SELECT id FROM {table} WHERE conversation_id = lane.id AND place IS NOT NULL ORDER BY place LIMIT 1"
+    heads = f"SELECT ({head}) FROM outbox_conversation lane WHERE lane.id = ANY(%s)"
+    statement = f"UPDATE {table} SET due_at = %s WHERE id = ANY(ARRAY({heads})) AND state = %s AND due_at IS NULL"
+    sql.run(statement, now, list(conversation_ids), waiting)
 
 
 def _recordset(table: str) -> str:
-    return f"json_populate_recordset(NULL::{table}, %s)"
+    return f"json_populate_recordset(NULL::{table}, %s::json)"
 
 
-def _send_as_json(statement: str, names: tuple[str, ...], rows: Sequence[models.Model]) -> None:
-    records = [{name: row.__dict__[name] for name in names} for row in rows]
-    with connection.cursor() as cursor:
-        cursor.execute(statement, [json.dumps(records, default=str, ensure_ascii=False)])
+def _as_json(names: tuple[str, ...], rows: Sequence[models.Model]) -> str:
+    """A missing key reads as NULL."""
+    records = [{name: value for name in names if (value := row.__dict__[name]) is not None} for row in rows]
+    return to_json(records).decode()
 
 
 def _send_each(statement: str, model: type[models.Model], names: tuple[str, ...], rows: Sequence[models.Model]) -> None:
-    values = [[row.__dict__[name] for name in names] for row in rows]
+    pick = itemgetter(*names)
+    records = [list(pick(row.__dict__)) for row in rows]
     for position, name in enumerate(names):
         if adapt := _sqlite_adapter(model, name):
-            for record in values:
-                if record[position] is not None:
-                    record[position] = adapt(record[position])
+            previous = adapted = None  # most instants in a batch are the same one
+            for record in records:
+                if (value := record[position]) is not None:
+                    previous, adapted = value, adapted if value is previous else adapt(value)
+                    record[position] = adapted
     with connection.cursor() as cursor:
-        cursor.executemany(statement.replace("?", "%s"), values)
+        cursor.executemany(statement, records)
 
 
 @cache
@@ -55,10 +91,23 @@ def _columns(model: type[models.Model]) -> tuple[str, ...]:
 
 
 @cache
+def _reader(model: type[models.Model], vendor: str) -> tuple[tuple[str, ...], str, Converters]:
+    columns = []
+    converters: list[tuple[str, Callable[[Any], Any]]] = []
+    for name in _columns(model):
+        field, column = model._meta.get_field(name), f'"{name}"'
+        if vendor == "sqlite" and isinstance(field, models.DateTimeField):
+            column += " || '+00:00'"
+            converters.append((name, datetime.fromisoformat))
+        elif vendor == "sqlite" and isinstance(field, models.JSONField):
+            converters.append((name, from_json))
+        columns.append(column)
+    return _columns(model), f"SELECT {', '.join(columns)} FROM {model._meta.db_table}", tuple(converters)
+
+
+@cache
 def _sqlite_adapter(model: type[models.Model], name: str) -> Callable[[Any], Any] | None:
     field = model._meta.get_field(name)
     if isinstance(field, models.JSONField):
         return json.dumps
-    if isinstance(field, models.DateTimeField):
-        return lambda instant: str(instant.replace(tzinfo=None))  # as Django stores UTC
-    return None
+    return sql.sqlite_value if isinstance(field, models.DateTimeField) else None

@@ -21,7 +21,8 @@ class Secret:
 
     def problem(self) -> str | None:
         if not self.reveal():
-            return f"the environment variable {self.env} is not set; export it" if self.env else "is empty"
+            name = self.env if self.env.isupper() and self.env.isidentifier() else "that it names"  # or a pasted secret
+            return f"the environment variable {name} is not set; export it" if self.env else "is empty"
         if not (self.reveal().isascii() and self.reveal().isprintable()):
             return "holds a line break or a character outside ASCII; paste it again"
         return None

@@ -7,17 +7,21 @@ so no transition can forget one of them.
 from collections import defaultdict
 from dataclasses import dataclass
 
-from django.db.models import OuterRef, Subquery
-
+from outbox import sql
 from outbox.batch import Batch
 from outbox.messages import add_cleanup, close_message
-from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.models import DeliveryRecord, Message
+from outbox.rows import promote_heads
 from outbox.transport import MARKS, SPEECH
 
 State = DeliveryRecord.State
 Showing = Message.Showing
 
 GAVE_UP = "gave_up"
+UNSENT = """
+    SELECT DISTINCT delivery_id, type, state, code FROM outbox_message
+    WHERE delivery_id = ANY(%s) AND state NOT IN ('sent', 'cancelled')
+"""
 
 
 @dataclass
@@ -41,7 +45,7 @@ def _reconcile(batch: Batch, delivery_ids: set[str]) -> None:
         _tidy(batch, mark, balances[mark.delivery_id])
     for delivery in deliveries:
         _settle(batch, delivery, balances[delivery.id])
-    _promote_heads(batch, {delivery.conversation_id for delivery in deliveries})
+    promote_heads(Message, "pending", {delivery.conversation_id for delivery in deliveries}, batch.now)
 
 
 def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Message]:
@@ -49,14 +53,13 @@ def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Mess
     cutoffs = {delivery.id: delivery.withdrawn_through for delivery in deliveries if delivery.withdrawn_through}
     if not cutoffs:
         return []
-    marks = batch.load(Message.objects.filter(delivery_id__in=cutoffs, showing__in=[Showing.LIVE, Showing.TAKEN]))
+    marks = batch.select(Message, "delivery_id = ANY(%s) AND showing IN ('live', 'taken')", list(cutoffs))
     return [mark for mark in marks if mark.number <= cutoffs[mark.delivery_id]]
 
 
 def _read_balances(delivery_ids: set[str]) -> dict[str, Balance]:
     balances: dict[str, Balance] = defaultdict(Balance)
-    unsent = Message.objects.filter(delivery_id__in=delivery_ids).exclude(state__in=["sent", "cancelled"])
-    for delivery_id, type, state, code in unsent.values_list("delivery_id", "type", "state", "code").distinct():
+    for delivery_id, type, state, code in sql.run(UNSENT, list(delivery_ids)):
         if type in MARKS:
             continue
         if state == Message.State.FAILED:
@@ -104,9 +107,3 @@ def _settle(batch: Batch, delivery: DeliveryRecord, balance: Balance) -> None:
         batch.note(f"delivery.{state}", delivery=delivery.id, turn=delivery.turn_id, code=balance.failure)
     delivery.state, delivery.code = state, balance.failure
     delivery.settled_at = (delivery.settled_at or batch.now) if settled else None
-
-
-def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
-    lane = Message.objects.filter(conversation=OuterRef("id"), place__isnull=False).order_by("place")
-    heads = Conversation.objects.filter(id__in=conversation_ids).values(head=Subquery(lane.values("id")[:1]))
-    Message.objects.filter(id__in=heads, state=Message.State.PENDING, due_at=None).update(due_at=batch.now)

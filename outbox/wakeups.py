@@ -8,6 +8,8 @@ from typing import Any
 
 from django.db import connection
 
+from outbox import sql
+
 TOPIC = "raven_reliability"
 SQLITE_POLL_SECONDS = 0.01
 
@@ -15,8 +17,7 @@ SQLITE_POLL_SECONDS = 0.01
 def announce() -> None:
     """Call inside the transaction. SQLite needs nothing: every commit moves its `data_version`."""
     if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute(f"NOTIFY {TOPIC}")
+        sql.run(f"NOTIFY {TOPIC}")
 
 
 class Alarm:

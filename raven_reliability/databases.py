@@ -37,12 +37,18 @@ def postgresql(url: str, *, pooled: bool) -> dict[str, Any]:
         "keepalives_idle": 5,
         "keepalives_interval": 2,
         "tcp_user_timeout": 10_000,
+        "prepare_threshold": 1_000_000,  # only outbox.sql prepares statements, and None would forbid it
         **database.get("OPTIONS", {}),
     }
     session = {
         "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
         "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
         "jit": "off",
+        # A queue's statistics are always stale, and a plan made for an empty table would scan it once it is full.
+        "enable_seqscan": "off",
+        "enable_bitmapscan": "off",
+        "enable_hashjoin": "off",
+        "enable_mergejoin": "off",
     }
     options["options"] = " ".join(
         [*(f"-c {key}={value}" for key, value in session.items()), options.get("options", "")]

@@ -22,22 +22,27 @@ class Redacting(logging.Formatter):
         self.as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        if record.name.partition(".")[0] in TRUSTED:
-            event = record.getMessage()
-            fields = {key: value for key, value in getattr(record, "fields", {}).items() if value not in ("", None)}
+        at = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+        if record.name.partition(".")[0] not in TRUSTED:
+            event, fields = "library.message", {"logger": record.name, "line": f"{record.filename}:{record.lineno}"}
+        elif hasattr(record, "events"):
+            return "\n".join(self._line(at, record.levelname, event, fields, []) for event, fields in record.events)
         else:
-            event, fields = "library.message", {"logger": record.name, "at": f"{record.filename}:{record.lineno}"}
+            event, fields = record.getMessage(), dict(getattr(record, "fields", {}))
         frames = []
         if record.exc_info and (error := record.exc_info[1]):
             fields["error"] = type(error.__cause__ or error).__name__
             frames = [
                 f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)
             ]
-        at = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+        return self._line(at, record.levelname, event, fields, frames)
+
+    def _line(self, at: str, level: str, event: str, fields: dict[str, Any], frames: list[str]) -> str:
+        fields = {key: value for key, value in fields.items() if value not in ("", None)}
         if self.as_json:
-            line: dict[str, Any] = {"at": at, "level": record.levelname.lower(), "event": event, **fields}
+            line: dict[str, Any] = {"at": at, "level": level.lower(), "event": event, **fields}
             return json.dumps(line | {"frames": frames} if frames else line, default=str)
-        words = " ".join([at, record.levelname, event, *(f"{key}={value}" for key, value in fields.items())])
+        words = " ".join([at, level, event, *[f"{key}={value}" for key, value in fields.items()]])
         return "\n    ".join([words, *frames])
 
 

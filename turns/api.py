@@ -12,10 +12,10 @@ from outbox.access import caller, find, require_channel
 from outbox.content import Id, Strict
 from outbox.conversations import conversation_id
 from outbox.errors import Refused
-from outbox.ids import ID_PATTERN, digest
+from outbox.ids import ID_PATTERN
 from outbox.models import Channel, DeliveryRecord
 from turns.incoming import Incoming
-from turns.intake import Accepted, accept
+from turns.intake import Accepted, accept_one
 from turns.models import Turn
 from turns.operations import cancel_turn, retry_turn
 
@@ -64,7 +64,7 @@ class SeenRun(Strict):
 def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
     """Store a message. 201 comes after the commit; a repeat gets 200 and the same turn."""
     require_channel(request, body.channel)
-    (verdict,) = accept([body])
+    verdict = accept_one(body)
     if isinstance(verdict, Refused):
         raise verdict
     assert isinstance(verdict, Accepted)
@@ -84,7 +84,7 @@ def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
         "channel__name": filters.channel,
         "conversation__in": filters.conversation
         and [conversation_id(channel, filters.conversation) for channel in Channel.objects.all()],
-        "message_digest": filters.message_id and digest(filters.message_id),
+        "message_id": filters.message_id,
         "state": filters.state,
         "delivery__state": filters.delivery_state,
     }

@@ -7,6 +7,7 @@ from outbox.batch import Batch, transition
 from outbox.content import stored
 from outbox.conversations import channel_named, conversation_id, create_conversations
 from outbox.errors import BacklogFull, KeyReused, Refused
+from outbox.group_commit import GroupCommit
 from outbox.holds import hear_from
 from outbox.ids import digest, new_id
 from outbox.models import Conversation, DeliveryRecord, Message
@@ -35,14 +36,13 @@ def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
     """Store messages, in order, once each. One that is refused stores nothing and holds up no other."""
     lanes = [conversation_id(channel_named(batch, message.channel), message.conversation) for message in messages]
     locked = _lock_lanes(batch, messages, lanes)
-    theirs = Turn.objects.filter(conversation__in=locked)
-    repeats = batch.load(theirs.filter(message_digest__in={digest(message.message_id) for message in messages}))
-    known = {(turn.conversation_id, turn.message_digest): turn for turn in repeats}
-    asking = {turn.conversation_id: turn for turn in batch.load(theirs.filter(question_message_id__isnull=False))}
+    keys = [digest(lane, message.message_id) for message, lane in zip(messages, lanes, strict=True)]
+    known = {turn.key_digest: turn for turn in batch.select(Turn, "key_digest = ANY(%s)", keys)}
+    questions = batch.select(Turn, "conversation_id = ANY(%s) AND question_message_id IS NOT NULL", list(locked))
+    asking = {turn.conversation_id: turn for turn in questions}
 
     verdicts: list[Verdict] = []
-    for message, lane in zip(messages, lanes, strict=True):
-        key = (lane, digest(message.message_id))
+    for message, lane, key in zip(messages, lanes, keys, strict=True):
         if key in known:
             verdict = _repeat(batch, message, known[key])
         elif lane in locked:
@@ -53,6 +53,10 @@ def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
             known[key] = verdict.turn
         verdicts.append(verdict)
     return verdicts
+
+
+# For requests, each of which brings one message.
+accept_one: GroupCommit[Incoming, Verdict] = GroupCommit(accept)
 
 
 def _lock_lanes(batch: Batch, messages: Sequence[Incoming], lanes: list[str]) -> set[str]:
@@ -114,7 +118,7 @@ def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:
         agent=batch.channels[conversation.channel_id].transport.agent,
         number=conversation.next_number(),
         message_id=message.message_id,
-        message_digest=digest(message.message_id),
+        key_digest=digest(conversation.id, message.message_id),
         sender=message.sender or "",
         origin=message.origin or "",
         text=message.text,

@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from django.db.models import OuterRef, Subquery
-
 from outbox.batch import Batch
 from outbox.models import Conversation, DeliveryRecord
+from outbox.rows import promote_heads
 from turns.models import Lease, Turn
 
 
 def lock_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
-    batch.lock(Turn.objects.filter(id__in=ids).values("conversation"))
+    batch.lock_rows(Turn, ids)
     return fetch_turns(batch, ids)
 
 
 def lock_leases(batch: Batch, ids: Sequence[str]) -> list[tuple[Lease, Turn]]:
-    batch.lock(Lease.objects.filter(id__in=ids).values("turn__conversation"))
-    batch.fetch(Lease, ids)
-    leases = [batch.get(Lease, pk) for pk in ids]
+    leases = batch.lock_rows(Lease, ids)
     return list(zip(leases, fetch_turns(batch, [lease.turn_id for lease in leases]), strict=True))
 
 
@@ -51,10 +48,7 @@ def leave_lane(batch: Batch, turn: Turn) -> None:
 
 
 def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
-    """Only heads are due, so a claim costs the same however long the backlog."""
-    lane = Turn.objects.filter(conversation=OuterRef("id"), place__isnull=False).order_by("place")
-    heads = Conversation.objects.filter(id__in=conversation_ids).values(head=Subquery(lane.values("id")[:1]))
-    Turn.objects.filter(id__in=heads, state=Turn.State.ACCEPTED, due_at=None).update(due_at=batch.now)
+    promote_heads(Turn, "accepted", conversation_ids, batch.now)
 
 
 def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> None:

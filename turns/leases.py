@@ -5,47 +5,55 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 
-from outbox import clock
+from outbox import clock, sql
 from outbox.batch import Batch, together_or_singly, transition
 from outbox.errors import Fenced
-from outbox.models import Channel, Conversation
+from outbox.models import Conversation
 from turns.history import history_of
 from turns.lanes import delivery_of, fetch_turns, lock_leases, move
 from turns.models import Lease, Turn
 from turns.recovery import MAX_LAPSES
 from turns.runners.base import Mode, Run
 
+DUE = """
+    SELECT id, conversation_id FROM turns_turn
+    WHERE agent = %s AND due_at <= %s AND channel_id NOT IN (SELECT id FROM outbox_channel WHERE paused)
+    ORDER BY due_at LIMIT %s
+"""
+
 
 def open_leases() -> QuerySet[Lease]:
     return Lease.objects.filter(expires_at__isnull=False)
 
 
-def due_turns(agent: str, now: datetime) -> QuerySet[Turn]:
-    paused = Channel.objects.filter(id=OuterRef("channel"), paused=True)
-    return Turn.objects.filter(~Exists(paused), agent=agent, due_at__lte=now).order_by("due_at")
+def claimable(agent: str, limit: int, now: datetime) -> list[tuple[str, str]]:
+    """The ids and conversations of the oldest lane heads that the agent's concurrency has room for."""
+    heads = sql.run(DUE, agent, now, limit)
+    return heads and heads[: _room(agent)]
+
+
+def _room(agent: str) -> int:
+    ((running,),) = sql.run("SELECT count(*) FROM turns_lease WHERE agent = %s AND expires_at IS NOT NULL", agent)
+    return int(max(settings.AGENTS[agent].concurrency - running, 0))
 
 
 def claim(agent: str, holder: str, limit: int, now: datetime) -> list[Run]:
-    """Lease up to `limit` lane heads, oldest first, within the agent's concurrency."""
-    concurrency = settings.AGENTS[agent].concurrency
-    candidates = list(due_turns(agent, now).values_list("id", "conversation")[: min(limit, concurrency)])
-    if not candidates or open_leases().filter(agent=agent).count() >= concurrency:
-        return []
+    candidates = claimable(agent, min(limit, settings.AGENTS[agent].concurrency), now)
     return together_or_singly(lambda some: _claim(agent, some, holder), candidates)
 
 
 @transition
 def _claim(batch: Batch, agent: str, candidates: list[tuple[str, str]], holder: str) -> list[Run]:
     batch.take_turns_on(f"agent {agent}")  # or two claimers could each fill the same free slots
-    candidates = candidates[: max(settings.AGENTS[agent].concurrency - open_leases().filter(agent=agent).count(), 0)]
+    candidates = candidates[: _room(agent)]
     locked = batch.lock([lane for _, lane in candidates], skip_locked=True)
     turns = fetch_turns(batch, [pk for pk, lane in candidates if lane in locked])
-    return [_lease(batch, turn, holder) for turn in turns if _claimable(batch, turn)]
+    return [_lease(batch, turn, holder) for turn in turns if _still_due(batch, turn)]
 
 
-def _claimable(batch: Batch, turn: Turn) -> bool:
+def _still_due(batch: Batch, turn: Turn) -> bool:
     if not turn.due_at or turn.due_at > batch.now or batch.channels[turn.channel_id].paused:
         return False
     if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_wait_for_other_suspect(batch, turn):
@@ -65,6 +73,7 @@ def _must_wait_for_other_suspect(batch: Batch, turn: Turn) -> bool:
 def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
     lease = Lease(
         turn_id=turn.id,
+        conversation_id=turn.conversation_id,
         agent=turn.agent,
         run=turn.runs,
         mode=_mode(turn),

@@ -39,7 +39,7 @@ class Turn(models.Model):
     for_agent = models.BooleanField(default=True)  # a chat command or an answer is ours to handle
 
     message_id = models.TextField()
-    message_digest = IdField()
+    key_digest = IdField()  # of its conversation and `message_id`
     sender = models.TextField(blank=True)
     origin = models.TextField(blank=True)
     text = models.TextField(blank=True)
@@ -79,7 +79,7 @@ class Turn(models.Model):
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
         ]
         constraints = [
-            models.UniqueConstraint(fields=["message_digest", "conversation"], name="one_turn_per_message"),
+            models.UniqueConstraint(fields=["key_digest"], name="one_turn_per_message"),
             models.UniqueConstraint(fields=["conversation", "number"], name="one_turn_per_number"),
             models.UniqueConstraint(
                 fields=["conversation", "place"], condition=Q(place__isnull=False), name="one_turn_per_place"
@@ -120,6 +120,7 @@ class Lease(models.Model):
 
     id = IdField(primary_key=True, default=new_id)
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="leases")
+    conversation_id = IdField()
     agent = models.CharField(max_length=64)
     run = models.IntegerField()
     mode = models.CharField(max_length=8)

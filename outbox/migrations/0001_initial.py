@@ -168,7 +168,8 @@ class Migration(migrations.Migration):
             name="Attempt",
             fields=[
                 ("id", outbox.ids.IdField(default=outbox.ids.new_id, max_length=24, primary_key=True, serialize=False)),
-                ("lane", outbox.ids.IdField(max_length=24, null=True)),
+                ("conversation_id", outbox.ids.IdField(max_length=24)),
+                ("holds_lane", models.BooleanField(default=False)),
                 ("holder", models.CharField(max_length=128)),
                 ("claimed_at", models.DateTimeField()),
                 ("started_at", models.DateTimeField(null=True)),
@@ -254,8 +255,8 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="attempt",
             constraint=models.UniqueConstraint(
-                condition=models.Q(("lane__isnull", False)),
-                fields=("lane",),
+                condition=models.Q(("holds_lane", True)),
+                fields=("conversation_id",),
                 name="one_send_in_flight_per_conversation",
             ),
         ),

@@ -129,7 +129,7 @@ def unconfirmed_once(change):
 
 
 def test_an_unconfirmed_acceptance_is_not_acknowledged_and_is_safe_to_repeat(api, monkeypatch):
-    monkeypatch.setattr("turns.api.accept", unconfirmed_once(accept))
+    monkeypatch.setattr("turns.intake.accept_one._commit", unconfirmed_once(accept))
     message = IncomingFactory().model_dump()
     assert [api("POST", "/turns", message).status_code for _ in range(2)] == [503, 200]
     assert Turn.objects.count() == 1

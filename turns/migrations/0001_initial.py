@@ -31,7 +31,7 @@ class Migration(migrations.Migration):
                 ("number", models.BigIntegerField()),
                 ("for_agent", models.BooleanField(default=True)),
                 ("message_id", models.TextField()),
-                ("message_digest", outbox.ids.IdField(max_length=24)),
+                ("key_digest", outbox.ids.IdField(max_length=24)),
                 ("sender", models.TextField(blank=True)),
                 ("origin", models.TextField(blank=True)),
                 ("text", models.TextField(blank=True)),
@@ -104,6 +104,7 @@ class Migration(migrations.Migration):
             name="Lease",
             fields=[
                 ("id", outbox.ids.IdField(default=outbox.ids.new_id, max_length=24, primary_key=True, serialize=False)),
+                ("conversation_id", outbox.ids.IdField(max_length=24)),
                 ("agent", models.CharField(max_length=64)),
                 ("run", models.IntegerField()),
                 ("mode", models.CharField(max_length=8)),
@@ -143,7 +144,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="turn",
-            constraint=models.UniqueConstraint(fields=("message_digest", "conversation"), name="one_turn_per_message"),
+            constraint=models.UniqueConstraint(fields=("key_digest",), name="one_turn_per_message"),
         ),
         migrations.AddConstraint(
             model_name="turn",

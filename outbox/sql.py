@@ -1,0 +1,43 @@
+"""The few statements that every turn passes through, written out: the ORM costs more to compile than they cost to run.
+
+Write them for PostgreSQL. `= ANY(%s)` takes a list, so that the text is constant and is prepared only once.
+"""
+
+import json
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import psycopg
+from django.db import connection
+
+
+def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute(_for_sqlite(statement), [sqlite_value(value) for value in values])
+            return list(cursor.fetchall())
+    with connection.cursor() as cursor:
+        # Django's own cursor quotes each value into the text, and reads results as text.
+        cursor.cursor = _PreparedCursor(connection.connection)
+        cursor.execute(statement, values)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def sqlite_value(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat(" ")[: -len("+00:00")]  # as Django stores UTC
+    return json.dumps(value) if isinstance(value, list) else value
+
+
+@cache
+def _for_sqlite(statement: str) -> str:
+    statement = statement.replace("= ANY(%s)", "IN (SELECT value FROM json_each(%s))").replace(
+        "= ANY(ARRAY(", "IN (SELECT * FROM ("
+    )
+    return statement.partition(" FOR UPDATE")[0]  # a transaction holds the whole database
+
+
+class _PreparedCursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
+        return super().execute(query, params, prepare=True, binary=True)

@@ -1,0 +1,1 @@
+"""Measurements of the real service. `python -m tests.benchmarks --help` lists them."""

@@ -1,0 +1,24 @@
+"""`python -m tests.benchmarks.preload COUNT CONVERSATIONS`, in a service's environment."""
+
+import os
+import sys
+from itertools import islice
+
+import django
+
+from raven_reliability import home
+from tests.benchmarks.rig import message
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "raven_reliability.settings"
+home.prepare(with_config=False)
+django.setup()
+
+from raven_reliability.startup import prepare_database  # noqa: E402
+from turns.incoming import Incoming  # noqa: E402
+from turns.intake import accept  # noqa: E402
+
+count, conversations = map(int, sys.argv[1:])
+prepare_database()
+messages = (Incoming(**message(number, conversations)) for number in range(count))
+while batch := list(islice(messages, 200)):
+    accept(batch)

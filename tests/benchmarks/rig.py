@@ -1,0 +1,90 @@
+"""The service under measurement, with its default settings, and the load that is put on it."""
+
+import asyncio
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+
+import aiohttp
+
+from tests.benchmarks.sink import Sink
+from tests.fakes.webhook import SECRET
+from tests.harness.postgres import scratch_database
+from tests.harness.service import TOKEN, Service
+
+DATABASES = ("postgresql", "sqlite")
+HEADERS = {"Authorization": f"Bearer {TOKEN}"}
+
+
+@contextmanager
+def rig(postgres, database, *, delay_seconds=0, concurrency=1000, extra=""):
+    """Yield a service that is not yet started, and the sink of its webhook."""
+    with ExitStack() as stack:
+        sink = stack.enter_context(Sink())
+        url = stack.enter_context(scratch_database(postgres.url)) if database == "postgresql" else None
+        config = f"""
+            [agents.assistant]
+            kind = "echo"
+            delay_seconds = {delay_seconds}
+            concurrency = {concurrency}
+            [channels.shop]
+            kind = "webhook"
+            agent = "assistant"
+            url = "{sink.url}"
+            secret = "{SECRET}"
+            [clients.test]
+            token = "{TOKEN}"
+            channels = ["shop"]
+            {extra}
+        """
+        home = stack.enter_context(tempfile.TemporaryDirectory())
+        service = Service(home, config, url, lease_seconds=15, send_timeout_seconds=15)
+        stack.callback(service.kill)
+        yield service, sink
+
+
+def preload(service, count, conversations):
+    """Accept messages into a service that is not running."""
+    command = [sys.executable, "-m", "tests.benchmarks.preload", str(count), str(conversations)]
+    subprocess.run(command, env=service.env, check=True)
+
+
+def message(number, conversations):
+    return {
+        "channel": "shop",
+        "conversation": str(number % conversations),
+        "message_id": str(number),
+        "text": str(number),
+    }
+
+
+def post_all(url, bodies, clients=16):
+    """POST every body, `clients` at a time."""
+
+    async def client(http):
+        for body in remaining:
+            async with http.post(url, json=body) as response:
+                assert response.status == 201, await response.text()
+                await response.read()
+
+    async def run():
+        async with aiohttp.ClientSession(headers=HEADERS) as http:
+            await asyncio.gather(*(client(http) for _ in range(clients)))
+
+    remaining = iter(bodies)
+    asyncio.run(run())
+
+
+def megabytes(service):
+    """The proportional set size of every process of the service."""
+    return sum(process.memory_full_info().pss for process in service.processes()) / 1e6
+
+
+def median(runs, measure, *arguments, **options):
+    """The median of a figure, or of each in a dictionary of them."""
+    results = [measure(*arguments, **options) for _ in range(runs)]
+    if isinstance(results[0], dict):
+        return {key: round(statistics.median(result[key] for result in results), 2) for key in results[0]}
+    return round(statistics.median(results), 2)
