@@ -8,6 +8,7 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 
 import outbox.api
 import turns.api
+import turns.lease_api
 from outbox.errors import OUTAGE, Refused
 from raven_reliability.auth import ClientToken
 from raven_reliability.middleware import refusal, unavailable
@@ -26,6 +27,7 @@ api = NinjaAPI(
     docs=Swagger(settings={"validatorUrl": None}),
 )
 api.add_router("", turns.api.router)
+api.add_router("", turns.lease_api.router)
 api.add_router("", outbox.api.router)
 
 

@@ -2,15 +2,26 @@
 
 import os
 import sys
+from importlib import import_module
 
 from raven_reliability import home, logs
 from raven_reliability.errors import SetupError
+
+# They open no database of the user's, so they run without Django and its settings.
+STANDALONE = ("drill", "work")
 
 USAGE = """\
 Usage: raven-reliability COMMAND [--help]
 
   serve      Run the service. The first start creates its configuration.
   chat       Talk to the running service.
+  drill      Prove the promise on a scratch service, by killing it.
+  work       Run a command-line agent as a pull worker.
+
+  recover    Inspect expired claims now.
+  retry      Run the agent again.
+  redeliver  Send a reply again.
+  cancel     Stop turns, or withdraw replies.
 
 Data lives in {home} (set RAVEN_RELIABILITY_HOME to change that).
 Django's own commands, such as changepassword, work too.\
@@ -23,6 +34,8 @@ def main() -> None:
         print(USAGE.format(home=home.location()))
         return
     try:
+        if arguments[0] in STANDALONE:
+            sys.exit(import_module(f"raven_reliability.{arguments[0]}.command").main(arguments[1:]))
         _run_with_django(arguments)
     except SetupError as error:
         sys.exit(str(error))

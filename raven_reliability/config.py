@@ -16,9 +16,10 @@ from turns.notices import Notices
 from turns.runners.base import Runner
 from turns.runners.echo import Echo
 from turns.runners.openai import OpenAI
+from turns.runners.pull import PullAgent
 from turns.runners.python import Python
 
-AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI}
+AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "pull": PullAgent}
 CHANNEL_KINDS: dict[str, type[Transport]] = {"webhook": Webhook, "pull": Pull}
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

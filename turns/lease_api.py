@@ -1,0 +1,156 @@
+"""The API of leases, for pull agents."""
+
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from ninja import Router
+from pydantic import BaseModel, Field
+
+from outbox import clock
+from outbox.access import caller, find
+from outbox.api import Poll
+from outbox.content import Attachments, Code, Id, Opaque, Strict, Text, stored
+from outbox.errors import Fenced, NotFound
+from outbox.longpoll import WaitingRoom
+from turns import leases
+from turns.heartbeats import pull_agents
+from turns.models import Lease
+from turns.results import emit, finish
+from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
+
+router = Router(tags=["Leases"])
+waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if leases.claimable(agent, 1, clock.now())])
+
+
+class LeasePoll(Poll):
+    agent: Id
+
+
+class ClaimedLease(BaseModel):
+    id: str
+    turn_id: str
+    run: int
+    mode: Mode
+    text: str = Field(description="In mode `answer`, the person's answer.")
+    attachments: list[dict[str, str]]
+    original_text: str
+    question: str
+    handle: Any
+    channel: str
+    conversation: str
+    session: str = Field(description="A stable key for the conversation, safe in a header or a file name.")
+    sender: str
+    origin: str
+    context: dict[str, Any]
+    expires_in: float = Field(description="Seconds until the lease lapses, unless it is renewed.")
+    deadline_in: float = Field(description="Seconds left of the run's allowance.")
+
+
+class ClaimedLeases(BaseModel):
+    items: list[ClaimedLease]
+
+
+class CheckIn(Strict):
+    handle: Opaque = Field(None, description="What finds this run again. A later claim has mode `resume` and this.")
+
+
+class LeaseStatus(BaseModel):
+    id: str
+    cancelled: bool = False
+    expires_in: float = 0
+    deadline_in: float = 0
+
+
+class Said(Strict):
+    key: Id
+    text: Text
+    attachments: Attachments = ()
+
+
+class Asked(Said, CheckIn):
+    pass
+
+
+class Completion(Strict):
+    text: Text | None = None
+    attachments: Attachments = ()
+
+
+class Failed(Strict):
+    code: Code = "agent_error"
+
+
+@router.post("/leases", response=ClaimedLeases)
+def claim_turns(request: HttpRequest, response: HttpResponse, body: LeasePoll) -> dict[str, Any]:
+    """Claim turns for a pull agent."""
+    if body.agent not in _agents(request):
+        raise NotFound("agent: this token has no pull agent of that name")
+
+    def claim() -> list[Run]:
+        return leases.claim(body.agent, "pull worker", body.limit, clock.now())
+
+    runs = waiting_room.poll(body.agent, claim, body.wait, response)
+    times = {"expires_in": settings.LEASE_SECONDS}
+    return {"items": [vars(run) | times | {"id": run.lease_id, "deadline_in": run.seconds_left} for run in runs]}
+
+
+@router.post("/leases/{id}/start", response=LeaseStatus)
+def start(request: HttpRequest, id: str, body: CheckIn = CheckIn()) -> LeaseStatus:  # noqa: B008 - it is frozen
+    """Say that effects may begin. None may, before this is answered with 200."""
+    status = _check_in(request, id, body, start=True)
+    if status.cancelled:
+        raise Fenced("the turn was cancelled; begin nothing")
+    return status
+
+
+@router.post("/leases/{id}/heartbeat", response=LeaseStatus)
+def heartbeat(request: HttpRequest, id: str, body: CheckIn = CheckIn()) -> LeaseStatus:  # noqa: B008
+    """Renew the lease. Stop working on `cancelled`, or on 409."""
+    return _check_in(request, id, body, start=False)
+
+
+@router.post("/leases/{id}/emit", response=LeaseStatus)
+def say_early(request: HttpRequest, id: str, body: Said) -> LeaseStatus:
+    """Say something before the ending, once for each key in a run."""
+    emit(_lease(request, id), body.key, body.text, body.attachments)
+    return LeaseStatus(id=id)
+
+
+@router.post("/leases/{id}/ask", response=LeaseStatus)
+def ask(request: HttpRequest, id: str, body: Asked) -> LeaseStatus:
+    """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
+    return _finish(request, id, Question(body.text, stored(body.attachments), body.handle))
+
+
+@router.post("/leases/{id}/complete", response=LeaseStatus)
+def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> LeaseStatus:  # noqa: B008
+    """End the turn, with a reply or in silence."""
+    return _finish(request, id, Reply(body.text or "", stored(body.attachments)))
+
+
+@router.post("/leases/{id}/fail", response=LeaseStatus)
+def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> LeaseStatus:  # noqa: B008
+    """End the turn as failed. Its sender is told the code."""
+    return _finish(request, id, Failure(body.code))
+
+
+def _agents(request: HttpRequest) -> list[str]:
+    return [agent for agent in pull_agents() if agent in caller(request).agents]
+
+
+def _lease(request: HttpRequest, pk: str) -> str:
+    return find(Lease.objects.filter(agent__in=_agents(request)).values_list("id", flat=True), pk)
+
+
+def _check_in(request: HttpRequest, pk: str, body: CheckIn, *, start: bool) -> LeaseStatus:
+    seconds_left = leases.check_in(_lease(request, pk), start=start, handle=body.handle)
+    if seconds_left is None:
+        return LeaseStatus(id=pk, cancelled=True)
+    return LeaseStatus(id=pk, expires_in=settings.LEASE_SECONDS, deadline_in=seconds_left)
+
+
+def _finish(request: HttpRequest, pk: str, result: Result) -> LeaseStatus:
+    if finish([(_lease(request, pk), result)]) != [True]:
+        raise Fenced("this lease has already ended another way")
+    return LeaseStatus(id=pk)
