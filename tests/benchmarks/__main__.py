@@ -3,10 +3,10 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import drain, slow
+from tests.benchmarks import drain, pickup, polls, slow
 from tests.harness.postgres import Cluster
 
-BENCHMARKS = {"drain": drain.measure, "slow": slow.measure}
+BENCHMARKS = {"drain": drain.measure, "slow": slow.measure, "pickup": pickup.measure, "polls": polls.measure}
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Measure the real service.")
 parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="By default, all of them.")

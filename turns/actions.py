@@ -1,0 +1,23 @@
+"""An operator's actions on many turns."""
+
+from django.db.models import Q
+
+from outbox.actions import Action
+from outbox.errors import WrongState
+from turns.chat_commands import FITTING
+from turns.operations import cancel_turn, retry_turn
+
+
+def _retry(turn_id: str, runs: int) -> None:
+    if not retry_turn(turn_id, runs)[1]:
+        raise WrongState("someone else has just retried it")
+
+
+def _cancel(turn_id: str, runs: int) -> None:
+    if not cancel_turn(turn_id, runs)[1]:
+        raise WrongState("someone else has just cancelled or retried it")
+
+
+RETRY = Action("Retried", FITTING["retry"], ("id", "runs"), "accepted_at", _retry)
+# Newest first, or each cancel would let the turn behind it start.
+CANCEL = Action("Cancelled", Q(deadline_at__isnull=False), ("id", "runs"), "-accepted_at", _cancel)

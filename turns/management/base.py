@@ -1,0 +1,20 @@
+"""Commands that choose turns."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from outbox.content import clean
+from outbox.management.base import RowsCommand
+from turns.models import Turn
+
+
+class TurnsCommand(RowsCommand):
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--agent", type=clean)
+
+    def turns(self, options: dict[str, Any]) -> QuerySet[Turn]:
+        agent = Q(agent=options["agent"]) if options["agent"] else Q()
+        return self.choose(Turn.objects.all(), options, agent, code="reason", time="accepted_at", twin="delivery_id")
