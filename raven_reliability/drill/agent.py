@@ -1,0 +1,35 @@
+"""The agent of the scratch service, and the files through which the drill watches and holds it."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+from raven_reliability.drill.evidence import answer_to
+
+FOLDER_VARIABLE = "RAVEN_RELIABILITY_DRILL"
+
+
+class Desk:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._ledger = folder, folder / "ledger"
+
+    def record(self, name: str) -> None:
+        with self._ledger.open("a") as ledger:  # one appending write, which no kill can split
+            ledger.write(f"{name}\n")
+
+    def ledger(self) -> list[str]:
+        return self._ledger.read_text().splitlines() if self._ledger.exists() else []
+
+    def hold(self, name: str) -> Path:
+        """While this file exists, the run of that message does not finish."""
+        return self._folder / f"hold-{name}"
+
+
+async def answer(run: Any) -> str:
+    desk = Desk(Path(os.environ[FOLDER_VARIABLE]))
+    desk.record(run.text)
+    await asyncio.sleep(run.context["seconds"])
+    while desk.hold(run.text).exists():
+        await asyncio.sleep(0.05)
+    return answer_to(run.text)

@@ -1,0 +1,38 @@
+"""A webhook receiver that stands in for the chat platform, and writes down all that it gets."""
+
+from aiohttp import web
+
+from raven_reliability.drill.evidence import Call
+from raven_reliability.drill.ports import HOST, free_port
+
+
+class Channel:
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls, self._port = calls, free_port()
+        self._runner: web.ServerRunner | None = None
+        self.url = f"http://{HOST}:{self._port}/"
+        self.hangs_up = False
+        self.hang_ups = 0
+
+    async def up(self) -> None:
+        self._runner = web.ServerRunner(web.Server(self._receive, access_log=None), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, HOST, self._port).start()
+
+    async def down(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            await runner.cleanup()
+
+    async def _receive(self, request: web.BaseRequest) -> web.Response:
+        try:
+            event = await request.json()
+            data = event["data"]
+            key, name = request.headers["webhook-id"], data["context"]["name"]
+            self._calls.append(Call(key, event["type"], name, data["channel"], data["conversation"], data["text"]))
+        except (ConnectionError, ValueError, LookupError, TypeError):  # such as from a sender killed in mid-request
+            return web.Response(status=400)
+        if self.hangs_up and request.transport:
+            self.hang_ups += 1
+            request.transport.abort()
+        return web.Response()

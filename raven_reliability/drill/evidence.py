@@ -1,0 +1,56 @@
+"""What was observed from outside the service. Every message has a name, which is also its text and its id."""
+
+from dataclasses import dataclass, field
+
+from raven_reliability.client import TurnStatus
+
+# Each names a channel and its agent.
+SAFE, EFFECTS = "safe", "effects"
+
+
+@dataclass(frozen=True)
+class Message:
+    name: str
+    channel: str
+    conversation: str
+
+
+@dataclass(frozen=True)
+class Ack:
+    message: Message
+    turn_id: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request that the channel stored."""
+
+    key: str
+    type: str
+    name: str
+    channel: str
+    conversation: str
+    text: str
+
+
+@dataclass
+class Evidence:
+    """Each list is in the order of events."""
+
+    acks: list[Ack] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    ledger: list[str] = field(default_factory=list)  # a message's name, each time that an agent began on it
+    statuses: dict[str, TurnStatus] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    trouble: str | None = None  # why the drill could not go on
+
+
+def answer_to(name: str) -> str:
+    return f"done {name}"
+
+
+def is_settled(status: TurnStatus) -> bool:
+    """Nothing more will happen to it unless a person acts."""
+    if status["state"] == "awaiting_confirmation":
+        return status["delivery"]["state"] == "open"
+    return status["state"] not in ("accepted", "running") and status["delivery"]["state"] == "delivered"

@@ -1,0 +1,111 @@
+"""The drill from start to end: traffic under faults, then calm until everything has settled."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from raven_reliability.client import Client, Refused
+from raven_reliability.drill.agent import Desk
+from raven_reliability.drill.channel import Channel
+from raven_reliability.drill.evidence import EFFECTS, SAFE, Evidence, Message, is_settled
+from raven_reliability.drill.faults import FAULTS, Target, schedule
+from raven_reliability.drill.nodes import Node
+from raven_reliability.drill.traffic import Traffic
+from raven_reliability.drill.waiting import Trouble, until
+
+# Above the longest back-off of a re-run (16 s) and the time in which `serve` replaces a stalled process (20 s).
+STANDSTILL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    seconds: float
+    turns: int
+    faults: Sequence[str]
+
+
+class Scenario:
+    def __init__(self, plan: Plan, folder: Path, evidence: Evidence, announce: Callable[[str], None]) -> None:
+        self._plan, self._folder, self._evidence, self._announce = plan, folder, evidence, announce
+        self._desk = Desk(folder)
+
+    async def run(self) -> None:
+        """Fill in the evidence. However it ends, no process is left."""
+        try:
+            async with AsyncExitStack() as stack:
+                await self._set_up(stack)
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(self._traffic.flow(self._plan.seed, self._plan.turns, self._plan.seconds))
+                        group.create_task(self._inject())
+                except* (Trouble, Refused) as errors:
+                    self._give_up(errors)
+                await self._settle()
+        except* (Trouble, Refused, OSError) as errors:
+            self._give_up(errors)
+        self._evidence.ledger = self._desk.ledger()
+
+    async def _set_up(self, stack: AsyncExitStack) -> None:
+        self._announce("starting")
+        token = secrets.token_hex(24)
+        self._channel = Channel(self._evidence.calls)
+        stack.push_async_callback(self._channel.down)
+        await self._channel.up()
+        self._node = Node(self._folder, "node", self._channel.url, token)
+        stack.callback(self._node.kill)
+        await self._node.start()
+        self._traffic = Traffic(await stack.enter_async_context(Client(self._node.url, token)), self._evidence.acks)
+
+    async def _inject(self) -> None:
+        ends_at = time.monotonic() + self._plan.seconds
+        for number, (name, seconds) in enumerate(schedule(self._plan.seed, self._plan.faults)):
+            if number >= len(self._plan.faults) and time.monotonic() >= ends_at:
+                return
+            held = await self._hold_turns(number)
+            self._announce(name)
+            self._evidence.faults.append(name)
+            async with FAULTS[name](Target(self._node, self._channel, seconds)):
+                for message in held:
+                    self._desk.hold(message.name).unlink()
+            for message in held:  # the platform redelivers across the fault
+                await self._traffic.post(message)
+
+    async def _hold_turns(self, number: int) -> list[Message]:
+        """Leave nothing to luck: each agent is in mid-run, with a placeholder showing and a message waiting behind."""
+        held = [Message(f"{channel}-held{number}", channel, f"fault{number}") for channel in (SAFE, EFFECTS)]
+        for message in held:
+            self._desk.hold(message.name).touch()
+            await self._traffic.post(message)
+            await self._traffic.post(Message(f"{message.channel}-next{number}", message.channel, message.conversation))
+
+        def under_way() -> bool:
+            # On a loaded machine a run can lapse by itself, and then gets a notice and perhaps no placeholder.
+            calls = self._evidence.calls
+            told = {call.name for call in calls if call.type == "notice"}
+            running = {call.name for call in calls} & set(self._desk.ledger())
+            return {message.name for message in held} <= told | running
+
+        await until(under_way, "the agents to start and their placeholders to show")
+        return held
+
+    async def _settle(self) -> None:
+        self._announce("settling")
+        evidence, moved_at = self._evidence, time.monotonic()
+        waiting = None
+        while waiting != 0 and time.monotonic() - moved_at < STANDSTILL_SECONDS:
+            evidence.statuses = await self._traffic.statuses()
+            before, waiting = waiting, sum(not is_settled(status) for status in evidence.statuses.values())
+            if before is None or waiting < before:
+                moved_at = time.monotonic()
+            await asyncio.sleep(0.5)  # also after the last look, for a call that should not come
+
+    def _give_up(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        why = f"The service refused a call: {error}." if isinstance(error, Refused) else str(error)
+        self._evidence.trouble = self._evidence.trouble or why

@@ -1,0 +1,57 @@
+"""Post messages as a platform would: until acknowledged, sometimes twice at once, and sometimes again later."""
+
+import asyncio
+from random import Random
+
+from raven_reliability.client import Client, TurnStatus
+from raven_reliability.drill.evidence import EFFECTS, SAFE, Ack, Message
+from raven_reliability.drill.waiting import patiently
+
+TURNS_PER_CONVERSATION = 12
+RACING, REDELIVERED = 0.1, 0.2
+RUN_SECONDS = (0, 0, 0.1, 0.5)  # the last is long enough for a placeholder
+
+
+class Traffic:
+    def __init__(self, client: Client, acks: list[Ack]) -> None:
+        self._client, self._acks = client, acks
+
+    async def post(self, message: Message, run_seconds: float = 0) -> None:
+        name = message.name
+        async with patiently(f"{name} to be acknowledged"):
+            context = {"name": name, "seconds": run_seconds}
+            status = await self._client.accept(message.channel, message.conversation, name, name, context=context)
+        self._acks.append(Ack(message, status["id"]))
+
+    async def flow(self, seed: int, turns: int, seconds: float) -> None:
+        lanes = max(2, turns // TURNS_PER_CONVERSATION)
+        async with asyncio.TaskGroup() as group:
+            for lane in range(lanes):
+                # Both channels use the same conversation ids, which must not mix.
+                channel, conversation = (SAFE, EFFECTS)[lane % 2], f"chat{lane // 2}"
+                messages = [Message(f"m{number}", channel, conversation) for number in range(lane, turns, lanes)]
+                group.create_task(self._converse(Random(f"traffic {seed} {lane}"), messages, seconds))
+
+    async def statuses(self) -> dict[str, TurnStatus]:
+        found: dict[str, TurnStatus] = {}
+        after = ""
+        while True:
+            async with patiently("the turns' statuses"):
+                page = await self._client.call("GET", f"/turns?limit=1000{after}")
+            found |= {status["id"]: status for status in page["items"]}
+            if not page["next"]:
+                return found
+            after = f"&after={page['next']}"
+
+    async def _converse(self, random: Random, messages: list[Message], seconds: float) -> None:
+        """Each message waits for the last one's acknowledgement, which is what gives them an order."""
+        loop = asyncio.get_running_loop()
+        instants = sorted(loop.time() + random.uniform(0, seconds) for _ in messages)
+        for number, (message, instant) in enumerate(zip(messages, instants, strict=True)):
+            await asyncio.sleep(instant - loop.time())
+            run_seconds = random.choice(RUN_SECONDS)
+            async with asyncio.TaskGroup() as group:
+                for _ in range(2 if random.random() < RACING else 1):
+                    group.create_task(self.post(message, run_seconds))
+            if random.random() < REDELIVERED:
+                await self.post(messages[random.randint(0, number)])
