@@ -1,4 +1,4 @@
-"""An operator's action on many rows. The commands and the admin share these, and leave each change to its transition."""
+"""An operator's action on many rows, for the commands and the admin. Each change is left to its transition."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
