@@ -1,0 +1,138 @@
+"""Short drills, on the service as it is and on copies that are broken on purpose."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from raven_reliability.drill.command import main
+from tests.harness.service import COMMAND, ROOT, is_alive
+from tests.harness.waiting import until
+
+SHORT = ["--seed", "1", "--seconds", "1", "--turns", "20", "--fault", "kill-worker"]
+
+
+class User:
+    """Someone whose own home and database are unusable, so that a drill which reached for them would fail."""
+
+    def __init__(self, folder):
+        self.folder, self.home, self.scratch, self.code = folder, folder / "home", folder / "tmp", ROOT
+        self.home.mkdir()
+        self.scratch.mkdir()
+        (self.home / "config.toml").write_text("not TOML")
+        self.drill = None
+
+    def breaks(self, module, addition):
+        self.code = self.folder / "code"
+        for package in ("raven_reliability", "turns", "outbox", "templates"):
+            if (ROOT / package).exists():
+                shutil.copytree(ROOT / package, self.code / package)
+        with (self.code / module).open("a") as source:
+            source.write(f"\n{addition}\n")
+
+    def starts(self, *arguments):
+        env = os.environ | {"RAVEN_RELIABILITY_HOME": str(self.home), "DATABASE_URL": "not a URL"}
+        env |= {"TMPDIR": str(self.scratch), "PYTHONPATH": str(self.code)}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.drill = subprocess.Popen([*COMMAND, "drill", *arguments], env=env, cwd=self.folder, **pipes)
+        return self.drill
+
+    def runs(self, *arguments):
+        out, err = self.starts(*arguments).communicate(timeout=300)
+        print(out, err)
+        return self.drill.returncode, out, err
+
+    def freezes_a_worker(self):
+        drill = self.starts("--fault", "freeze-worker")
+        assert any("freeze-worker" in line for line in drill.stderr)
+        until(lambda: any(process.status() == psutil.STATUS_STOPPED for process in self.processes()))
+        return drill
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TMPDIR", "").startswith(str(self.scratch)) and is_alive(process):
+                    found.append(process)
+        return found
+
+    def leftovers(self):
+        return [*self.processes(), *self.scratch.iterdir()]
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    if user.drill:
+        with user.drill:
+            user.drill.kill()
+
+
+def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user):
+    status, out, err = user.runs(*SHORT, "--fault", "channel-hangs-up", "--json")
+
+    result = json.loads(out)
+    assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 28)
+    assert all(result[count] for count in ("interrupted", "run_again", "placeholders", "posted_again", "sent_again"))
+    assert ("kill-worker" in err, "\x1b" in err) == (True, False)
+    assert {file.name: file.read_text() for file in user.home.iterdir()} == {"config.toml": "not TOML"}
+    assert user.leftovers() == []
+
+
+def test_the_drill_fails_when_dedupe_is_broken(user):
+    user.breaks("turns/intake.py", "digest = lambda *parts, real=digest: real(*parts, new_id())")
+
+    status, out, _ = user.runs(*SHORT, "--json")
+
+    result = json.loads(out)
+    assert (status, result["passed"], result["trouble"]) == (1, False, None)
+    assert "it became 2 turns" in result["findings"]["repeated"]["effects-held0"]
+    assert user.leftovers() == [Path(result["kept"])]
+
+
+def test_the_drill_fails_when_recovery_runs_side_effects_again(user):
+    user.breaks("turns/recovery.py", "inspect = lambda *_: Verdict.RUN_AGAIN")
+
+    status, out, _ = user.runs(*SHORT)
+
+    (kept,) = user.leftovers()
+    assert (status, str(kept) in out, "its side effect happened 2 times" in out) == (1, True, True)
+    assert json.loads((kept / "evidence.json").read_text())["ledger"].count("effects-held0") == 2
+
+
+def test_a_service_that_cannot_start_fails_the_drill_and_its_log_is_kept(user):
+    user.breaks("raven_reliability/settings.py", "raise SystemExit('broken settings')")
+
+    status, out, _ = user.runs(*SHORT)
+
+    (kept,) = user.leftovers()
+    assert (status, "serve exited with status 1" in out) == (1, True)
+    assert "broken settings" in (kept / "node" / "serve.log").read_text()
+
+
+def test_ctrl_c_leaves_nothing_not_even_a_frozen_worker(user):
+    drill = user.freezes_a_worker()
+    drill.send_signal(signal.SIGINT)
+
+    assert "Traceback" not in drill.communicate(timeout=120)[1]
+    assert (drill.returncode, user.leftovers()) == (130, [])
+
+
+def test_no_process_outlives_a_drill_that_is_killed(user):
+    user.freezes_a_worker().kill()
+    until(lambda: not user.processes(), what="the scratch service to die")
+
+
+@pytest.mark.parametrize("option", ["--seconds=nan", "--seconds=-1", "--turns=-1", "--fault=flood", "--seed=x"])
+def test_a_bad_option_is_refused_by_name(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([option])
+    assert option.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
