@@ -1,11 +1,11 @@
 """The API of leases, for pull agents."""
 
-from typing import Any
+from typing import Any, Self
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import Router
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from outbox import clock
 from outbox.access import caller, find
@@ -55,8 +55,11 @@ class CheckIn(Strict):
     handle: Opaque = Field(None, description="What finds this run again. A later claim has mode `resume` and this.")
 
 
-class LeaseStatus(BaseModel):
+class Taken(BaseModel):
     id: str
+
+
+class LeaseStatus(Taken):
     cancelled: bool = False
     expires_in: float = 0
     deadline_in: float = 0
@@ -67,9 +70,20 @@ class Said(Strict):
     text: Text
     attachments: Attachments = ()
 
+    @model_validator(mode="after")
+    def says_something(self) -> Self:
+        if not (self.text.strip() or self.attachments):
+            raise ValueError("needs text that is not blank, or an attachment")
+        return self
+
 
 class Asked(Said, CheckIn):
-    pass
+    @field_validator("text")
+    @classmethod
+    def asks_something(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("must not be blank")
+        return text
 
 
 class Completion(Strict):
@@ -110,27 +124,27 @@ def heartbeat(request: HttpRequest, id: str, body: CheckIn = CheckIn()) -> Lease
     return _check_in(request, id, body, start=False)
 
 
-@router.post("/leases/{id}/emit", response=LeaseStatus)
-def say_early(request: HttpRequest, id: str, body: Said) -> LeaseStatus:
+@router.post("/leases/{id}/emit", response=Taken)
+def say_early(request: HttpRequest, id: str, body: Said) -> Taken:
     """Say something before the ending, once for each key in a run."""
     emit(_lease(request, id), body.key, body.text, body.attachments)
-    return LeaseStatus(id=id)
+    return Taken(id=id)
 
 
-@router.post("/leases/{id}/ask", response=LeaseStatus)
-def ask(request: HttpRequest, id: str, body: Asked) -> LeaseStatus:
+@router.post("/leases/{id}/ask", response=Taken)
+def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
     """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
     return _finish(request, id, Question(body.text, stored(body.attachments), body.handle))
 
 
-@router.post("/leases/{id}/complete", response=LeaseStatus)
-def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> LeaseStatus:  # noqa: B008
+@router.post("/leases/{id}/complete", response=Taken)
+def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> Taken:  # noqa: B008
     """End the turn, with a reply or in silence."""
     return _finish(request, id, Reply(body.text or "", stored(body.attachments)))
 
 
-@router.post("/leases/{id}/fail", response=LeaseStatus)
-def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> LeaseStatus:  # noqa: B008
+@router.post("/leases/{id}/fail", response=Taken)
+def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> Taken:  # noqa: B008
     """End the turn as failed. Its sender is told the code."""
     return _finish(request, id, Failure(body.code))
 
@@ -150,7 +164,7 @@ def _check_in(request: HttpRequest, pk: str, body: CheckIn, *, start: bool) -> L
     return LeaseStatus(id=pk, expires_in=settings.LEASE_SECONDS, deadline_in=seconds_left)
 
 
-def _finish(request: HttpRequest, pk: str, result: Result) -> LeaseStatus:
+def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:
     if finish([(_lease(request, pk), result)]) != [True]:
         raise Fenced("this lease has already ended another way")
-    return LeaseStatus(id=pk)
+    return Taken(id=pk)

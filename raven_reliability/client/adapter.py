@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NoReturn
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from raven_reliability.client.claims import serve_claims
-from raven_reliability.client.connection import Attachment, Client, Refused
+from raven_reliability.client.connection import BAD_INPUT, Attachment, Client, Refused
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -39,7 +39,7 @@ class Outcome:
 Send = Callable[[Outgoing], Awaitable[Outcome | None]]
 
 
-async def deliver(client: Client, channel: str, send: Send, *, concurrency: int = 16) -> NoReturn:
+async def deliver(client: Client, channel: str, send: Send, *, concurrency: int = 16) -> None:
     """Call `send` for each message. Returning None means sent; raising, or running out of time, means unknown."""
 
     async def attempt(claim: dict[str, Any]) -> None:
@@ -71,9 +71,9 @@ async def _send(send: Send, message: Outgoing, seconds: float) -> Outcome:
 
 async def _report(client: Client, path: str, outcome: Outcome) -> None:
     try:
-        await client.call("POST", path, asdict(outcome))
-    except (Refused, TypeError) as error:
-        if isinstance(error, Refused) and error.status not in (400, 413, 422):
+        await client.call("POST", path, vars(outcome))
+    except Refused as refusal:
+        if refusal.status not in BAD_INPUT:
             raise
         log.warning("The details of an outcome were not valid, and are left out.")
         await client.call("POST", path, {"outcome": outcome.outcome})

@@ -1,6 +1,7 @@
 """Calls to the API. Each is repeated until the service answers, which its keys make harmless."""
 
 import asyncio
+import json
 import logging
 import random
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ DEFAULT_URL = "http://127.0.0.1:8420"
 LONGEST_PAUSE_SECONDS = 0.5
 ANSWER_SECONDS = 15
 POLL_SECONDS = 25
+MAX_REQUEST_BYTES = 4 * 1024 * 1024
+BAD_INPUT = (400, 413, 422)
 
 
 class Attachment(TypedDict, total=False):
@@ -110,10 +113,10 @@ class Client:
     async def call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         """Any call under /api/v1. Raises `Refused` for a final answer that is not a success."""
         timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS + (body or {}).get("wait", 0), connect=5)
-        url, pause = f"{self.url}/api/v1{path}", 0.05
+        url, data, pause = f"{self.url}/api/v1{path}", _encode(body), 0.05
         while True:
             try:
-                async with self._http.request(method, url, json=body, timeout=timeout, allow_redirects=False) as answer:
+                async with self._http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as answer:
                     asked = answer.headers.get("Retry-After", "")
                     if answer.status < 500 and answer.status not in (408, 429):
                         result = await _read(answer)
@@ -123,7 +126,7 @@ class Client:
                         return result
                     if answer.status == 429 and asked.isdigit():
                         await asyncio.sleep(int(asked))
-            except aiohttp.InvalidURL:
+            except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
                 raise Refused(0, "bad_url", "the service's URL must start with http:// or https://") from None
             except (aiohttp.ClientError, OSError):
                 pass
@@ -135,6 +138,19 @@ class Client:
         if out != self._out:
             log.warning("The service is not answering; waiting for it." if out else "The service is back.")
         self._out = out
+
+
+def _encode(body: dict[str, Any] | None) -> aiohttp.BytesPayload | None:
+    if body is None:
+        return None
+    try:
+        data = json.dumps(body).encode()
+    except (TypeError, ValueError, RecursionError):
+        raise Refused(400, "malformed", "body: cannot be written as JSON") from None
+    # A server may hang up on a body that it will not read, and we would take that for an outage for ever.
+    if len(data) > MAX_REQUEST_BYTES:
+        raise Refused(413, "too_large", "request: must be at most 4 MiB")
+    return aiohttp.BytesPayload(data, content_type="application/json")
 
 
 async def _read(answer: aiohttp.ClientResponse) -> Any:

@@ -1,0 +1,96 @@
+"""Run a command once, in a process group that outlives neither the run nor us."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+
+from raven_reliability.client import Failure, Reply
+
+MAX_OUTPUT_BYTES = 1024 * 1024  # the service's limit on a text
+GRACE_SECONDS = 2
+# Its input is a pipe that only we hold, so the read ends when we die, even by kill -9.
+GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
+
+
+class Output(asyncio.SubprocessProtocol):
+    """asyncio's own `Process.wait` also waits for the pipes, which a background child can hold for ever."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.exited, self.closed, self.over = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @property
+    def too_large(self) -> bool:
+        return len(self.data) > MAX_OUTPUT_BYTES + 1  # a last newline is not part of the reply
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        if not self.too_large:
+            self.data += data
+        if self.too_large:
+            self.over.set()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.closed.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+        self.over.set()
+
+
+async def run(command: Sequence[str], text: str, env: Mapping[str, str], *, show_stderr: bool) -> Reply | Failure:
+    with _process_group() as group:
+        try:
+            process, output = await asyncio.get_running_loop().subprocess_exec(
+                Output, *command, env=env, process_group=group, stderr=None if show_stderr else subprocess.DEVNULL
+            )
+        except OSError:
+            return Failure("command_not_started")
+        with closing(process):
+            try:
+                stdin = process.get_pipe_transport(0)
+                assert isinstance(stdin, asyncio.WriteTransport)
+                stdin.write(text.encode())
+                stdin.write_eof()
+                await output.over.wait()
+            except asyncio.CancelledError:
+                # A worker that was frozen hears of the exit and of its lost lease at once. The answer still counts.
+                if process.get_returncode() != 0:
+                    raise
+            finally:
+                if not output.exited.is_set():
+                    _signal(group, signal.SIGTERM)
+                    await _briefly(output.exited)
+                    _signal(group, signal.SIGKILL)
+                    await _briefly(output.exited)
+            await _briefly(output.closed)
+            status = process.get_returncode() or 0
+    if output.too_large:
+        return Failure("answer_too_large")
+    if status:
+        return Failure(f"exit_{status}" if status > 0 else f"signal_{-status}")
+    return Reply(output.data.decode(errors="replace").rstrip("\r\n"))
+
+
+@contextmanager
+def _process_group() -> Iterator[int]:
+    """The guard leads the group: there is no instant at which the command is unguarded, or the id someone else's."""
+    with subprocess.Popen(GUARD, stdin=subprocess.PIPE, env={}, process_group=0) as guard:
+        try:
+            yield guard.pid
+        finally:
+            _signal(guard.pid, signal.SIGKILL)
+
+
+def _signal(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies
+        os.killpg(group, number)
+
+
+async def _briefly(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), GRACE_SECONDS)

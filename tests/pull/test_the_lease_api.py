@@ -1,0 +1,117 @@
+import pytest
+
+from tests.conftest import DEFAULT_CONFIG
+from tests.factories import TurnFactory
+from tests.harness.steps import deliver, fresh
+from turns.heartbeats import Pulse, Role
+from turns.sweep import sweep
+
+CONFIG = DEFAULT_CONFIG.replace('"echo"', '"pull"') + 'agents = ["assistant"]\n[clients.other]\ntoken = "other"\n'
+WORDS = {"key": "k", "text": "words"}
+CALLS = {"start": {}, "heartbeat": {}, "emit": WORDS, "ask": WORDS, "complete": {"text": "words"}, "fail": {}}
+
+
+@pytest.fixture(autouse=True)
+def turn(db, configure, clock):
+    configure(CONFIG)
+    return TurnFactory(text="hello")
+
+
+@pytest.fixture
+def claim(api):
+    return lambda: api("POST", "/leases", {"agent": "assistant"}).json()["items"][0]
+
+
+@pytest.fixture
+def post(api):
+    return lambda lease, action, **body: api("POST", f"/leases/{lease['id']}/{action}", body)
+
+
+@pytest.fixture
+def lapse(clock):
+    def wait_out_a_lease():
+        web = Pulse(Role.WEB)
+        for _ in range(18):
+            web.beat()
+            clock.advance(1)
+        sweep(clock.now())
+
+    return wait_out_a_lease
+
+
+def test_every_call_can_be_repeated_and_nothing_is_said_twice(claim, post):
+    lease = claim()
+    assert (lease["mode"], lease["text"], lease["expires_in"]) == ("run", "hello", 15)
+    for action in ("start", "heartbeat", "emit", "complete"):
+        assert [post(lease, action, **CALLS[action]).status_code for _ in range(2)] == [200, 200]
+    assert post(lease, "emit", **WORDS).json() == {"id": lease["id"]}
+    assert (post(lease, "fail").status_code, deliver()) == (409, [("reply", "words")] * 2)
+
+
+def test_a_handle_resumes_the_run_and_its_old_holder_is_fenced_out(claim, post, lapse, turn):
+    old = claim()
+    post(old, "start", handle={"task": 1})
+    lapse()
+    new = claim()
+    assert (new["mode"], new["handle"], new["run"]) == ("resume", {"task": 1}, 1)
+    assert new["deadline_in"] < old["deadline_in"] - 15
+    assert {post(old, action, **body).status_code for action, body in CALLS.items()} == {409}
+    assert (fresh(turn).state, deliver()) == ("running", [])
+
+
+def test_a_question_comes_back_with_its_answer(claim, post):
+    lease = claim()
+    assert [post(lease, "ask", **WORDS, handle="h").status_code for _ in range(2)] == [200, 200]
+    assert deliver() == [("question", "words")]
+    TurnFactory(text="yes")
+    lease = claim()
+    names = ("mode", "text", "original_text", "question", "handle")
+    assert [lease[name] for name in names] == ["answer", "yes", "hello", "words", "h"]
+
+
+@pytest.mark.parametrize(("retried", "status", "state"), [(False, 200, "completed"), (True, 409, "accepted")])
+def test_a_late_answer_is_taken_until_a_person_decides(api, claim, post, lapse, turn, retried, status, state):
+    lease = claim()
+    post(lease, "start")
+    lapse()
+    assert (fresh(turn).reason, post(lease, "heartbeat").status_code) == ("interrupted", 409)
+    if retried:
+        api("POST", f"/turns/{turn.id}/retry", {"runs": 1})
+    assert (post(lease, "complete", text="late").status_code, fresh(turn).state) == (status, state)
+
+
+def test_a_cancel_is_heard_in_the_heartbeat_and_nothing_may_start(api, claim, post, turn):
+    lease = claim()
+    api("POST", f"/turns/{turn.id}/cancel", {"runs": 1})
+    assert post(lease, "heartbeat").json()["cancelled"]
+    assert {post(lease, action, **CALLS[action]).status_code for action in CALLS.keys() - {"heartbeat"}} == {409}
+
+
+def test_our_own_outage_costs_the_holder_nothing(claim, post, clock):
+    Pulse(Role.WEB).beat()
+    lease = claim()
+    clock.advance(600)
+    sweep(clock.now())
+    Pulse(Role.WEB).beat()
+    sweep(clock.now())
+    assert post(lease, "heartbeat").json()["deadline_in"] == pytest.approx(1200, abs=1)
+
+
+def test_another_client_sees_and_moves_nothing(api, claim):
+    lease = claim()
+    calls = {"/leases": {"agent": "assistant"}} | {f"/leases/{lease['id']}/{a}": body for a, body in CALLS.items()}
+    assert {api("POST", path, body, token="other").status_code for path, body in calls.items()} == {404}
+
+
+def test_bad_input_is_refused_and_stores_nothing(claim, post, turn):
+    lease = claim()
+    for action, body in [
+        ("emit", {"key": "k", "text": ""}),
+        ("ask", {"key": "k", "text": " \n", "attachments": [{"path": "a"}]}),
+        ("complete", {"text": 7}),
+        ("complete", {"txet": "typo"}),
+        ("complete", {"text": "x" * (2**20 + 1)}),
+        ("start", {"handle": "x" * 2**17}),
+    ]:
+        assert post(lease, action, **body).status_code == 422
+    assert (fresh(turn).state, fresh(turn).started, deliver()) == ("running", False, [])
