@@ -4,7 +4,7 @@ from datetime import datetime
 
 from outbox import clock
 from outbox.batch import Batch
-from outbox.models import Channel, Conversation, Message
+from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.transport import SPEECH, MessageType, Outcome
 
 # Weixin's refusals last about an hour, and hammering is reported to prolong them.
@@ -21,7 +21,7 @@ def throttled_types(channel: Channel, now: datetime) -> list[MessageType]:
     return [type for column, types in THROTTLES.items() if (getattr(channel, column) or now) > now for type in types]
 
 
-def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
+def hold_back(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> datetime:
     """Apply an outcome that calls for another try, and return when the message is next due."""
     channel, conversation = batch.channels[message.channel_id], batch.get(Conversation, message.conversation_id)
     failing_since = message.first_tried_at or batch.now
@@ -38,6 +38,7 @@ def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
     elif outcome.outcome == "blocked":
         due_at = max(clock.back_off(failing_since, batch.now, LONGEST_CONVERSATION_WAIT_SECONDS), asked_for)
         if message.takes_the_lane:
+            due_at = batch.now if _heard_from_during(batch, attempt) else due_at
             conversation.held_code, conversation.resumes_at = outcome.code or "blocked", due_at
     elif outcome.retry_after and outcome.scope == "channel":
         column = next(column for column, types in THROTTLES.items() if message.type in types)
@@ -45,6 +46,12 @@ def hold_back(batch: Batch, message: Message, outcome: Outcome) -> datetime:
     elif outcome.retry_after and message.takes_the_lane:
         conversation.held_code, conversation.resumes_at = "", due_at  # no longer a hold, which writing would lift
     return due_at
+
+
+def _heard_from_during(batch: Batch, attempt: Attempt) -> bool:
+    """The person wrote while this try was in flight, so its refusal is already out of date."""
+    inbound = DeliveryRecord.objects.filter(conversation=attempt.conversation_id, turn_id__isnull=False)
+    return inbound.filter(created_at__gt=attempt.claimed_at, created_at__lte=batch.now).exists()
 
 
 def release(batch: Batch, message: Message) -> None:

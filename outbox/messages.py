@@ -33,3 +33,8 @@ def add_cleanup(batch: Batch, mark: Message, receipt: Any, due_at: datetime) -> 
 def close_message(message: Message, state: Message.State, code: str = "") -> None:
     message.state, message.code = state, code
     message.place = message.due_at = message.queued_at = None
+
+
+def post_anew(message: Message) -> None:
+    """Give up editing it into its placeholder. As a post it has never been tried, whatever became of the edits."""
+    message.target_id, message.unknowns, message.first_tried_at = None, 0, None

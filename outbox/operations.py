@@ -2,7 +2,7 @@
 
 from outbox.batch import Batch, transition
 from outbox.errors import WrongState
-from outbox.messages import close_message
+from outbox.messages import close_message, post_anew
 from outbox.models import Conversation, DeliveryRecord, Message
 from outbox.queueing import lock_delivery, withdraw_progress
 from outbox.settling import touch
@@ -22,9 +22,10 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
             continue
         message.state, message.code, message.queued_at = Message.State.PENDING, "", batch.now
         if message.is_speech:
-            # Its placeholder has been deleted. It keeps "may have been sent", with a fresh count of resends.
-            message.unknowns = 0 if message.target_id else min(message.unknowns, 1)
-            message.place, message.target_id = conversation.next_number(), None
+            if message.target_id:  # its placeholder has been deleted
+                post_anew(message)
+            # It keeps "may have been sent", with a fresh count of resends.
+            message.place, message.unknowns = conversation.next_number(), min(message.unknowns, 1)
         else:
             message.due_at = batch.now
     delivery.abandoned = False

@@ -6,7 +6,7 @@ from contextlib import suppress
 from outbox.batch import Batch, transition
 from outbox.errors import TooLarge
 from outbox.holds import hold_back, release
-from outbox.messages import add_cleanup, close_message
+from outbox.messages import add_cleanup, close_message, post_anew
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.queueing import merge_context
 from outbox.sending import MAX_MARKED_RESENDS
@@ -67,7 +67,7 @@ def _record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
     if outcome.outcome == "unknown":
         message.unknowns, message.lands_by = message.unknowns + 1, lands_by
     if not _closes_anyway(batch, message):
-        _follow_up(batch, message, outcome)
+        _follow_up(batch, attempt, message, outcome)
     return True
 
 
@@ -87,7 +87,7 @@ def _closes_anyway(batch: Batch, message: Message) -> bool:
     return message.state != Message.State.SENDING
 
 
-def _follow_up(batch: Batch, message: Message, outcome: Outcome) -> None:
+def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
     # An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy.
     is_post = message.takes_the_lane and not message.target_id
     policy = batch.channels[message.channel_id].transport.unknown_policy if is_post else "repeat"
@@ -98,10 +98,11 @@ def _follow_up(batch: Batch, message: Message, outcome: Outcome) -> None:
     elif outcome.outcome == "unknown" and policy == "mark" and message.unknowns > resends:
         fail(batch, message, "outcome_unknown")
     elif outcome == CANNOT_EDIT and message.is_speech and message.target_id:
-        message.state, message.due_at, message.target_id, message.unknowns = Message.State.PENDING, batch.now, None, 0
+        message.state, message.due_at = Message.State.PENDING, batch.now
+        post_anew(message)
     else:
         message.state, message.code = Message.State.PENDING, outcome.code or outcome.outcome
-        message.due_at = hold_back(batch, message, outcome)
+        message.due_at = hold_back(batch, attempt, message, outcome)
         if policy == "look" and message.lands_by:  # "absent" means nothing while the request can still land
             message.due_at = max(message.due_at, message.lands_by)
 
@@ -136,6 +137,8 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
 def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
     """It did land. Believing that saves a repeat, and is the only way to learn of a mark that must be removed."""
     _close(batch, attempt, message, "sent", "late")
+    if _edited_what_is_gone(batch, attempt, message):
+        return
     # The same placeholder, found meanwhile by looking, may hold the answer by now.
     known = message.type == MessageType.PROGRESS and message.receipt and message.receipt == outcome.receipt
     if message.showing == Message.Showing.CLEARED and not known:
@@ -144,3 +147,13 @@ def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome
         _take_receipt(batch, message, outcome)
     if message.sent_at and message.state != Message.State.SENDING:
         close_message(message, Message.State.SENT)
+
+
+def _edited_what_is_gone(batch: Batch, attempt: Attempt, message: Message) -> bool:
+    """Words that went into a placeholder are deleted with it, so they are still owed."""
+    if message.sent_at or not (message.is_speech and attempt.started_at):
+        return False
+    if message.target_id:
+        return batch.get(Message, message.target_id).showing == Message.Showing.CLEARED
+    before_post_anew = not message.first_tried_at or attempt.started_at < message.first_tried_at
+    return batch.channels[message.channel_id].transport.edits and before_post_anew
