@@ -3,27 +3,30 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from outbox.holds import THROTTLES
 from outbox.models import Attempt, Channel, Conversation, Message
 from turns.models import Turn
 
 
-def shift_timers(jump: timedelta, now: datetime) -> None:
-    """Rows written since the jump, in the moment before it was noticed, keep their deadlines."""
+def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) -> None:
+    """The jump came at most `unnoticed` ago, if that is known. Rows written since then keep their deadlines."""
 
-    def shift(rows: QuerySet[Any], column: str) -> None:
-        rows.filter(**{f"{column}__isnull": False}).update(**{column: F(column) + jump})
+    def by_old_clock(column: str) -> Q:
+        ahead = Q(**{f"{column}__gt": now})
+        return ahead if unnoticed is None else ahead | Q(**{f"{column}__lt": now - unnoticed})
 
+    def shift(rows: QuerySet[Any], *columns: str) -> None:
+        rows.filter(**{f"{columns[0]}__isnull": False}).update(**{column: F(column) + jump for column in columns})
+
+    # The instant that tells the clocks apart moves too, or the jump that corrects this one would misread it.
+    shift(Turn.objects.filter(by_old_clock("changed_at")), "deadline_at", "changed_at")
+    shift(Attempt.objects.filter(by_old_clock("claimed_at")), "expires_at", "claimed_at")
+    shift(Message.objects.filter(by_old_clock("queued_at")), "queued_at")
     if jump > timedelta():
-        # Retries that now come early do no harm, and are left alone.
-        shift(Turn.objects.filter(changed_at__lt=now - jump / 2), "deadline_at")
-        shift(Attempt.objects.filter(claimed_at__lt=now - jump / 2), "expires_at")
-        return
-    shift(Turn.objects.filter(changed_at__gt=now), "deadline_at")
+        return  # retries that now come early do no harm
     shift(Turn.objects.all(), "due_at")
-    shift(Attempt.objects.filter(claimed_at__gt=now), "expires_at")
     shift(Message.objects.all(), "due_at")
     shift(Message.objects.filter(queued_at__isnull=False), "lands_by")
     shift(Conversation.objects.all(), "resumes_at")

@@ -33,7 +33,11 @@ def last_seen(role: Role) -> datetime | None:
 
 def is_alive(role: Role, now: datetime) -> bool:
     seen_at = last_seen(role)
-    return seen_at is not None and (now - seen_at).total_seconds() < max(settings.LEASE_SECONDS, 5)
+    return seen_at is not None and (now - seen_at).total_seconds() < _alive_seconds()
+
+
+def _alive_seconds() -> float:
+    return float(max(settings.LEASE_SECONDS, 5))
 
 
 def pull_agents() -> list[str]:
@@ -57,10 +61,14 @@ class Pulse:
         return now
 
     def stop(self) -> None:
-        self._mine().delete()
+        """Count as gone at once. The row stays, to show the next start a step back of the clock meanwhile."""
+        self._mine().update(seen_at=clock.after(clock.now(), -_alive_seconds()))
 
     def _mine(self) -> QuerySet[Heartbeat]:
         return Heartbeat.objects.filter(name=self.name)
+
+    def _since_beat(self) -> timedelta | None:
+        return None if self._beat_at is None else timedelta(seconds=time.monotonic() - self._beat_at)
 
     def _was_out(self, seen_at: datetime | None, now: datetime) -> bool:
         """Holders renew three times a lease, so a shorter gap cannot have cost them one."""
@@ -72,7 +80,8 @@ class Pulse:
         gap = now - (seen_at or now)
         if gap < timedelta():
             return gap
-        unexplained = gap - timedelta(seconds=time.monotonic() - self._beat_at) if self._beat_at else timedelta()
+        lived = self._since_beat()
+        unexplained = timedelta() if lived is None else gap - lived
         return unexplained if unexplained.total_seconds() > JUMP_SECONDS else timedelta()
 
 
@@ -82,7 +91,7 @@ def _resume(batch: Batch, pulse: Pulse) -> datetime:
     seen_at, now, first = last_seen(pulse.role), batch.now, pulse._beat_at is None
     if pulse.role == Role.WORKER and (jump := pulse._jump(seen_at, now)):
         batch.note("clock.jumped", seconds=round(jump.total_seconds()))
-        shift_timers(jump, now)
+        shift_timers(jump, now, pulse._since_beat())
 
     pulled, by_adapter = Q(agent__in=pull_agents()), Q(holder=ADAPTER)
     if pulse.role == Role.WEB:

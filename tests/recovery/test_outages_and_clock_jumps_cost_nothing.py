@@ -1,0 +1,129 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.factories import TurnFactory
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.outbox.moves import queue
+from turns import heartbeats
+from turns.heartbeats import Pulse, Role
+from turns.leases import check_in
+from turns.results import finish
+from turns.runners.base import Question
+from turns.sweep import sweep
+
+pytestmark = pytest.mark.django_db
+HOUR = 3600
+
+
+class Processes:
+    """The pulses of a web process and a worker. `clock.advance` is a jump to them; `down` and `live` are time."""
+
+    def __init__(self, clock):
+        self.clock, self.elapsed = clock, 0.0
+
+    def monotonic(self):
+        self.elapsed += 0.001
+        return self.elapsed
+
+    def start(self):
+        self.web, self.worker = Pulse(Role.WEB), Pulse(Role.WORKER)
+        self.live(1)
+
+    def down(self, seconds):
+        self.elapsed += seconds
+        self.clock.advance(seconds)
+
+    def live(self, seconds, web=True):
+        for _ in range(seconds):
+            self.down(1)
+            sweep(self.worker.beat())
+            if web:
+                self.web.beat()
+
+
+@pytest.fixture
+def service(clock, monkeypatch, configure):
+    configure("""
+        agents.assistant = { kind = "echo", replay_safe = false }
+        agents.remote = { kind = "pull", deadline_seconds = 300 }
+        channels.shop = { kind = "pull", agent = "assistant" }
+        channels.far = { kind = "pull", agent = "remote" }
+        clients.test = { token = "token-of-the-test-client", channels = ["shop", "far"], agents = ["remote"] }
+    """)
+    processes = Processes(clock)
+    monkeypatch.setattr(heartbeats, "time", SimpleNamespace(monotonic=processes.monotonic))
+    processes.start()
+    return processes
+
+
+def pulled_run(handle=None):
+    turn = TurnFactory(channel="far")
+    (run,) = claim("remote")
+    check_in(run.lease_id, start=True, handle=handle)
+    return turn, run
+
+
+@pytest.mark.parametrize("jumps", [[HOUR], [-HOUR], [HOUR, -HOUR], [-HOUR, HOUR]], ids=str)
+def test_a_jump_of_the_clock_stalls_nothing_and_repeats_nothing(service, clock, jumps):
+    queue("owed", "c3")
+    report(sends()[0], "retry", retry_after=2)
+    running, (far, far_run) = TurnFactory(), pulled_run()
+    (run,) = claim()
+    pending = TurnFactory(conversation="c2")
+
+    for jump in jumps:
+        clock.advance(jump)
+        service.live(3)
+
+    assert (fresh(running).state, fresh(far).state) == ("running", "running")
+    assert (fresh(running).deadline_at - clock.now()).total_seconds() == pytest.approx(1800 - 3 * len(jumps), abs=3)
+    assert [one.turn_id for one in claim()] == [pending.id]
+    assert [complete(run), complete(far_run)] == [True, True]
+    assert sorted(text for _, text in deliver()) == ["done", "owed"]
+
+
+def test_a_step_back_does_not_lengthen_a_wait_that_is_older_than_the_step(service, clock):
+    turn = TurnFactory()
+    finish([(claim()[0].lease_id, Question("Sure?"))])
+    service.down(2 * HOUR)
+    service.live(1)
+    clock.advance(-HOUR)
+    service.live(1)
+    assert (fresh(turn).deadline_at - clock.now()).total_seconds() == pytest.approx(22 * HOUR, abs=5)
+
+
+def test_a_step_back_after_a_clean_stop_stalls_nothing(service, clock):
+    turn = TurnFactory()
+    service.worker.stop()
+    assert not heartbeats.is_alive(Role.WORKER, clock.now())
+    clock.advance(-HOUR)
+    service.start()
+    service.live(16)
+    assert [run.turn_id for run in claim()] == [turn.id]
+
+
+@pytest.mark.parametrize("outage", ["restart", "database", "web"])
+def test_a_holder_gets_one_lease_period_from_the_end_of_our_outage(service, outage):
+    turn, _ = pulled_run()
+    if outage == "web":
+        service.live(60, web=False)
+    else:
+        service.down(60)
+    if outage == "restart":
+        service.start()
+    service.live(14)
+    assert fresh(turn).state == "running"
+    service.live(4)
+    assert fresh(turn).reason == "interrupted"
+
+
+def test_a_restart_loop_cannot_extend_the_allowance(service, settings):
+    turn, _ = pulled_run("session")
+    for _ in range(9):
+        service.down(30)
+        service.start()
+        assert fresh(turn).state == "running"
+    service.down(30)
+    service.start()
+    assert deliver("far") == [("notice", settings.NOTICES.deadline)]
