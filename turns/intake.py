@@ -104,6 +104,8 @@ def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:
     """Words written before the question could be seen must never pass for consent."""
     if not asking.question_message_id or asking.sender != (message.sender or ""):
         return False
+    if asking.deadline_at and asking.deadline_at <= batch.now:  # expired, though no worker has swept it yet
+        return False
     question = batch.get(Message, asking.question_message_id)
     return question.may_be_seen or (question.state == Message.State.SENDING and question.first_tried_at is not None)
 

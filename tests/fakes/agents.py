@@ -2,11 +2,13 @@
 
 import logging
 import os
+import signal
 import time
 import warnings
 from pathlib import Path
 
 from tests.harness.waiting import PATIENCE_SECONDS
+from turns.runners.base import Question
 
 
 def table(name="assistant", function="work", extra=""):
@@ -34,6 +36,16 @@ def work(run):
             raise TimeoutError
         time.sleep(0.02)
     return run.text
+
+
+def risky(run):
+    """Like `work`, but "die" kills its worker after the effect, and "ask" wants approval before it."""
+    if run.text.startswith("ask") and run.mode == "run":
+        return Question("Sure?", handle={"order": 7})
+    said = work(run)
+    if said == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return f"{run.original_text}: {said}, order {run.handle['order']}" if run.mode == "answer" else said
 
 
 def blurt(run):

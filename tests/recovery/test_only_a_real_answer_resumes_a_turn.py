@@ -1,0 +1,84 @@
+import pytest
+
+from tests.factories import TurnFactory
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from turns.results import finish
+from turns.runners.base import Question
+from turns.sweep import sweep
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+def ask():
+    (run,) = claim()
+    finish([(run.lease_id, Question("Sure?"))])
+
+
+@pytest.fixture
+def asking():
+    turn = TurnFactory()
+    ask()
+    return turn
+
+
+@pytest.mark.parametrize("refused_once", [False, True])
+def test_a_message_from_before_the_question_went_out_is_no_answer(asking, clock, refused_once):
+    if refused_once:
+        report(sends()[0], "retry")
+    early = TurnFactory(text="yes", message_id="early")
+    clock.advance(1)
+    assert deliver() == [("question", "Sure?")]
+    TurnFactory(text="yes", message_id="early")
+    assert not claim()
+
+    TurnFactory(text="no")
+    (run,) = claim()
+    assert (run.turn_id, run.mode, run.text, run.question) == (asking.id, "answer", "no", "Sure?")
+    complete(run)
+    assert [(run.turn_id, run.mode) for run in claim()] == [(early.id, "run")]
+
+
+def test_an_answer_may_overtake_the_receipt_of_its_question(asking):
+    sends()
+    TurnFactory(text="yes")
+    assert [run.mode for run in claim()] == ["answer"]
+
+
+@pytest.mark.parametrize("other", [{"sender": "sender-2"}, {"sender": None}, {"text": "/status"}], ids=str)
+def test_neither_another_sender_nor_a_command_answers(asking, other):
+    deliver()
+    TurnFactory(**other)
+    assert (fresh(asking).reason, claim()) == ("question", [])
+
+
+def test_a_redelivered_answer_answers_nothing_else(asking):
+    deliver()
+    TurnFactory(text="yes", message_id="a1")
+    ask()
+    deliver()
+    TurnFactory(text="yes", message_id="a1")
+    assert (fresh(asking).reason, claim()) == ("question", [])
+
+
+def test_waiting_for_a_person_does_not_spend_the_allowance(clock):
+    TurnFactory()
+    (run,) = claim()
+    clock.advance(10)
+    finish([(run.lease_id, Question("Sure?"))])
+    deliver()
+    clock.advance(80_000)
+    sweep(clock.now())
+    TurnFactory(text="yes")
+    assert claim()[0].seconds_left == pytest.approx(1790, abs=0.01)
+
+
+@pytest.mark.parametrize("swept_first", [True, False])
+def test_an_expired_question_says_so_and_takes_no_answer(asking, clock, settings, swept_first):
+    deliver()
+    clock.advance(86401)
+    if swept_first:
+        sweep(clock.now())
+    late = TurnFactory(text="yes")
+    sweep(clock.now())
+    assert deliver() == [("notice", settings.NOTICES.unanswered)]
+    assert [(run.turn_id, run.mode) for run in claim()] == [(late.id, "run")]
