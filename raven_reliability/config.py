@@ -13,13 +13,14 @@ from outbox.transport import Transport
 from raven_reliability.channels.pull import Pull
 from raven_reliability.channels.webhook import Webhook
 from turns.notices import Notices
+from turns.runners.a2a import A2A
 from turns.runners.base import Runner
 from turns.runners.echo import Echo
 from turns.runners.openai import OpenAI
 from turns.runners.pull import PullAgent
 from turns.runners.python import Python
 
-AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "pull": PullAgent}
+AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "a2a": A2A, "pull": PullAgent}
 CHANNEL_KINDS: dict[str, type[Transport]] = {"webhook": Webhook, "pull": Pull}
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

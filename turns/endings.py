@@ -10,6 +10,7 @@ from outbox.batch import Batch
 from outbox.content import Attachments, stored
 from outbox.queueing import reopen, say, say_last
 from outbox.transport import MessageType
+from turns import remote_cancels
 from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
 from turns.models import INTERRUPTED, QUESTION, Turn
 
@@ -33,12 +34,15 @@ def complete_ourselves(batch: Batch, turn: Turn, reason: str, notice: str = "") 
 
 
 def fail(batch: Batch, turn: Turn, code: str) -> None:
+    if code in ("deadline", "unanswered", "unconfirmed", "never_started"):  # we stopped waiting; the agent has not
+        remote_cancels.request(batch, turn)
     _end(batch, turn, State.FAILED, code)
     _tell(batch, turn, settings.NOTICES.failure(code), final=True)
 
 
 def cancel(batch: Batch, turn: Turn, reason: str) -> None:
     close_open_lease(batch, turn, "cancelled")
+    remote_cancels.request(batch, turn)
     _end(batch, turn, State.CANCELLED, reason)
     _tell(batch, turn, settings.NOTICES.cancelled, final=True)
 
@@ -80,6 +84,8 @@ def begin_run(batch: Batch, turn: Turn) -> None:
 
 def retry(batch: Batch, turn: Turn) -> None:
     """A person's decision: a new run that keeps nothing of the last."""
+    if turn.is_interrupted:
+        remote_cancels.request(batch, turn)
     turn.runs += 1
     turn.started, turn.handle, turn.lapses, turn.last_look = False, None, 0, False
     turn.question, turn.answer, turn.answer_state = "", None, ""

@@ -147,6 +147,23 @@ class Lease(models.Model):
         return str(self.id)
 
 
+class RemoteCancel(models.Model):
+    """Work to stop at an agent. It has its own copy of the handle, which a retry takes from the turn."""
+
+    id = IdField(primary_key=True, default=new_id)
+    turn_id = IdField()
+    agent = models.CharField(max_length=64)
+    handle = models.JSONField()
+    tries = models.IntegerField(default=0)
+    due_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
 class Heartbeat(models.Model):
     """When a process last reached the database."""
 

@@ -13,6 +13,7 @@ from outbox import clock
 from outbox.errors import OUTAGE
 from outbox.wakeups import Alarm
 from raven_reliability import vitals
+from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
@@ -100,7 +101,7 @@ class Loop:
     def _claim(self) -> bool:
         now = clock.now()
         if self._drain_until is None:
-            return self.sends.claim(now) | self.runs.claim(now)
+            return self.sends.claim(now) | start_cancels(self.tasks, self.calls, now) | self.runs.claim(now)
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 

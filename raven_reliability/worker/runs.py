@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from outbox.errors import Fenced
 from raven_reliability.worker.commits import BATCH_SIZE, Calls, Reports
 from raven_reliability.worker.tasks import Tasks
 from turns import leases
+from turns.models import Turn
 from turns.recovery import hand_over
 from turns.results import finish
 from turns.runners.base import Failure, Interrupted, NotSent, Result, Run, Runner
@@ -87,6 +89,8 @@ class Runs:
             if time.monotonic() - asked_at > settings.LEASE_SECONDS:
                 # Frozen since the claim: begin nothing under a lease that may be someone else's by now.
                 await self.calls(partial(_still_held, run.lease_id))
+            if runner.reattaches and run.mode == "run":
+                run = replace(run, earlier_handle=await self.calls(partial(_earlier_handle, run)))
             result = await runner.run(run, http, keep)
         except Fenced:
             return
@@ -96,6 +100,12 @@ class Runs:
             log.exception("run.crashed", extra={"fields": {"turn": run.turn_id}})
             result = Interrupted("internal_error")
         self.results.put((run.lease_id, result))
+
+
+def _earlier_handle(run: Run) -> Any:
+    agent = Turn.objects.filter(id=run.turn_id).values("agent")
+    kept = Turn.objects.filter(conversation_id=run.session, agent__in=agent, handle__isnull=False)
+    return kept.order_by("-number").values_list("handle", flat=True).first()
 
 
 def _still_held(lease_id: str) -> None:

@@ -24,6 +24,20 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RemoteCancel",
+            fields=[
+                ("id", outbox.ids.IdField(default=outbox.ids.new_id, max_length=24, primary_key=True, serialize=False)),
+                ("turn_id", outbox.ids.IdField(max_length=24)),
+                ("agent", models.CharField(max_length=64)),
+                ("handle", models.JSONField()),
+                ("tries", models.IntegerField(default=0)),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Turn",
             fields=[
                 ("id", outbox.ids.IdField(default=outbox.ids.new_id, max_length=24, primary_key=True, serialize=False)),

@@ -37,6 +37,7 @@ class Run:
     history: tuple[tuple[str, str], ...]  # earlier (text, reply) pairs, oldest first
     seconds_left: float
     last_look: bool  # the allowance is spent: look once, and wait for nothing
+    earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this conversation
 
     @property
     def text_with_attachments(self) -> str:
@@ -105,6 +106,8 @@ class Runner(Section):
     pulled: ClassVar[bool] = False
     # Its work goes on elsewhere, and a handle finds it again. It counts as started only once it says so.
     reattaches: ClassVar[bool] = False
+    # It implements `cancel`.
+    cancels: ClassVar[bool] = False
 
     @property
     def history_length(self) -> int:
@@ -112,4 +115,8 @@ class Runner(Section):
 
     async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
         """Do the work of any mode. `await keep(handle)` marks the run as started and stores its handle."""
+        raise NotImplementedError
+
+    async def cancel(self, handle: Any, http: ClientSession) -> bool:
+        """Stop the work of a turn that has ended without it. False asks for another try. It may be called twice."""
         raise NotImplementedError

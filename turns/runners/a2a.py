@@ -1,0 +1,224 @@
+"""An A2A 1.0 server as the agent. Its task outlives us, so it is found again and never submitted twice.
+
+The handle holds our latest `message` id, the `context`, the `task` once known, and marks of the question `asked`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from aiohttp import ClientSession
+
+from outbox.ids import digest, new_id
+from outbox.secret import Secret
+from outbox.section import HttpUrl
+from turns.runners import a2a_wire as wire
+from turns.runners.a2a_wire import Fault, Server, Task, Unavailable, Unsent
+from turns.runners.base import (
+    Failure,
+    Interrupted,
+    Keep,
+    NotSent,
+    Question,
+    Reply,
+    Result,
+    Run,
+    Runner,
+    with_attachments,
+)
+
+Found = TypeVar("Found")
+
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0
+SEARCH_WAITS = (0, 0.5, 1.5)  # a send whose answer was lost may still be on its way into the task store
+PAGE_SIZE, MAX_PAGES, HISTORY_LENGTH = 20, 50, 1000
+ENDINGS = {"FAILED": "agent_failed", "REJECTED": "agent_rejected", "CANCELED": "agent_cancelled"}
+
+
+class A2A(Runner):
+    url: HttpUrl
+    api_key: Secret | None = None
+
+    reattaches: ClassVar[bool] = True
+    cancels: ClassVar[bool] = True
+
+    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+        work = Work(self._server(http), run, keep, run.handle or {})
+        try:
+            return await (work.resume() if run.mode == "resume" else work.begin())
+        except Fault as fault:
+            return Failure("session_gone" if fault.code == wire.NOT_FOUND else fault.code)
+
+    async def cancel(self, handle: Any, http: ClientSession) -> bool:
+        server = self._server(http)
+        try:
+            if not (task_id := handle.get("task")):
+                if not (task := await _find(server, handle)):
+                    return False
+                task_id = task.id
+            await server.call("CancelTask", {"id": task_id}, wire.Wire)
+        except Fault as fault:
+            return fault.code in (wire.NOT_FOUND, wire.NOT_CANCELABLE)
+        return True
+
+    def _server(self, http: ClientSession) -> Server:
+        return Server(http, self.url, self.api_key.reveal() if self.api_key else None)
+
+
+@dataclass(repr=False)
+class Work:
+    """What one lease does about a task."""
+
+    server: Server
+    run: Run
+    keep: Keep
+    handle: dict[str, Any]
+
+    async def begin(self) -> Result:
+        try:
+            await self.server.endpoint()
+        except Unavailable as fault:
+            return NotSent(fault.code, fault.retry_after)
+        try:
+            sent = await self._submit()
+        except Unsent as fault:
+            return NotSent(fault.code, fault.retry_after)
+        except Unavailable:
+            return await self._search()
+        except Fault:
+            # A task that ended while its question waited refuses the answer, and still has its result.
+            if self.handle.get("task") and (result := self._result(await self._patiently(self._get))):
+                return result
+            raise
+        if sent.task:
+            return await self._adopt(sent.task)
+        if not sent.message:
+            return Failure("bad_answer")
+        await self._store(context=sent.message.context_id or self.handle["context"])
+        return Reply(*wire.words([sent.message]))
+
+    async def resume(self) -> Result:
+        return await (self._follow(await self._patiently(self._get)) if self.handle.get("task") else self._search())
+
+    async def _submit(self) -> wire.Sent:
+        if self.handle.get("task"):
+            return await self._send(self.handle["context"])
+        # A server may refuse a context that it did not make, or has forgotten. With none, it makes one.
+        try:
+            return await self._send((self.run.earlier_handle or {}).get("context") or self.run.session)
+        except Fault as fault:
+            if fault.code != wire.INVALID_PARAMS:
+                raise
+        return await self._send("")
+
+    async def _send(self, context: str) -> wire.Sent:
+        await self._store(message=new_id(), context=context)  # first, so that a crash leaves something to search for
+        message = {"messageId": self.handle["message"], "role": "ROLE_USER", "parts": self._parts()}
+        message |= _present(contextId=context, taskId=self.handle.get("task"))
+        params = {"message": message, "configuration": {"returnImmediately": True, "historyLength": 0}}
+        # No timeout but the allowance: an agent that makes no task answers only when it has finished.
+        return await self.server.call("SendMessage", params, wire.Sent, seconds=None)
+
+    def _parts(self) -> list[dict[str, str]]:
+        run = self.run
+        text = with_attachments(run.text, [file for file in run.attachments if not file.get("url")])
+        if run.mode == "answer" and not self.handle.get("task"):  # a replay-safe agent, starting over
+            text = "\n\n".join([run.original_text, run.question, text])
+        files = [
+            _present(url=file["url"], filename=file.get("name"), mediaType=file.get("type"))
+            for file in run.attachments
+            if file.get("url")
+        ]
+        return [{"text": text}, *files] if text or not files else files
+
+    async def _search(self) -> Result:
+        """We do not know whether the message arrived."""
+        for wait in SEARCH_WAITS[: 1 if self.run.last_look else None]:
+            await asyncio.sleep(wait)
+            if task := await self._patiently(self._trace):
+                return await self._adopt(task)
+        return Failure("deadline") if self.run.last_look else Interrupted("send_unconfirmed")
+
+    async def _trace(self) -> Task | None:
+        if self.handle.get("task"):
+            task = await self._get(HISTORY_LENGTH)
+            return task if task.holds(self.handle["message"]) or not self._still_asks(task) else None
+        try:
+            found = await _find(self.server, self.handle)
+        except Unavailable:
+            raise
+        except Fault:  # this server cannot list its tasks
+            return None
+        return found and await self.server.call("GetTask", {"id": found.id, "historyLength": 0}, Task)
+
+    async def _adopt(self, task: Task) -> Result:
+        await self._store(task=task.id, context=task.context_id or self.handle["context"])
+        return await self._follow(task)
+
+    async def _follow(self, task: Task) -> Result:
+        wait = FIRST_WAIT_SECONDS
+        while not (result := self._result(task)):
+            wait = await self._pause(wait)
+            task = await self._patiently(self._get)
+        return result
+
+    def _result(self, task: Task) -> Result | None:
+        state, said = task.status.state.removeprefix("TASK_STATE_"), task.status.message
+        spoken, made = wire.words([said] if said else []), wire.words(task.artifacts)
+        if state == "COMPLETED":
+            return Reply(*(made if any(made) else spoken))
+        if _waits(task) and not self._still_asks(task):
+            if state == "AUTH_REQUIRED" and not spoken[0]:
+                return Failure("auth_required")
+            marks = [digest(said.message_id if said else ""), task.status.timestamp]
+            return Question(*(spoken if spoken[0] else made), handle=self.handle | {"asked": marks})
+        return Failure(ENDINGS[state]) if state in ENDINGS else None
+
+    def _still_asks(self, task: Task) -> bool:
+        """A task shows the question that was answered, or only its state and time, until its agent gets going."""
+        said = task.status.message
+        mark = digest(said.message_id) if said and said.message_id else task.status.timestamp
+        return _waits(task) and mark in self.handle.get("asked", [])
+
+    async def _get(self, history_length: int = 0) -> Task:
+        return await self.server.call("GetTask", {"id": self.handle["task"], "historyLength": history_length}, Task)
+
+    async def _patiently(self, look: Callable[[], Awaitable[Found]]) -> Found:
+        """Ride out an outage. The worker ends this when the allowance is spent."""
+        wait = FIRST_WAIT_SECONDS
+        while True:
+            try:
+                return await look()
+            except Unavailable as fault:
+                wait = await self._pause(max(wait, fault.retry_after or 0))
+
+    async def _pause(self, seconds: float) -> float:
+        if self.run.last_look:
+            raise Fault("deadline")
+        await asyncio.sleep(seconds)
+        return min(seconds * 1.5, LONGEST_WAIT_SECONDS)
+
+    async def _store(self, **changes: str) -> None:
+        self.handle = self.handle | changes
+        await self.keep(self.handle)
+
+
+async def _find(server: Server, handle: dict[str, Any]) -> Task | None:
+    params, token = {"pageSize": PAGE_SIZE, "historyLength": HISTORY_LENGTH}, ""
+    for _ in range(MAX_PAGES):
+        page = await server.call(
+            "ListTasks", params | _present(contextId=handle["context"], pageToken=token), wire.Page
+        )
+        found = next((task for task in page.tasks if task.holds(handle["message"])), None)
+        if found or not (token := page.next_page_token):
+            return found
+    return None
+
+
+def _waits(task: Task) -> bool:
+    return task.status.state in ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
+
+
+def _present(**fields: str | None) -> dict[str, str]:
+    return {key: value for key, value in fields.items() if value}

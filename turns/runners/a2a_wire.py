@@ -1,0 +1,173 @@
+"""A2A 1.0 on the wire: JSON-RPC calls, and the parts of their answers that we read."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from aiohttp import ClientError, ClientSession, ClientTimeout
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+from yarl import URL
+
+from outbox.content import Id, Label
+from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
+
+NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
+CALL_SECONDS = 20  # a card and a task both fit in a last look
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+class Fault(Exception):
+    """A call that brought no result. Unless it is of a kind below, repeating the call will not help."""
+
+    def __init__(self, code: str, retry_after: float | None = None) -> None:
+        self.code, self.retry_after = code, retry_after
+
+
+class Unavailable(Fault):
+    """It may pass, and the request may have been acted on."""
+
+
+class Unsent(Unavailable):
+    """It may pass, and the request was not acted on."""
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, hide_input_in_errors=True)
+
+
+class Part(Wire):
+    text: str = ""
+    url: str = ""
+    raw: str | None = None
+    data: Any = None
+    filename: str = ""
+    media_type: str = ""
+
+
+class Artifact(Wire):
+    parts: list[Part] = []
+
+
+class Message(Artifact):
+    message_id: str = ""
+    context_id: Label = ""
+
+
+class Status(Wire):
+    state: str = Field("TASK_STATE_UNSPECIFIED", pattern="^TASK_STATE_")
+    message: Message | None = None
+    timestamp: Label = ""
+
+
+class Task(Wire):
+    id: Id
+    context_id: Label = ""
+    status: Status
+    artifacts: list[Artifact] = []
+    history: list[Message] = []
+
+    def holds(self, message_id: str) -> bool:
+        return any(message.message_id == message_id for message in self.history)
+
+
+class Sent(Wire):
+    task: Task | None = None
+    message: Message | None = None
+
+
+class Page(Wire):
+    tasks: list[Task] = []
+    next_page_token: str = ""
+
+
+class Interface(Wire):
+    url: str = ""
+    protocol_binding: str = ""
+
+
+class Card(Wire):
+    supported_interfaces: list[Interface] = []
+
+
+def words(pieces: Sequence[Artifact]) -> tuple[str, list[dict[str, str]]]:
+    """Text and attachments. A streamed artifact is cut into parts anywhere, so nothing goes between its parts."""
+    texts = ["".join(map(_text, piece.parts)).strip("\n") for piece in pieces]
+    files = [{"url": p.url, "name": p.filename, "type": p.media_type} for a in pieces for p in a.parts if p.url]
+    return "\n\n".join(filter(None, texts)), [{key: value for key, value in file.items() if value} for file in files]
+
+
+def _text(part: Part) -> str:
+    if part.raw is not None:  # attachments are references, and this file has no address
+        return f"\n[Attachment not delivered: {part.filename or part.media_type or 'file'}]\n"
+    return part.text if part.data is None else f"\n{json.dumps(part.data, ensure_ascii=False)}\n"
+
+
+class Server:
+    def __init__(self, http: ClientSession, url: str, api_key: str | None) -> None:
+        self._http, self._url = http, URL(url)
+        self._endpoint: URL | None = None
+        # A connection for each call: a reused one that the server had just closed would look like a lost answer.
+        self._headers = {"A2A-Version": "1.0", "Connection": "close"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+
+    async def endpoint(self) -> URL:
+        self._endpoint = self._endpoint or await self._discover()
+        return self._endpoint
+
+    async def _discover(self) -> URL:
+        base = self._url.path.rstrip("/")
+        try:
+            body = await self._request("GET", self._url.with_path(f"{base}/.well-known/agent-card.json"), CALL_SECONDS)
+            card = Card.model_validate(body)
+            named = next((URL(way.url) for way in card.supported_interfaces if way.protocol_binding == "JSONRPC"), None)
+        except Unavailable:
+            raise
+        except (Fault, ValueError):
+            return self._url
+        # Only the path is taken: a card must not send the key and the messages to another host.
+        if named is None or (base and (named.host, named.port) != (self._url.host, self._url.port)):
+            return self._url
+        return self._url.with_path(named.path).with_query(named.query or self._url.query)
+
+    async def call(
+        self, method: str, params: dict[str, Any], shape: type[Shape], seconds: float | None = CALL_SECONDS
+    ) -> Shape:
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        match await self._request("POST", await self.endpoint(), seconds, request):
+            case {"error": {"code": int(number)}}:
+                code = f"a2a_{abs(number)}"
+                raise Unavailable(code) if code == INTERNAL else Fault(code)
+            case {"result": result}:
+                with _as_faults():
+                    return shape.model_validate(result)
+        raise Fault("bad_answer")
+
+    async def _request(self, method: str, url: URL, seconds: float | None, body: Any = None) -> Any:
+        timeout = ClientTimeout(total=seconds, connect=self._http.timeout.connect)
+        with _as_faults():
+            async with self._http.request(
+                method, url, json=body, headers=self._headers, timeout=timeout, allow_redirects=False
+            ) as response:
+                if response.status == 200:
+                    return await read_json(response)
+                if response.status == 429:
+                    raise Unsent("http_429", retry_after(response))
+                passing = response.status >= 500 and response.status != 501
+                raise (Unavailable if passing else Fault)(f"http_{response.status}")
+
+
+@contextmanager
+def _as_faults() -> Iterator[None]:
+    try:
+        yield
+    except NEVER_LEFT:
+        raise Unsent("unreachable") from None
+    except (ClientError, OSError):
+        raise Unavailable("connection_lost") from None
+    except Oversized:
+        raise Fault("answer_too_large") from None
+    except ValueError:
+        raise Fault("bad_answer") from None
