@@ -60,6 +60,7 @@ def test_an_answer_finished_in_an_outage_longer_than_the_allowance_is_delivered(
     until(lambda: remote.finished and time.monotonic() > spent_at)
     service.start().wait_for(turn, "completed", "delivered")
     assert service.rows("SELECT last_look FROM turns_turn") == [(True,)]
+    assert remote.methods.count("SendMessage") == 1
     assert (remote.heard, receiver.seen()) == (["slow"], [("reply", "did slow")])
 
 
