@@ -7,7 +7,7 @@ from django.db.models import F, Q, QuerySet
 
 from outbox.holds import THROTTLES
 from outbox.models import Attempt, Channel, Conversation, Message
-from turns.models import Turn
+from turns.models import RemoteCancel, Turn
 
 
 def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) -> None:
@@ -27,6 +27,7 @@ def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) ->
     if jump > timedelta():
         return  # retries that now come early do no harm
     shift(Turn.objects.all(), "due_at")
+    shift(RemoteCancel.objects.all(), "due_at")
     shift(Message.objects.all(), "due_at")
     shift(Message.objects.filter(queued_at__isnull=False), "lands_by")
     shift(Conversation.objects.all(), "resumes_at")

@@ -94,14 +94,14 @@ class Loop:
         self._next_beat_at = time.monotonic() + beat_seconds()
         now = self.pulse.beat()
         self.runs.keep(now)
-        if moved := sweep(now):
+        if moved := sweep(now) + (self._drain_until is None and start_cancels(self.tasks, self.calls, now)):
             self._next_beat_at = 0  # there may be more
         return bool(moved)
 
     def _claim(self) -> bool:
         now = clock.now()
         if self._drain_until is None:
-            return self.sends.claim(now) | start_cancels(self.tasks, self.calls, now) | self.runs.claim(now)
+            return self.sends.claim(now) | self.runs.claim(now)
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 
