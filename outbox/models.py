@@ -26,6 +26,14 @@ class Channel(models.Model):
     reactions_resume_at = models.DateTimeField(null=True)
     cleanup_resumes_at = models.DateTimeField(null=True)
 
+    # For a channel that we listen to ourselves.
+    listener = models.CharField(max_length=128, blank=True)
+    listener_expires_at = models.DateTimeField(null=True)
+    cursor = models.JSONField(null=True)
+    heard_at = models.DateTimeField(null=True)
+    deaf_code = models.CharField(max_length=64, blank=True)
+    skipped_events = models.BigIntegerField(default=0)
+
     def __str__(self) -> str:
         return self.name
 

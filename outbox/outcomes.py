@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from outbox import clock
 from outbox.batch import Batch, transition
 from outbox.errors import TooLarge
 from outbox.holds import hold_back, release
@@ -14,6 +15,7 @@ from outbox.settling import touch
 from outbox.transport import CANNOT_EDIT, MessageType, Outcome
 
 LAPSED = "lapsed"
+LONGEST_REPEATED_PROGRESS_SECONDS = 600  # each repeat is an attempt, and the reaction stays anyway
 
 
 def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
@@ -63,12 +65,21 @@ def _record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
         _take_receipt(batch, message, outcome)
         close_message(message, Message.State.SENT)
         release(batch, message)
+        _repeat_fading_progress(batch, message)
         return True
     if outcome.outcome == "unknown":
         message.unknowns, message.lands_by = message.unknowns + 1, lands_by
     if not _closes_anyway(batch, message):
         _follow_up(batch, attempt, message, outcome)
     return True
+
+
+def _repeat_fading_progress(batch: Batch, message: Message) -> None:
+    seconds = batch.channels[message.channel_id].transport.progress_repeat_seconds
+    young = (batch.now - message.created_at).total_seconds() < LONGEST_REPEATED_PROGRESS_SECONDS
+    if seconds and young and message.type == MessageType.PROGRESS:
+        message.state, message.queued_at = Message.State.PENDING, batch.now
+        message.due_at = clock.after(batch.now, seconds)
 
 
 def _close(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:

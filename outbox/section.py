@@ -1,8 +1,10 @@
 """What every table of config.toml has in common."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated
 
+from aiohttp import ClientSession
 from pydantic import AfterValidator, ConfigDict, Field
 from yarl import URL
 
@@ -27,6 +29,14 @@ Seconds = Annotated[float, Field(gt=0, le=TEN_YEARS)]
 Delay = Annotated[float, Field(ge=0, le=TEN_YEARS)]
 
 
+@dataclass(frozen=True)
+class Finding:
+    """What `doctor` prints. If something is wrong, `text` says how to mend it. It never quotes a secret."""
+
+    ok: bool
+    text: str
+
+
 class Section(Strict):
     # Strict, so that `replay_safe = "no"` is an error instead of a guess.
     model_config = ConfigDict(strict=True)
@@ -37,3 +47,7 @@ class Section(Strict):
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, Secret) and (problem := item.problem()):
                     yield key, problem
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        """Try the other end for `doctor`, without any effect on it. Network errors may be left to the caller."""
+        return []

@@ -12,7 +12,7 @@ from outbox.batch import Batch
 from outbox.messages import add_cleanup, close_message
 from outbox.models import DeliveryRecord, Message
 from outbox.rows import promote_heads
-from outbox.transport import MARKS, SPEECH
+from outbox.transport import MARKS, SPEECH, MessageType
 
 State = DeliveryRecord.State
 Showing = Message.Showing
@@ -82,11 +82,19 @@ def _tidy(batch: Batch, mark: Message, balance: Balance) -> None:
         mark.showing = Showing.CLEARED
     elif not balance.speech:  # until then, speech may still take the placeholder's place
         mark.showing = Showing.CLEARED
-        ending_was_heard = not balance.failure and not batch.get(DeliveryRecord, mark.delivery_id).abandoned
-        if not ending_was_heard or batch.channels[mark.channel_id].transport.edits:
+        if _needs_cleanup(batch, mark, balance):
             # A try with an unknown outcome could land after its own cleanup, so wait it out.
             add_cleanup(batch, mark, mark.receipt, due_at=max(batch.now, mark.lands_by or batch.now))
             balance.cleanup = True
+
+
+def _needs_cleanup(batch: Batch, mark: Message, balance: Balance) -> bool:
+    transport = batch.channels[mark.channel_id].transport
+    if mark.type == MessageType.REACTION or transport.edits:
+        return True
+    # A program takes its own placeholder down, if it hears the ending.
+    unheard = balance.failure or batch.get(DeliveryRecord, mark.delivery_id).abandoned
+    return bool(unheard) and not transport.progress_repeat_seconds
 
 
 def _state_of(delivery: DeliveryRecord, balance: Balance) -> State:

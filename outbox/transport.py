@@ -102,6 +102,8 @@ class Transport(Section):
     reacts: ClassVar[bool] = False
     # We edit and delete its placeholders. Otherwise its receiver removes them on seeing the ending.
     edits: ClassVar[bool] = False
+    # Its progress vanishes by itself, so it is shown again this often and needs no cleanup.
+    progress_repeat_seconds: ClassVar[float | None] = None
 
     @property
     def unknown_policy(self) -> AfterUnknown:

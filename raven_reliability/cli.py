@@ -16,6 +16,7 @@ Usage: raven-reliability COMMAND [--help]
   serve      Run the service. The first start creates its configuration.
   chat       Talk to the running service.
   drill      Prove the promise on a scratch service, by killing it.
+  doctor     Check the configuration, the database, the agents and the channels.
   work       Run a command-line agent as a pull worker.
 
   recover    Inspect expired claims now.

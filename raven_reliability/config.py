@@ -10,7 +10,10 @@ from yarl import URL
 from outbox.secret import Secret
 from outbox.section import Delay, HttpUrl, Seconds, Section
 from outbox.transport import Transport
+from raven_reliability.channels.matrix import Matrix
 from raven_reliability.channels.pull import Pull
+from raven_reliability.channels.slack import Slack
+from raven_reliability.channels.telegram import Telegram
 from raven_reliability.channels.webhook import Webhook
 from turns.notices import Notices
 from turns.runners.a2a import A2A
@@ -21,7 +24,13 @@ from turns.runners.pull import PullAgent
 from turns.runners.python import Python
 
 AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "a2a": A2A, "pull": PullAgent}
-CHANNEL_KINDS: dict[str, type[Transport]] = {"webhook": Webhook, "pull": Pull}
+CHANNEL_KINDS: dict[str, type[Transport]] = {
+    "webhook": Webhook,
+    "pull": Pull,
+    "slack": Slack,
+    "telegram": Telegram,
+    "matrix": Matrix,
+}
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 BIND = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")

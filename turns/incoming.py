@@ -1,5 +1,9 @@
 """A message on its way in, from the API or from a channel."""
 
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
 from outbox.content import Attachments, Context, Id, Label, Strict, Text
 
 
@@ -14,5 +18,23 @@ class Incoming(Strict):
     context: Context = {}
 
 
-class Overheard(Incoming):
-    """Said in a group without a mention. It counts only as a chat command or as the answer to our question."""
+class Heard(Incoming):
+    """From a chat platform that we listen to."""
+
+    # False if said in a group without a mention. It then counts only as a chat command or the answer to our question.
+    addressed: bool = True
+    # Give it for a message that is fetched long after it was written, so that it answers no later question.
+    written_at: datetime | None = None
+
+
+def is_addressed(message: Incoming) -> bool:
+    return not isinstance(message, Heard) or message.addressed
+
+
+@dataclass(frozen=True, repr=False)
+class Known:
+    """A conversation, and the last message that we accepted in it."""
+
+    conversation: str
+    message_id: str
+    context: dict[str, Any]

@@ -15,7 +15,7 @@ from outbox.queueing import open_delivery, show_progress
 from turns import endings
 from turns.backlog import has_room, take_room
 from turns.chat_commands import command_in, obey
-from turns.incoming import Incoming, Overheard
+from turns.incoming import Heard, Incoming, is_addressed
 from turns.lanes import delivery_of
 from turns.models import Turn
 
@@ -64,9 +64,7 @@ def _lock_lanes(batch: Batch, messages: Sequence[Incoming], lanes: list[str]) ->
     missing = []
     for message, lane in zip(messages, lanes, strict=True):
         channel = channel_named(batch, message.channel)
-        if lane not in locked and (
-            command_in(message.text) or (not isinstance(message, Overheard) and has_room(batch, channel))
-        ):
+        if lane not in locked and (command_in(message.text) or (is_addressed(message) and has_room(batch, channel))):
             missing.append((channel, message.conversation))
     return locked | create_conversations(batch, missing) if missing else locked
 
@@ -78,7 +76,7 @@ def _repeat(batch: Batch, message: Incoming, turn: Turn) -> Verdict:
 
 
 def _no_place_for(message: Incoming) -> Verdict:
-    return None if isinstance(message, Overheard) else BacklogFull("channel: too many turns are waiting; try later")
+    return BacklogFull("channel: too many turns are waiting; try later") if is_addressed(message) else None
 
 
 def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: Turn | None) -> Verdict:
@@ -90,7 +88,7 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: 
         endings.take_answer(batch, asking, message.text, message.attachments)
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "answer")
-    elif not isinstance(message, Overheard) and take_room(batch, batch.channels[conversation.channel_id]):
+    elif is_addressed(message) and take_room(batch, batch.channels[conversation.channel_id]):
         turn = _store(batch, message, conversation)
         endings.begin_run(batch, turn)
         show_progress(batch, delivery_of(batch, turn))
@@ -107,6 +105,9 @@ def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:
     if asking.deadline_at and asking.deadline_at <= batch.now:  # expired, though no worker has swept it yet
         return False
     question = batch.get(Message, asking.question_message_id)
+    written_at = message.written_at if isinstance(message, Heard) else None
+    if written_at and question.first_tried_at and written_at < question.first_tried_at:
+        return False
     return question.may_be_seen or (question.state == Message.State.SENDING and question.first_tried_at is not None)
 
 

@@ -22,6 +22,12 @@ class Migration(migrations.Migration):
                 ("speech_resumes_at", models.DateTimeField(null=True)),
                 ("reactions_resume_at", models.DateTimeField(null=True)),
                 ("cleanup_resumes_at", models.DateTimeField(null=True)),
+                ("listener", models.CharField(blank=True, max_length=128)),
+                ("listener_expires_at", models.DateTimeField(null=True)),
+                ("cursor", models.JSONField(null=True)),
+                ("heard_at", models.DateTimeField(null=True)),
+                ("deaf_code", models.CharField(blank=True, max_length=64)),
+                ("skipped_events", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(

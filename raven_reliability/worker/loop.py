@@ -15,6 +15,7 @@ from outbox.wakeups import Alarm
 from raven_reliability import vitals
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
+from raven_reliability.worker.listeners import Listeners
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.tasks import Tasks
@@ -33,6 +34,7 @@ class Loop:
         self.calls = Calls(self.alarm.ring)
         self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
         self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
+        self.listeners = Listeners(self.pulse.name, self.tasks, self.calls)
         self._next_beat_at = self._next_ping_at = 0.0
         self._drain_until: float | None = None
         self._out = False
@@ -67,7 +69,7 @@ class Loop:
 
     def drain(self, seconds: float) -> None:
         """Claim no more turns, let what is under way finish, and hand the rest to recovery."""
-        self._drain_until = time.monotonic() + seconds
+        self._drain_until, self._next_beat_at = time.monotonic() + seconds, 0
         log.info("worker.draining", extra={"fields": {"runs": len(self.runs.held)}})
         while time.monotonic() < self._drain_until:
             if not (self.step(wait=0.05) or self.runs.held or self.sends.in_flight):
@@ -77,6 +79,7 @@ class Loop:
             while self.runs.results.commit() | self.sends.outcomes.commit():
                 pass
             self.runs.hand_over()
+            self.listeners.stop()
             self.pulse.stop()
         self.alarm.close()
 
@@ -94,6 +97,10 @@ class Loop:
         self._next_beat_at = time.monotonic() + beat_seconds()
         now = self.pulse.beat()
         self.runs.keep(now)
+        if self._drain_until is None:
+            self.listeners.keep(now)
+        else:
+            self.listeners.stop()
         if moved := sweep(now) + (self._drain_until is None and start_cancels(self.tasks, self.calls, now)):
             self._next_beat_at = 0  # there may be more
         return bool(moved)

@@ -1,0 +1,88 @@
+"""What a chat platform implements beyond sending: hearing its messages, by a listener or by a hook."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+from aiohttp import ClientSession
+from django.conf import settings
+from pydantic import Field, field_validator
+
+from outbox.content import Attachments
+from outbox.transport import Part, Transport
+from raven_reliability.channels.markdown import with_links
+from raven_reliability.channels.markdown_splitting import split_markdown
+from raven_reliability.channels.pacing import Pacer
+from turns.incoming import Incoming, Known
+
+
+class Deaf(Exception):
+    """A listener cannot hear. Its channel is unhealthy with this code until the next `accept`."""
+
+    def __init__(self, code: str, retry_after: float | None = None) -> None:
+        super().__init__(code)
+        self.code, self.retry_after = code, retry_after
+
+
+class Inlet(Protocol):
+    """A listener's way to the database. Each call returns after its commit, and waits out an outage."""
+
+    channel: str
+    cursor: Any  # as last stored. It means something only for the account that saw it, so keep that in it
+
+    async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
+        """Store messages in order, then the cursor and the count of unreadable events. It also says "I can hear"."""
+
+    async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
+        """Say something that answers no turn, such as a refusal, once per key."""
+
+    async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
+        """Those with a message in the last `seconds`, the most recent first."""
+
+
+@dataclass(frozen=True)
+class Hooked:
+    """What a request to /hooks/{channel} held. The answer is given only after `messages` are committed."""
+
+    status: int = 200
+    answer: dict[str, Any] = field(default_factory=dict)
+    messages: Sequence[Incoming] = ()
+    skipped: int = 0
+
+
+class ChatTransport(Transport):
+    allow_from: list[str] = Field(min_length=1)
+
+    reacts: ClassVar[bool] = True
+    # The most that one message may hold, in `measure`'s unit.
+    chunk_limit: ClassVar[int]
+
+    @field_validator("allow_from", mode="before")
+    @classmethod
+    def numbers_are_ids_too(cls, written: Any) -> Any:
+        return [str(one) if type(one) is int else one for one in written] if isinstance(written, list) else written
+
+    def allows(self, sender: str) -> bool:
+        return "*" in self.allow_from or sender in self.allow_from
+
+    @cached_property
+    def pacer(self) -> Pacer:
+        return Pacer()
+
+    @staticmethod
+    def measure(text: str) -> int:
+        return len(text)
+
+    def plan(self, text: str, attachments: Attachments) -> list[Part]:
+        """Each part's `text` is Markdown that fits, unrendered, with room for `Outgoing.preface`."""
+        room = self.chunk_limit - self.measure(f"{settings.NOTICES.repeat} {settings.NOTICES.late} \n")
+        return [{"text": chunk} for chunk in split_markdown(with_links(text, attachments), room, self.measure)]
+
+    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+        """Hear messages until cancelled. One worker at a time runs it, and starts it again after any error."""
+        raise NotImplementedError
+
+    def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
+        """Check and read a request to /hooks/{channel}, in the web process."""
+        return Hooked(status=404)

@@ -1,0 +1,129 @@
+"""An agent's Markdown, reduced to the styles that chat platforms have."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from outbox.content import Attachment, Attachments
+
+Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
+
+INLINE_STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strike"}
+LINKABLE = re.compile(r"(https?://|mailto:)[^\s<>]+", re.IGNORECASE)
+PUNCTUATION = re.compile(r"[\\`*_~\[\]<>&!|#]")
+
+
+class ChatMarkdown(MarkdownIt):
+    """HTML stays text, and only web and mail addresses become links: other schemes can mention a user."""
+
+    def __init__(self) -> None:
+        # A link's definition may be in another chunk, so references stay as they were written.
+        super().__init__("js-default", {"html": False, "breaks": True})
+        self.disable("reference")
+
+    def validateLink(self, url: str) -> bool:
+        return LINKABLE.fullmatch(url) is not None
+
+    def too_deep(self, source: str) -> bool:
+        """The parser drops whatever is nested past its limit."""
+        return any(token.level >= self.options["maxNesting"] - 2 for token in self.parse(source))
+
+
+PARSER = ChatMarkdown()
+
+
+@dataclass(frozen=True)
+class Styled:
+    style: Style
+    children: "list[Node]"
+    value: str = ""  # a link's address, or a code block's language
+
+
+Node = str | Styled
+
+
+def parse(source: str) -> list[Node]:
+    """Headings become bold, lists become lines with bullets, and tables keep their columns as code."""
+    if PARSER.too_deep(source):
+        return [source]
+    try:
+        return _blocks(SyntaxTreeNode(PARSER.parse(source)).children, "\n\n", "")
+    except RecursionError:  # thousands of nested emphasis marks
+        return [source]
+
+
+def _blocks(nodes: list[SyntaxTreeNode], gap: str, indent: str) -> list[Node]:
+    joined: list[Node] = []
+    for node in nodes:
+        joined += [gap + indent] if joined else []
+        joined += _block(node, indent)
+    return joined
+
+
+def _block(node: SyntaxTreeNode, indent: str) -> list[Node]:
+    match node.type:
+        case "heading":
+            return [Styled("bold", _inline(node))]
+        case "fence" | "code_block":
+            return [Styled("pre", [node.content.removesuffix("\n")], node.info.strip().partition(" ")[0])]
+        case "blockquote":
+            return [Styled("quote", _blocks(node.children, "\n\n", ""))]
+        case "bullet_list" | "ordered_list":
+            return _blocks(node.children, "\n", indent)
+        case "list_item":
+            return [f"{node.info}. " if node.info else "• ", *_blocks(node.children, "\n", f"{indent}  ")]
+        case "table":
+            return [Styled("pre", [_table(node)])]
+        case "hr":
+            return ["———"]
+    return _inline(node)
+
+
+def _inline(parent: SyntaxTreeNode) -> list[Node]:
+    nodes: list[Node] = []
+    for node in parent.children:
+        match node.type:
+            case "softbreak" | "hardbreak":
+                nodes.append("\n")
+            case "code_inline":
+                nodes.append(Styled("code", [node.content]))
+            case "link" | "image":
+                address = str(node.attrs["href" if node.type == "link" else "src"])
+                nodes.append(Styled("link", _inline(node) or [address], address))
+            case kind if kind in INLINE_STYLES:
+                nodes.append(Styled(INLINE_STYLES[kind], _inline(node)))
+            case _:
+                nodes += _inline(node) if node.children else [node.content]
+    return nodes
+
+
+def _table(table: SyntaxTreeNode) -> str:
+    rows = [[_cell(_inline(cell)) for cell in row.children] for section in table.children for row in section.children]
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    return "\n".join(" | ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _cell(nodes: list[Node]) -> str:
+    text = ""
+    for node in nodes:
+        words = node if isinstance(node, str) else _cell(node.children)
+        text += f"{words} ({node.value})" if isinstance(node, Styled) and node.value not in ("", words) else words
+    return text
+
+
+def with_links(text: str, attachments: Attachments) -> str:
+    """Attachments leave as links. One that has no web address is still named."""
+    return "\n\n".join(filter(None, [text, "\n".join(map(_link, attachments))]))
+
+
+def _link(attachment: Attachment) -> str:
+    def literal(words: str) -> str:
+        return PUNCTUATION.sub(r"\\\g<0>", " ".join(words.split()))
+
+    address = PARSER.normalizeLink(attachment.url or "")
+    if not PARSER.validateLink(address):
+        return f"📎 {literal(str(attachment))}"
+    return f"📎 [{literal(attachment.name)}](<{address}>)" if attachment.name else f"📎 <{address}>"

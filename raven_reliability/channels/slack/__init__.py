@@ -1,0 +1,5 @@
+from raven_reliability.channels.chat import ChatTransport
+
+
+class Slack(ChatTransport):
+    pass

@@ -1,0 +1,36 @@
+"""/hooks/{channel}: events that a platform pushes to us. Each is acknowledged only after its commit."""
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from outbox.errors import BacklogFull
+from raven_reliability.channels.chat import ChatTransport
+from raven_reliability.middleware import refusal
+from turns.intake import accept_one
+from turns.listening import count_skipped
+
+REFUSALS = {
+    401: ("unauthorized", "The signature is wrong, or its timestamp is too old."),
+    404: ("not_found", "No channel of that name takes events here."),
+    503: ("unavailable", "The event cannot be read yet. It is safe to repeat."),
+}
+
+
+@csrf_exempt
+@require_POST
+def receive(request: HttpRequest, channel: str) -> HttpResponse:
+    transport = settings.CHANNELS.get(channel)
+    if not isinstance(transport, ChatTransport):
+        return refusal(404, *REFUSALS[404])
+    hooked = transport.receive(channel, request.headers, request.body)
+    if hooked.status in REFUSALS:
+        return refusal(hooked.status, *REFUSALS[hooked.status])
+    for message in hooked.messages:
+        # Any other refusal is the same message in other words, such as an edit, and needs no retry.
+        if isinstance(verdict := accept_one(message), BacklogFull):
+            return refusal(verdict.status, verdict.code, str(verdict))
+    if hooked.skipped:
+        count_skipped(channel, hooked.skipped)
+    return JsonResponse(hooked.answer)

@@ -1,0 +1,90 @@
+import asyncio
+from typing import Any
+
+from aiohttp import ClientError, ClientSession
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from outbox import clock, sql
+from outbox.http import open_session
+from outbox.models import Channel
+from outbox.section import Finding, Section
+from turns.heartbeats import Role, is_alive
+
+PATIENCE_SECONDS = 15
+
+
+class Command(BaseCommand):
+    help = "Check the configuration, the database, each agent and each channel. It sends no message."
+    requires_system_checks = []
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        findings = [("configuration", finding) for finding in _configuration()]
+        findings += _database()
+        findings += asyncio.run(_other_ends())
+        for subject, finding in findings:
+            self.stdout.write(f"{'ok  ' if finding.ok else 'FAIL'}  {subject}: {finding.text}")
+        if faults := sum(not finding.ok for _, finding in findings):
+            raise CommandError(f"{faults} to mend.")
+
+
+def _configuration() -> list[Finding]:
+    if not settings.CONFIG_PATH.exists():
+        return [Finding(False, f"{settings.CONFIG_PATH} is missing; `raven-reliability serve` writes one")]
+    faults = [Finding(False, f"{key}: {fix}") for key, fix in settings.CONFIG.problems()]
+    return faults or [Finding(True, str(settings.CONFIG_PATH))]
+
+
+def _database() -> list[tuple[str, Finding]]:
+    name = connection.display_name
+    try:
+        executor = MigrationExecutor(connection)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            return [("database", Finding(True, f"{name} answers; `serve` will create or migrate its tables"))]
+        running = "a worker is running" if is_alive(Role.WORKER, clock.now()) else "no worker is running"
+        findings = [("database", Finding(True, f"{name} answers, and {running}"))]
+        return findings + [("database", finding) for finding in _durability()] + _stored_trouble()
+    except DatabaseError:
+        fix = "check DATABASE_URL, and that the server is up" if connection.vendor == "postgresql" else "check its disk"
+        return [("database", Finding(False, f"{name} cannot be used; {fix}"))]
+
+
+def _durability() -> list[Finding]:
+    if connection.vendor != "postgresql":
+        return []
+    return [
+        Finding(False, f"{setting} is off, so a crash can lose acknowledged messages; turn it on")
+        for setting in ("fsync", "synchronous_commit")
+        if sql.run("SELECT current_setting(%s)", setting) == [("off",)]
+    ]
+
+
+def _stored_trouble() -> list[tuple[str, Finding]]:
+    """What the service itself has run into, which a check from here may not meet."""
+    return [
+        (f"channels.{channel.name}", Finding(False, f"the service last {trouble} ({code}); it keeps trying"))
+        for channel in Channel.objects.filter(name__in=settings.CHANNELS)
+        for trouble, code in (("could not send", channel.held_code), ("could not listen", channel.deaf_code))
+        if code and is_alive(Role.WORKER, clock.now())
+    ]
+
+
+async def _other_ends() -> list[tuple[str, Finding]]:
+    tables = {"agents": settings.AGENTS, "channels": settings.CHANNELS}
+    sections = {f"{table}.{name}": one for table, named in tables.items() for name, one in named.items()}
+    sound = {subject: section for subject, section in sections.items() if not any(section.problems())}
+    async with open_session() as http:
+        results = await asyncio.gather(*(_examine(section, http) for section in sound.values()))
+    return [(subject, finding) for subject, findings in zip(sound, results, strict=True) for finding in findings]
+
+
+async def _examine(section: Section, http: ClientSession) -> list[Finding]:
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            return await section.examine(http) or [Finding(True, "its settings are sound")]
+    except (ClientError, OSError) as error:
+        return [Finding(False, f"cannot be reached ({type(error).__name__}); check its URL, and that it is running")]
+    except ValueError:
+        return [Finding(False, "does not answer as its kind should; check its URL")]

@@ -1,0 +1,117 @@
+"""This worker's share of the channels' listeners."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from aiohttp import ClientError, ClientSession
+from django.conf import settings
+
+from outbox.content import as_code
+from outbox.conversations import register_channels
+from outbox.errors import BacklogFull, Fenced, KeyReused
+from outbox.queueing import announce
+from raven_reliability.channels.chat import ChatTransport, Deaf
+from raven_reliability.worker.commits import Calls
+from raven_reliability.worker.tasks import Tasks
+from turns import listening
+from turns.incoming import Incoming, Known
+from turns.intake import accept
+
+log = logging.getLogger("raven_reliability.worker")
+
+LONGEST_PAUSE_SECONDS = 15
+BATCH_SIZE = 100
+HEARD_EVERY_SECONDS = 10  # how often "I can hear" is stored when there is nothing else to store
+
+
+class Listeners:
+    def __init__(self, holder: str, tasks: Tasks, calls: Calls) -> None:
+        self.holder, self.tasks, self.calls = holder, tasks, calls
+        self.channels = {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}
+        self._renewed_at: dict[str, float] = {}  # of those that are ours
+        self._registered = False
+
+    def keep(self, now: datetime) -> None:
+        if not self._registered:
+            register_channels(self.channels)
+            self._registered = True
+        for name, transport in self.channels.items():
+            ours = name in self._renewed_at
+            if ours and time.monotonic() - self._renewed_at[name] < settings.LEASE_SECONDS / 4:
+                continue
+            if listening.claim_listener(name, self.holder, now):
+                self._renewed_at[name] = time.monotonic()
+                if not ours:
+                    self.tasks.start({f"listen {name}": Listener(name, self.holder, transport, self.calls).run})
+            elif ours:
+                self.tasks.cancel([f"listen {name}"])
+                del self._renewed_at[name]
+
+    def stop(self) -> None:
+        """Give the claims up, so that another worker need not wait for them to lapse."""
+        self.tasks.cancel(f"listen {name}" for name in self._renewed_at)
+        if self._renewed_at:
+            listening.release_listeners(self.holder)
+        self.channels, self._renewed_at = {}, {}
+
+
+class Listener:
+    """Runs one transport's `listen`, and is its inlet."""
+
+    def __init__(self, channel: str, holder: str, transport: ChatTransport, calls: Calls) -> None:
+        self.channel, self.holder, self.transport, self.calls = channel, holder, transport, calls
+        self.cursor: Any = None
+        self._failures = 0
+        self._heard_at = float("-inf")
+
+    async def run(self, http: ClientSession) -> None:
+        while True:
+            trouble = await self._listen(http)
+            code = as_code(trouble.code)
+            if not self._failures:
+                log.warning("listener.deaf", extra={"fields": {"channel": self.channel, "code": code}})
+            self._failures, self._heard_at = self._failures + 1, float("-inf")
+            await self.calls(partial(listening.note_deaf, self.channel, self.holder, code))
+            pause = min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
+            await asyncio.sleep(max(pause, trouble.retry_after or 0))
+
+    async def _listen(self, http: ClientSession) -> Deaf:
+        try:
+            self.cursor = await self.calls(partial(listening.stored_cursor, self.channel))
+            await self.transport.listen(self, http)
+        except Deaf as trouble:
+            return trouble
+        except (ClientError, OSError):
+            return Deaf("unreachable")
+        except Fenced:
+            return Deaf("replaced")  # the next renewal cancels this task, or wins the claim back
+        except Exception:
+            log.exception("listener.crashed", extra={"fields": {"channel": self.channel}})
+            return Deaf("internal_error")
+        return Deaf("disconnected")
+
+    async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
+        for start in range(0, len(messages), BATCH_SIZE):
+            verdicts = await self.calls(partial(accept, messages[start : start + BATCH_SIZE]))
+            if any(isinstance(verdict, BacklogFull) for verdict in verdicts):
+                raise Deaf("backlog_full", retry_after=5)  # the platform keeps them, as the cursor has not moved
+        moved = cursor not in (None, self.cursor)
+        if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
+            await self.calls(partial(listening.note_heard, self.channel, self.holder, cursor, skipped))
+            if self._failures:
+                log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
+            self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
+
+    async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
+        with suppress(KeyReused):  # said already, in words that have since been changed
+            await self.calls(partial(announce, self.channel, conversation, key, text, (), context))
+
+    async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
+        return await self.calls(partial(listening.known_conversations, self.channel, seconds, limit))
