@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
 from outbox.content import Attachment, Attachments
@@ -20,16 +21,18 @@ class ChatMarkdown(MarkdownIt):
     """HTML stays text, and only web and mail addresses become links: other schemes can mention a user."""
 
     def __init__(self) -> None:
-        # A link's definition may be in another chunk, so references stay as they were written.
-        super().__init__("js-default", {"html": False, "breaks": True})
-        self.disable("reference")
+        # Unbalanced brackets cost time in proportion to the nesting that is allowed.
+        super().__init__("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+        self.disable("reference")  # a definition may be in another chunk, so it stays as it was written
 
     def validateLink(self, url: str) -> bool:
         return LINKABLE.fullmatch(url) is not None
 
     def too_deep(self, source: str) -> bool:
         """The parser drops whatever is nested past its limit."""
-        return any(token.level >= self.options["maxNesting"] - 2 for token in self.parse(source))
+        blocks: list[Token] = []
+        self.block.parse(source, self, {}, blocks)
+        return any(token.level >= self.options["maxNesting"] - 2 for token in blocks)
 
 
 PARSER = ChatMarkdown()

@@ -3,10 +3,16 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import drain, pickup, polls, slow
+from tests.benchmarks import drain, pickup, polls, render, slow
 from tests.harness.postgres import Cluster
 
-BENCHMARKS = {"drain": drain.measure, "slow": slow.measure, "pickup": pickup.measure, "polls": polls.measure}
+BENCHMARKS = {
+    "drain": drain.measure,
+    "slow": slow.measure,
+    "pickup": pickup.measure,
+    "polls": polls.measure,
+    "render": render.measure,
+}
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Measure the real service.")
 parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="By default, all of them.")

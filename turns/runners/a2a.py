@@ -12,7 +12,7 @@ from aiohttp import ClientSession
 
 from outbox.ids import digest, new_id
 from outbox.secret import Secret
-from outbox.section import HttpUrl
+from outbox.section import Finding, HttpUrl
 from turns.runners import a2a_wire as wire
 from turns.runners.a2a_wire import Fault, Server, Task, Unavailable, Unsent
 from turns.runners.base import (
@@ -42,6 +42,16 @@ class A2A(Runner):
 
     reattaches: ClassVar[bool] = True
     cancels: ClassVar[bool] = True
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        try:
+            await self._server(http).call("ListTasks", {"pageSize": 1}, wire.Page)
+        except Fault as fault:
+            if fault.code in ("a2a_32004", "a2a_32601"):
+                return [Finding(True, "the server cannot list tasks, so a send whose answer is lost parks its turn")]
+            fix = "correct api_key" if fault.code in ("http_401", "http_403") else "check url, and that it runs A2A 1.0"
+            return [Finding(False, f"the server cannot be used ({fault.code}); {fix}")]
+        return [Finding(True, "the server speaks A2A 1.0")]
 
     async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
         work = Work(self._server(http), run, keep, run.handle or {})

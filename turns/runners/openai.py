@@ -1,5 +1,6 @@
 """Any chat-completions server as the agent."""
 
+import json
 import re
 from asyncio import IncompleteReadError
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from yarl import URL
 
 from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
 from outbox.secret import Secret
-from outbox.section import HttpUrl
+from outbox.section import Finding, HttpUrl
 from turns.runners.base import CONTEXT_TOO_LONG, Failure, Interrupted, Keep, NotSent, Reply, Result, Run, Runner
 
 BUSY = (429, 502, 503, 504)
@@ -40,11 +41,12 @@ class OpenAI(Runner):
         return result
 
     async def _ask(self, run: Run, history: Sequence[tuple[str, str]], http: ClientSession) -> Result:
-        url = URL(self.url)
-        url = url.with_path(f"{url.path.rstrip('/')}/chat/completions", keep_query=True)
+        url, headers = self._url("chat/completions"), self._headers()
+        if self.session_header:
+            headers[self.session_header] = run.session
         body = {"model": self.model, "messages": self._messages(run, history), "stream": False}
         try:
-            async with http.post(url, json=body, headers=self._headers(run), allow_redirects=False) as response:
+            async with http.post(url, json=body, headers=headers, allow_redirects=False) as response:
                 if response.status == 200:
                     return _reply(await read_json(response))
                 if await _overflowed(response):
@@ -62,19 +64,34 @@ class OpenAI(Runner):
         except ValueError:
             return Failure("bad_answer")
 
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        async with http.get(self._url("models"), headers=self._headers(), allow_redirects=False) as response:
+            if response.status in (401, 403):
+                return [Finding(False, f"the server refuses the key (HTTP {response.status}); correct api_key")]
+            if response.status in (404, 405, 501) and URL(self.url).path.rstrip("/").endswith("/v1"):
+                return [Finding(True, "the server answers, but lists no models, so the key and model are unchecked")]
+            if response.status != 200:
+                return [Finding(False, f"the server answers HTTP {response.status}; url usually ends in /v1")]
+            listed = json.dumps(await read_json(response), ensure_ascii=False)
+        # Gateways take names that they do not list, so this is no failure.
+        doubt = "" if self.model in listed else ", but does not list the model; check its name if turns fail"
+        return [Finding(True, f"the server answers{doubt}")]
+
+    def _url(self, path: str) -> URL:
+        base = URL(self.url)
+        return base.with_path(f"{base.path.rstrip('/')}/{path}", keep_query=True)
+
     def _messages(self, run: Run, history: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
         messages = [{"role": "system", "content": self.system}] if self.system else []
         for text, reply in history:
             messages += [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
         return [*messages, {"role": "user", "content": run.text_with_attachments}]
 
-    def _headers(self, run: Run) -> dict[str, str]:
+    def _headers(self) -> dict[str, str]:
         # A connection of its own: a reused one that the server had just closed would look like an interrupted run.
         headers = {"Connection": "close"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
-        if self.session_header:
-            headers[self.session_header] = run.session
         return headers
 
 

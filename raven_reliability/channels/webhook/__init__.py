@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from aiohttp import ClientError, ClientResponse, ClientSession
 from django.conf import settings
 from standardwebhooks import Webhook as Signer
+from yarl import URL
 
 from outbox.content import MAX_REQUEST_BYTES
 from outbox.http import read_json, retry_after
 from outbox.payload import payload_data, payload_type
 from outbox.secret import Secret
-from outbox.section import HttpUrl
+from outbox.section import Finding, HttpUrl
 from outbox.transport import Outcome, Outgoing, Transport
 
 
@@ -32,6 +33,12 @@ class Webhook(Transport):
             usable = False
         if not usable and not self.secret.problem():
             yield "secret", "must be whsec_ and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        url = URL(self.url)
+        _, connection = await asyncio.open_connection(url.raw_host, url.port, ssl=url.scheme == "https")
+        connection.close()
+        return [Finding(True, "the receiver takes connections; only a real reply can test the path and the secret")]
 
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         event = {

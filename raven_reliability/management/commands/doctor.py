@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import ClientError, ClientSession
@@ -72,7 +73,7 @@ def _stored_trouble() -> list[tuple[str, Finding]]:
 
 
 async def _other_ends() -> list[tuple[str, Finding]]:
-    tables = {"agents": settings.AGENTS, "channels": settings.CHANNELS}
+    tables: dict[str, Mapping[str, Section]] = {"agents": settings.AGENTS, "channels": settings.CHANNELS}
     sections = {f"{table}.{name}": one for table, named in tables.items() for name, one in named.items()}
     sound = {subject: section for subject, section in sections.items() if not any(section.problems())}
     async with open_session() as http:

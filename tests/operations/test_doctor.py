@@ -1,0 +1,70 @@
+"""`doctor` names each fault and its fix, quotes no secret, and has no effect on anyone."""
+
+import io
+
+import pytest
+from aiohttp import web
+from django.core.management import CommandError, call_command
+
+from tests.fakes.a2a import Agent
+from tests.fakes.server import FakeServer
+from tests.harness.waiting import free_port
+
+pytestmark = pytest.mark.django_db
+
+
+class Models(FakeServer):
+    async def handle(self, request):
+        assert (request.method, request.path) == ("GET", "/v1/models")
+        if request.headers["Authorization"] != "Bearer right":
+            return web.Response(status=401, text="canary")
+        return web.json_response({"data": [{"id": "tiny"}]})
+
+
+@pytest.fixture
+def doctor(configure, settings):
+    def run(config):
+        configure(config)
+        settings.CONFIG_PATH = settings.HOME
+        output = io.StringIO()
+        try:
+            call_command("doctor", stdout=output)
+        except CommandError:
+            return False, output.getvalue()
+        return True, output.getvalue()
+
+    return run
+
+
+def model(url, key, name="assistant"):
+    return f'[agents.{name}]\nkind = "openai"\nurl = "{url}/v1"\nmodel = "tiny"\napi_key = {key}\n'
+
+
+def test_a_sound_set_up_passes_and_nothing_is_sent(doctor, receiver):
+    with Models() as models:
+        passed, output = doctor(model(models.url, '"right"') + receiver.config())
+
+    assert passed, output
+    assert "ok    agents.assistant" in output
+    assert "ok    channels.shop" in output
+    assert receiver.calls == []
+
+
+def test_every_fault_is_named_with_its_fix(doctor, receiver):
+    receiver.down()
+    unreachable = f'[agents.far]\nkind = "a2a"\nurl = "http://127.0.0.1:{free_port()}"\n'
+    with Models() as models:
+        agents = model(models.url, '"canary"') + model(models.url, '{ env = "UNSET_KEY" }', "other") + unreachable
+        passed, output = doctor(agents + receiver.config())
+
+    assert not passed
+    assert "FAIL  agents.assistant: the server refuses the key (HTTP 401); correct api_key" in output
+    assert "agents.other.api_key: the environment variable UNSET_KEY is not set" in output
+    assert "FAIL  agents.far" in output
+    assert "FAIL  channels.shop: cannot be reached" in output
+    assert "canary" not in output
+
+
+def test_an_a2a_server_is_recognised(doctor):
+    with Agent() as agent:
+        assert "speaks A2A 1.0" in doctor(f'[agents.assistant]\nkind = "a2a"\nurl = "{agent.url}"')[1]
