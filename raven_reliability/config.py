@@ -107,6 +107,15 @@ class Config(Section):
             for token in filter(None, (secret.reveal() for secret in client.token)):
                 if owners.setdefault(token, name) != name:
                     yield f"clients.{name}.token", f"is also the token of clients.{owners[token]}; give each its own"
+        yield from self._shared_bots()
+
+    def _shared_bots(self) -> Iterator[tuple[str, str]]:
+        """Two listeners would end each other's polls, and each would take some of the messages."""
+        owners: dict[str, str] = {}
+        for name, channel in self.channels.items():
+            token = channel.bot_token.reveal() if isinstance(channel, Telegram) else ""
+            if token and (owner := owners.setdefault(token, name)) != name:
+                yield f"channels.{name}.bot_token", f"is also the token of channels.{owner}; give each its own bot"
 
 
 def _unknown(table: str, name: str) -> str:

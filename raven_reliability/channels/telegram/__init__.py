@@ -1,5 +1,98 @@
-from raven_reliability.channels.chat import ChatTransport
+"""A Telegram bot, by long polling."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import ClassVar
+
+from aiohttp import ClientSession
+
+from outbox.secret import Secret
+from outbox.section import Delay, Finding, HttpUrl
+from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing
+from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
+from raven_reliability.channels.pacing import Rate
+from raven_reliability.channels.telegram import calls, polling, rendering
+from raven_reliability.channels.telegram.api import Bot, Refusal
+from raven_reliability.channels.telegram.examining import examine_bot
+from raven_reliability.channels.telegram.places import Place
+from raven_reliability.channels.telegram.updates import Reader
+
+TOKEN = re.compile(r"[\w:.-]+", re.ASCII)  # it becomes part of a URL's path
 
 
 class Telegram(ChatTransport):
-    pass
+    bot_token: Secret
+    api_url: HttpUrl = "https://api.telegram.org"
+    placeholder_after_seconds: Delay | None = 1
+
+    chunk_limit: ClassVar[int] = rendering.MAX_UNITS
+    # A placeholder whose id was lost could never be found again, so progress is the typing action.
+    progress_repeat_seconds: ClassVar[float | None] = calls.TYPING_EVERY_SECONDS
+
+    @property
+    def unknown_policy(self) -> AfterUnknown:
+        return "mark"
+
+    @staticmethod
+    def measure(text: str) -> int:
+        return rendering.measure(text)
+
+    @cached_property
+    def typist(self) -> calls.Typist:
+        return calls.Typist()
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from super().problems()
+        if not self.bot_token.problem() and not TOKEN.fullmatch(self.bot_token.reveal()):
+            yield "bot_token", "must be the token alone, as @BotFather gave it: digits, a colon and letters"
+        if re.search(r"/bot(\d+:[^/]*)?/?$", self.api_url):
+            yield "api_url", "must end before /bot<token>"
+
+    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+        try:
+            place = Place.of(message.conversation, message.context)
+        except ValueError:
+            return Outcome(outcome="rejected", code="unreadable_context")
+        typing = message.type == MessageType.PROGRESS
+        if message.type == MessageType.CLEAR or (typing and self.typist.is_quiet(place)):
+            return calls.SENT
+        if paced := self.pacer.admit(message, *_rates(message, place)):
+            return paced
+        try:
+            if typing:
+                return await self.typist.type(self._bot(http), place)
+            return await (calls.say if message.type in SPEECH else calls.react)(self._bot(http), message, place)
+        except Refusal as refusal:
+            return refusal.outcome
+
+    async def probe(self, http: ClientSession) -> Outcome | None:
+        try:
+            await self._bot(http).account()
+        except Refusal as refusal:
+            return refusal.outcome
+        return None
+
+    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+        bot = self._bot(http)
+        try:
+            async with asyncio.timeout(polling.GRACE_SECONDS):
+                account = await bot.account()
+            await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
+        except Refusal as refusal:
+            raise Deaf(refusal.code, refusal.retry_after) from None
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        return await examine_bot(self._bot(http), self.allow_from)
+
+    def _bot(self, http: ClientSession) -> Bot:
+        return Bot(http, f"{self.api_url.rstrip('/')}/bot{self.bot_token.reveal()}")
+
+
+def _rates(message: Outgoing, place: Place) -> list[Rate]:
+    """Telegram allows 1 message a second in a chat, 20 a minute in a group and 30 a second in all, bursts included."""
+    if message.type not in SPEECH:
+        return [Rate("typing" if message.type == MessageType.PROGRESS else "reactions", 20, 1, burst=10)]
+    group = [Rate(f"group {place.chat_id}", 17, 60, burst=3)] if place.is_group else []
+    return [*group, Rate(f"chat {place.chat_id}", 1, 1.05), Rate("all", 25, 1, burst=5)]

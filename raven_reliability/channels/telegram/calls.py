@@ -1,0 +1,95 @@
+"""The calls that show something in a chat: words, the reaction and the typing action."""
+
+import asyncio
+import time
+from typing import Any
+
+from aiohttp import ClientError
+
+from outbox.transport import MessageType, Outcome, Outgoing
+from raven_reliability.channels.telegram.api import Bot, Refusal
+from raven_reliability.channels.telegram.places import Place
+from raven_reliability.channels.telegram.rendering import plain, render
+
+SENT = Outcome(outcome="sent")
+EYES = [{"type": "emoji", "emoji": "👀"}]
+NOTHING_TO_CLEAN = {"message_gone", "no_reaction", "chat_gone", "chat_upgraded", "topic_gone"}
+
+TYPING_EVERY_SECONDS = 4  # it shows for 5
+TYPING_SHARED_SECONDS = 3  # how long one call stands for all of a conversation's turns
+TYPING_PATIENCE_SECONDS = 2  # the answer waits behind it
+
+
+async def say(bot: Bot, message: Outgoing, place: Place) -> Outcome:
+    """A 400 proves that nothing was shown, so a second call within this attempt repeats nothing."""
+    try:
+        return Outcome(outcome="sent", receipt=await _post(bot, message, place))
+    except Refusal as refusal:
+        if not refusal.moved_to:
+            raise
+        moved = Place(chat_id=refusal.moved_to, topic_id=place.topic_id)  # message ids do not survive an upgrade
+    return Outcome(outcome="sent", receipt=await _post(bot, message, moved), context=moved.model_dump())
+
+
+async def _post(bot: Bot, message: Outgoing, place: Place) -> dict[str, Any]:
+    arguments: dict[str, Any] = {
+        "chat_id": place.chat_id,
+        "message_thread_id": place.topic_id,
+        "link_preview_options": {"is_disabled": True},  # or Telegram would fetch any address that an agent writes
+    }
+    if place.is_group and place.message_id and not message.index:
+        arguments["reply_parameters"] = {"message_id": place.message_id, "allow_sending_without_reply": True}
+    styled, fallback = (form(message.part["text"], message.preface) for form in (render, plain))
+    try:
+        result = await bot.call("sendMessage", **arguments, **styled)
+    except Refusal as refusal:
+        if refusal.code != "bad_request" or refusal.moved_to or styled == fallback:
+            raise
+        result = await bot.call("sendMessage", **arguments, **fallback)
+    number = result.get("message_id") if isinstance(result, dict) else None
+    return {"chat_id": place.chat_id, "message_id": number if type(number) is int else None}
+
+
+async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
+    """Place the reaction, or remove it. Either replaces the bot's whole list, so a repeat is harmless."""
+    removing = message.type == MessageType.CLEANUP
+    if not place.message_id:
+        return SENT if removing else Outcome(outcome="rejected", code="message_gone")
+    reaction = [] if removing else EYES
+    try:
+        await bot.call("setMessageReaction", chat_id=place.chat_id, message_id=place.message_id, reaction=reaction)
+    except Refusal as refusal:
+        if removing and (refusal.code in NOTHING_TO_CLEAN or refusal.status == 403 or refusal.moved_to):
+            return SENT
+        return refusal.outcome.model_copy(update={"scope": "channel"})  # a throttle holds back only its own type
+    return SENT
+
+
+class Typist:
+    """Typing shares its lane with the answer, so its throttles are kept here, where they delay nothing else."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
+    def is_quiet(self, place: Place) -> bool:
+        return self._quiet_until.get(place.conversation, 0) > time.monotonic()
+
+    async def type(self, bot: Bot, place: Place) -> Outcome:
+        seconds: float = TYPING_SHARED_SECONDS
+        try:
+            async with asyncio.timeout(TYPING_PATIENCE_SECONDS):
+                await bot.call(
+                    "sendChatAction", chat_id=place.chat_id, message_thread_id=place.topic_id, action="typing"
+                )
+        except (ClientError, OSError):
+            return Outcome(outcome="retry", code="unreachable")
+        except Refusal as refusal:
+            if refusal.outcome.outcome == "unknown":
+                return Outcome(outcome="retry", code=refusal.code)
+            if refusal.outcome.outcome != "retry":
+                raise
+            seconds = max(seconds, refusal.retry_after or 0)
+        now = time.monotonic()
+        self._quiet_until = {key: until for key, until in self._quiet_until.items() if until > now}
+        self._quiet_until[place.conversation] = now + seconds
+        return SENT

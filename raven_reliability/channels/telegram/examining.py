@@ -1,0 +1,33 @@
+"""What `doctor` asks Telegram. Never `getUpdates`, which would end a running listener's poll."""
+
+from outbox.section import Finding
+from raven_reliability.channels.telegram.api import Bot, Refusal
+
+PRIVACY = (
+    "privacy mode is on: unless the bot is a group's admin, it hears only commands and replies to it there; "
+    "for mentions, send /setprivacy to @BotFather and add the bot to the group again"
+)
+
+
+async def examine_bot(bot: Bot, allow_from: list[str]) -> list[Finding]:
+    try:
+        account = await bot.account()
+    except Refusal as refusal:
+        fix = "copy bot_token again from @BotFather" if refusal.status == 401 else "check bot_token and api_url"
+        return [Finding(False, f"Telegram did not accept the token ({refusal.code}); {fix}")]
+    findings = [Finding(True, f"the token is that of @{account.username}"), await _webhook(bot)]
+    if not account.reads_groups:
+        findings.append(Finding(True, PRIVACY))
+    if not all(sender == "*" or sender.isdecimal() for sender in allow_from):
+        findings.append(Finding(False, "allow_from takes numeric user ids; a @name or a group's id matches nobody"))
+    return findings
+
+
+async def _webhook(bot: Bot) -> Finding:
+    try:
+        webhook = await bot.call("getWebhookInfo")
+    except Refusal as refusal:
+        return Finding(True, f"could not tell whether a webhook is set ({refusal.code})")
+    if isinstance(webhook, dict) and webhook.get("url"):
+        return Finding(False, "a webhook is set, so polling is refused; call the Bot API's deleteWebhook")
+    return Finding(True, "no webhook is set")

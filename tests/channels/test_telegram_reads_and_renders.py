@@ -1,0 +1,116 @@
+import asyncio
+import time
+
+import pytest
+
+from outbox.http import open_session
+from raven_reliability.channels.telegram.api import Account
+from raven_reliability.channels.telegram.rendering import plain, render
+from raven_reliability.channels.telegram.updates import Reader
+from tests.fakes.telegram import FakeTelegram, Refused, units
+
+AGENT = 'agents.assistant.kind = "echo"\n'
+US = {"id": 42, "is_bot": True}
+
+
+@pytest.fixture
+def telegram():
+    with FakeTelegram() as telegram:
+        yield telegram
+
+
+def read(backlog=False, **fields):
+    message = {"message_id": 1, "chat": {"id": -5}, "from": {"id": 7}} | fields
+    return Reader("shop", Account(42, "Raven_bot", True), lambda _: True).read({"message": message}, backlog)
+
+
+@pytest.mark.parametrize(
+    ("fields", "text", "addressed"),
+    [
+        ({"text": "@raven_bot, hi"}, "hi", True),
+        ({"text": "ask @Raven_bot now"}, "ask now", True),
+        ({"text": "@raven_bot2 me@raven_bot"}, "@raven_bot2 me@raven_bot", False),
+        ({"text": "/stop@raven_bot"}, "/stop", True),
+        ({"text": "hi", "reply_to_message": {"from": US}}, "hi", True),
+        ({"text": "hi", "reply_to_message": {"from": US, "forum_topic_created": {}}}, "hi", False),
+        ({"text": "see", "entities": [{"url": "https://a.test"}]}, "see\n[link: https://a.test]", False),
+        ({"chat": {"id": 7}, "location": {"latitude": 1.5, "longitude": 2}}, "[location: 1.5, 2]", True),
+        ({"chat": {"id": 7}, "sticker": {"emoji": "😀", "file_id": "s"}}, "[sticker: 😀]", True),
+    ],
+)
+def test_a_message_is_read_as_its_writer_meant_it(fields, text, addressed):
+    message = read(**fields)
+    assert (message.text, message.addressed) == (text, addressed)
+
+
+def test_only_a_forum_topic_is_a_lane_of_its_own():
+    lanes = [read(text="hi", message_thread_id=9, is_topic_message=topic).conversation for topic in (True, False)]
+    assert lanes == ["-5:9", "-5"]
+
+
+def test_a_photo_arrives_as_the_id_of_its_largest_size():
+    message = read(caption="look", photo=[{"file_id": "small"}, {"file_id": "large"}])
+    assert (message.text, [file.url for file in message.attachments]) == ("look", ["telegram-file:large"])
+
+
+def test_a_backlog_keeps_its_dates_so_that_it_answers_no_later_question():
+    date = int(time.time()) - 600
+    assert read(backlog=True, text="yes", date=date).written_at.timestamp() == date + 1
+
+
+def test_entities_are_counted_in_utf16_after_the_preface():
+    assert render("😀 **b** [l](https://a.test)\n\n```py\n@x\n```", "(P) ") == {
+        "text": "(P) 😀 b l\n\n@x",
+        "entities": [
+            {"type": "bold", "offset": 7, "length": 1},
+            {"type": "text_link", "offset": 9, "length": 1, "url": "https://a.test"},
+            {"type": "pre", "offset": 12, "length": 2, "language": "py"},
+        ],
+    }
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@alice",
+        "@**alice**",
+        "&#64;alice",
+        "\\@alice",
+        "é@alice",
+        "http://x/@alice",
+        "`@alice` " * 101,
+        "[x](tg://user?id=7)",
+    ],
+    ids=lambda source: source[:20],
+)
+def test_an_agents_text_pings_nobody(source):
+    for form in (render(source), plain(source)):
+        assert "@alice" not in form["text"]
+        assert {entity["type"] for entity in form.get("entities", [])} <= {"bold"}
+
+
+@pytest.mark.parametrize(
+    "source", ["@a " * 4000, "😀" * 5000, f"|{'w' * 40}|b|\n|-|-|\n" + "|a|b|\n" * 600], ids=["names", "emoji", "table"]
+)
+def test_every_chunk_fits_with_its_preface(configure, telegram, source):
+    for part in configure(AGENT + telegram.config()).channels["shop"].plan(source, ()):
+        for form in (render, plain):
+            assert units(form(part["text"], "(Possible repeat) (Sent late) ")["text"]) <= 4096
+
+
+def test_two_channels_cannot_share_a_bot(configure, telegram):
+    problems = list(configure(AGENT + telegram.config() + telegram.config(name="other")).problems())
+    assert problems == [("channels.other.bot_token", "is also the token of channels.shop; give each its own bot")]
+
+
+def test_doctor_says_what_to_mend_and_never_polls(configure, telegram):
+    channel = configure(AGENT + telegram.config(allow_from='["@alice"]')).channels["shop"]
+
+    async def faults():
+        async with open_session() as http:
+            return " ".join(finding.text for finding in await channel.examine(http) if not finding.ok)
+
+    telegram.webhook, telegram.faults["getMe"] = "https://a.test", [Refused(401, "Unauthorized")]
+    assert "@BotFather" in asyncio.run(faults())
+    found = asyncio.run(faults())
+    assert ("deleteWebhook" in found, "numeric" in found, telegram.made("getUpdates")) == (True, True, [])

@@ -1,0 +1,134 @@
+"""A stand-in for the Bot API, with its limits and its errors."""
+
+import asyncio
+import re
+import time
+from collections import defaultdict
+from itertools import count
+
+from aiohttp import web
+
+from tests.fakes.server import FakeServer
+
+PERSON = 7
+REACTIONS = {"👀", "👍", "👎", "🤔", "👌", "✍"}
+
+
+class Refused(Exception):
+    def __init__(self, status, description, **parameters):
+        self.body = {"ok": False, "error_code": status, "description": description, "parameters": parameters}
+
+
+def units(text):
+    return len(text.encode("utf-16-le")) // 2
+
+
+class FakeTelegram(FakeServer):
+    """`faults[method]` is used up one a call: a Refused, "drop" (apply the call, then hang up) or None."""
+
+    def __init__(self, bot_id=4242):
+        super().__init__()
+        self.me = {"id": bot_id, "is_bot": True, "username": "Raven_bot", "can_read_all_group_messages": False}
+        self.token, self.webhook = f"{bot_id}:never-to-be-logged", ""
+        self.updates, self.update_ids, self.message_ids = [], count(5000), count(1)
+        self.log, self.faults = [], defaultdict(list)
+        self.sent, self.reacted = defaultdict(list), {}
+        self.deleted_topics, self.upgraded = set(), {}
+        self.conflicts = self.floods = self.served = 0
+        self._poll, self._sent_at = None, []
+
+    def config(self, url=None, name="shop", allow_from='["*"]', extra=""):
+        keys = f'bot_token = "{self.token}"\napi_url = "{url or self.url}"\nallow_from = {allow_from}\n{extra}\n'
+        return f'[channels.{name}]\nkind = "telegram"\nagent = "assistant"\n{keys}'
+
+    def push(self, **update):
+        self.updates.append({"update_id": next(self.update_ids), **update})
+
+    def write(self, chat=PERSON, text=None, **fields):
+        message = {
+            "message_id": next(self.message_ids),
+            "date": int(time.time()),
+            "chat": {"id": chat, "type": "private" if chat > 0 else "supergroup"},
+            "from": {"id": PERSON, "is_bot": False},
+        }
+        self.push(message=message | ({"text": text} if text else {}) | fields)
+
+    def shown(self, chat=PERSON):
+        return [message["text"] for message in self.sent[chat]]
+
+    def reactions(self, chat=PERSON):
+        return sum(len(emoji) for (where, _), emoji in list(self.reacted.items()) if where == chat)
+
+    def made(self, method):
+        return [arguments for name, arguments in self.log if name == method]
+
+    async def handle(self, request):
+        token, _, method = request.path.removeprefix("/bot").partition("/")
+        arguments = await request.json()
+        self.log.append((method, arguments))
+        fault = self.faults[method].pop(0) if self.faults[method] else None
+        try:
+            if token != self.token:
+                raise Refused(401, "Unauthorized")
+            if isinstance(fault, Refused):
+                raise fault
+            result = (
+                await self._updates(request, **arguments) if method == "getUpdates" else self._do(method, arguments)
+            )
+        except Refused as refused:
+            return web.json_response(refused.body, status=refused.body["error_code"])
+        if fault == "drop":
+            request.transport.abort()
+        return web.json_response({"ok": True, "result": result})
+
+    async def _updates(self, request, offset=0, limit=100, timeout=0, **_):
+        if self.webhook:
+            raise Refused(409, "Conflict: can't use getUpdates method while webhook is active")
+        self._poll, deadline = request, time.monotonic() + min(timeout, 50)
+        # An offset far outside the queue is ignored.
+        while self.updates and 0 < offset - self.updates[0]["update_id"] <= 1000:
+            del self.updates[0]
+        while not self.updates and time.monotonic() < deadline and request.transport:
+            if self._poll is not request:
+                self.conflicts += 1
+                raise Refused(409, "Conflict: terminated by other getUpdates request")
+            await asyncio.sleep(0.01)
+        self.served += len(self.updates[:limit])
+        return self.updates[:limit]
+
+    def _do(self, method, arguments):
+        if method in ("getMe", "getWebhookInfo"):
+            return self.me if method == "getMe" else {"url": self.webhook}
+        chat = arguments["chat_id"]
+        if chat in self.upgraded:
+            words = "Bad Request: group chat was upgraded to a supergroup chat"
+            raise Refused(400, words, migrate_to_chat_id=self.upgraded[chat])
+        if arguments.get("message_thread_id") in self.deleted_topics:
+            raise Refused(400, "Bad Request: message thread not found")
+        if method == "sendMessage":
+            return self._send(chat, arguments)
+        if method == "setMessageReaction":
+            emoji = {one["emoji"] for one in arguments["reaction"]}
+            if len(emoji) > 1 or emoji - REACTIONS:
+                raise Refused(400, "Bad Request: REACTION_INVALID")
+            self.reacted[chat, arguments["message_id"]] = emoji
+        elif method != "sendChatAction":
+            raise Refused(404, "Not Found")
+        return True
+
+    def _send(self, chat, arguments):
+        text, now = arguments["text"], time.monotonic()
+        if not text.strip() or units(text) > 4096:
+            raise Refused(400, f"Bad Request: message {'is too long' if text.strip() else 'text is empty'}")
+        for entity in arguments.get("entities", []):
+            fits = entity["length"] > 0 and entity["offset"] + entity["length"] <= units(text)
+            if not fits or not re.match("https?://", entity.get("url", "https://")):
+                raise Refused(400, "Bad Request: can't parse entities")
+        # (chat or None for all, messages, seconds). The limits are rough: one early message is let through.
+        for where, most, seconds in [(chat, 2, 1), (None, 31, 1), *([(chat, 20, 60)] if chat < 0 else [])]:
+            if sum(at > now - seconds and where in (None, to) for to, at in self._sent_at) >= most:
+                self.floods += 1
+                raise Refused(429, "Too Many Requests", retry_after=seconds)
+        self._sent_at.append((chat, now))
+        self.sent[chat].append(arguments)
+        return {"message_id": next(self.message_ids), "chat": {"id": chat}, "text": text}
