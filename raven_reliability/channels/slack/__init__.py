@@ -1,5 +1,128 @@
-from raven_reliability.channels.chat import ChatTransport
+"""Slack, by the signed Events API or by Socket Mode."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import ClassVar
+
+from aiohttp import ClientSession
+from django.conf import settings
+
+from outbox.secret import Secret
+from outbox.section import Delay, Finding, HttpUrl
+from outbox.transport import AfterUnknown, Outcome, Outgoing
+from raven_reliability.channels.chat import ChatTransport, Deaf, Hooked, Inlet
+from raven_reliability.channels.slack.api import Api, Bot, Refusal
+from raven_reliability.channels.slack.catching_up import CatchUp
+from raven_reliability.channels.slack.events import UNREADABLE, Reader, authorization, is_signed
+from raven_reliability.channels.slack.examining import examine_app, examine_bot
+from raven_reliability.channels.slack.identity import Identity
+from raven_reliability.channels.slack.mrkdwn import escaped_bytes
+from raven_reliability.channels.slack.places import Place
+from raven_reliability.channels.slack.posting import Posting
+
+UNREADABLE_CONTEXT = Outcome(outcome="rejected", code="unreadable_context")
+CATCH_UP_FIRST_SECONDS = 10  # live events wait this long for older ones; a late acknowledgement only costs a repeat
 
 
 class Slack(ChatTransport):
-    pass
+    bot_token: Secret
+    signing_secret: Secret | None = None
+    app_token: Secret | None = None
+    api_url: HttpUrl = "https://slack.com/api/"
+    placeholder_after_seconds: Delay | None = 8
+
+    edits: ClassVar[bool] = True
+    chunk_limit: ClassVar[int] = 3800  # chat.update takes 4,000 bytes, counted after escaping
+
+    @property
+    def unknown_policy(self) -> AfterUnknown:
+        return "look"
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity()
+
+    @staticmethod
+    def measure(text: str) -> int:
+        return escaped_bytes(text)
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from super().problems()
+        if not (self.signing_secret or self.app_token):
+            yield "signing_secret", "set it for the Events API, or set app_token for Socket Mode"
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        findings = await examine_bot(self._api(http))
+        return findings + await examine_app(Api(http, self.api_url, self.app_token)) if self.app_token else findings
+
+    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+        return await posting.send() if (posting := self._posting(message, http)) else UNREADABLE_CONTEXT
+
+    async def find(self, message: Outgoing, http: ClientSession) -> Outcome | None:
+        return await posting.find() if (posting := self._posting(message, http)) else None  # and `send` rejects it
+
+    async def probe(self, http: ClientSession) -> Outcome | None:
+        answer = await self._api(http).call("auth.test")
+        return answer.outcome() if answer.error else None
+
+    def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
+        if not self.signing_secret:
+            return Hooked(status=404)
+        if not is_signed(self.signing_secret.reveal(), headers, body):
+            return Hooked(status=401)
+        try:
+            payload = json.loads(body)
+            if payload.get("type") == "url_verification":
+                return Hooked(answer={"challenge": payload["challenge"]})
+        except UNREADABLE:
+            return Hooked(skipped=1)
+        user = authorization(payload).get("user_id")
+        bot = Bot(str(user)) if user else self.identity.get_blocking(self.api_url, self.bot_token)
+        reader = Reader(channel, bot, self.allows)
+        reader.add_callback(payload, delayed="X-Slack-Retry-Num" in headers)
+        if not bot.user and b"@" in body and not any(message.addressed for message in reader.messages):
+            return Hooked(status=503)  # it may mention us
+        return Hooked(messages=reader.messages, skipped=reader.skipped)
+
+    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+        api = self._api(http)
+        try:
+            async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS):
+                bot = await api.identify()
+            catch_up = CatchUp(inlet, api, bot, self.allows)
+            if self.app_token:
+                await self._listen_on_a_socket(Api(http, self.api_url, self.app_token), catch_up)
+            else:
+                await catch_up.run()
+        except Refusal as refusal:
+            raise Deaf(refusal.code, refusal.outcome.retry_after) from None
+
+    async def _listen_on_a_socket(self, api: Api, catch_up: CatchUp) -> None:
+        from raven_reliability.channels.slack.socket_mode import connected  # slack_sdk is slow to import
+
+        async def relay() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(catch_up.first_round.wait(), CATCH_UP_FIRST_SECONDS)
+            await socket.relay(catch_up.inlet, partial(Reader, catch_up.inlet.channel, catch_up.bot, self.allows))
+
+        # Connect first: whatever is said from then on waits in the socket, so the catch-up leaves no gap behind it.
+        async with connected(api) as socket:
+            tasks = [asyncio.create_task(catch_up.run()), asyncio.create_task(relay())]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    def _api(self, http: ClientSession) -> Api:
+        return Api(http, self.api_url, self.bot_token)
+
+    def _posting(self, message: Outgoing, http: ClientSession) -> Posting | None:
+        try:
+            return Posting(message, Place.of(message), self._api(http), self.pacer, self.identity.get)
+        except ValueError:
+            return None

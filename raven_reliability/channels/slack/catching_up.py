@@ -1,0 +1,92 @@
+"""Read what was said in known conversations while we could not hear."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+
+from aiohttp import ClientError
+
+from raven_reliability.channels.chat import Inlet
+from raven_reliability.channels.slack.api import Api, Bot, Refusal
+from raven_reliability.channels.slack.events import Reader
+from raven_reliability.channels.slack.places import Place, instant, is_ts
+
+KNOWN_FOR_SECONDS = 7 * 86400
+MOST_CONVERSATIONS = 40  # Slack allows 50 reads of threads a minute
+MOST_ROUNDS = 5
+READS_AT_ONCE = 5
+READ_SECONDS = 15
+MARK_EVERY_SECONDS = 10
+UNNOTICED_SECONDS = 30  # a dead socket takes four pings of 5 s to notice
+
+# A top level or a thread: its `ts` is the oldest to read.
+Gap = Place
+
+
+class CatchUp:
+    """The cursor is a time up to which we have heard everything. It stands still until the gaps are read."""
+
+    def __init__(self, inlet: Inlet, api: Api, bot: Bot, allows: Callable[[str], bool]) -> None:
+        self.inlet, self.api, self.bot, self.allows = inlet, api, bot, allows
+        self.first_round = asyncio.Event()
+        self._reads = asyncio.Semaphore(READS_AT_ONCE)
+        self._pause = 0.0
+        match inlet.cursor:
+            case {"bot": bot.user, "heard_until": int(heard_until) | float(heard_until)}:
+                self.heard_until = float(heard_until)
+            case _:
+                self.heard_until = time.time()
+
+    async def run(self) -> None:
+        """Fill the gaps, then keep the cursor moving until cancelled."""
+        await self._store_cursor()
+        gaps = await self._gaps()
+        for number in range(MOST_ROUNDS):
+            self._pause = 2**number
+            left = await asyncio.gather(*map(self._fill, gaps))
+            self.first_round.set()
+            if not (gaps := [gap for some in left for gap in some][:MOST_CONVERSATIONS]):
+                break
+            await asyncio.sleep(self._pause)
+        while True:
+            self.heard_until = max(self.heard_until, time.time() - UNNOTICED_SECONDS)
+            await self._store_cursor()
+            await asyncio.sleep(MARK_EVERY_SECONDS)
+
+    async def _store_cursor(self) -> None:
+        await self.inlet.accept(cursor={"bot": self.bot.user, "heard_until": self.heard_until})
+
+    async def _gaps(self) -> list[Gap]:
+        """Each known thread, and the top level around it, where a new mention would be."""
+        gaps: dict[tuple[str, str | None], Gap] = {}
+        for known in await self.inlet.known_conversations(KNOWN_FOR_SECONDS, MOST_CONVERSATIONS):
+            with suppress(ValueError):
+                place = Place.model_validate(known.context)
+                if place.ts and place.bot in ("", self.bot.user):
+                    # The last message may be a live one that came after the gap.
+                    oldest = min(place.ts, f"{self.heard_until:.6f}", key=Decimal)
+                    for thread_ts in (place.thread_ts, None):
+                        gap = place.model_copy(update={"thread_ts": thread_ts, "ts": oldest})
+                        gaps.setdefault((place.channel, thread_ts), gap)
+        return list(gaps.values())
+
+    async def _fill(self, gap: Gap) -> list[Gap]:
+        """Accept what the gap holds, and return what is still to read."""
+        try:
+            async with self._reads, asyncio.timeout(READ_SECONDS):
+                posts, _ = await self.api.read(gap.channel, gap.thread_ts, gap.ts)
+        except Refusal as refusal:
+            self._pause = max(self._pause, refusal.outcome.retry_after or 0)
+            return [gap] if refusal.outcome.outcome in ("retry", "unknown") else []
+        except (ClientError, OSError):
+            return [gap]
+        posts = sorted((post for post in posts if instant(post) > Decimal(gap.ts or 0)), key=instant)
+        reader = Reader(self.inlet.channel, self.bot, self.allows)
+        around = {"type": "message", "thread_ts": gap.thread_ts, "channel_type": "im" if gap.direct else None}
+        for post in posts:
+            reader.add(around | post | {"channel": gap.channel}, gap.team, delayed=True)
+        await self.inlet.accept(reader.messages, skipped=reader.skipped)
+        new_threads = [] if gap.thread_ts else [post["ts"] for post in posts if post.get("reply_count")]
+        return [gap.model_copy(update={"thread_ts": ts}) for ts in new_threads if is_ts(ts)]

@@ -1,0 +1,100 @@
+"""Read Slack's events, from either connection or from history, into messages."""
+
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from outbox.content import MAX_ATTACHMENTS, Attachment
+from raven_reliability.channels.slack.api import Bot
+from raven_reliability.channels.slack.mrkdwn import as_written
+from raven_reliability.channels.slack.places import Place
+from turns.incoming import Heard
+
+LONGEST_SKEW_SECONDS = 300
+SUBTYPES = (None, "", "file_share", "thread_broadcast", "me_message")
+UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+
+def is_signed(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    timestamp, signature = headers.get("X-Slack-Request-Timestamp", ""), headers.get("X-Slack-Signature", "")
+    if not (secret and signature.isascii() and re.fullmatch(r"[0-9]{1,12}", timestamp)):
+        return False
+    expected = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256).hexdigest()
+    return (
+        hmac.compare_digest(f"v0={expected}", signature) and abs(time.time() - int(timestamp)) <= LONGEST_SKEW_SECONDS
+    )
+
+
+def authorization(payload: dict[str, Any]) -> dict[str, Any]:
+    """The installation that an event was sent to, if Slack says."""
+    match payload.get("authorizations"):
+        case [dict(first), *_] if first.get("is_bot", True):
+            return first
+    return {}
+
+
+@dataclass
+class Reader:
+    """Collects the messages of some events, and counts those that cannot be read."""
+
+    channel: str
+    bot: Bot
+    allows: Callable[[str], bool]
+    messages: list[Heard] = field(default_factory=list)
+    skipped: int = 0
+
+    def add_callback(self, payload: Any, *, delayed: bool) -> None:
+        try:
+            if payload.get("type", "event_callback") == "event_callback":
+                team = authorization(payload).get("team_id") or payload.get("team_id") or ""
+                self.add(payload["event"], team, delayed=delayed)
+        except UNREADABLE:
+            self.skipped += 1
+
+    def add(self, event: Any, team: str, *, delayed: bool) -> None:
+        try:
+            if self._is_wanted(event):
+                self.messages.append(self._read(event, team, delayed))
+        except UNREADABLE:
+            self.skipped += 1
+
+    def _is_wanted(self, event: dict[str, Any]) -> bool:
+        if event["type"] not in ("message", "app_mention") or event.get("subtype") not in SUBTYPES:
+            return False
+        if event.get("bot_id") or event.get("bot_profile") or self.bot.wrote(event):
+            return False
+        return event["user"] != "USLACKBOT" and self.allows(event["user"])
+
+    def _read(self, event: dict[str, Any], team: str, delayed: bool) -> Heard:
+        ts, text = event.get("ts") or event["event_ts"], event.get("text") or ""
+        direct = event.get("channel_type") == "im" or event["channel"].startswith("D")
+        thread_ts = event.get("thread_ts") or (None if direct else ts)
+        place = Place(channel=event["channel"], thread_ts=thread_ts, ts=ts, direct=direct, team=team, bot=self.bot.user)
+        # Until Slack has told us who we are, a mention at the start is taken for ours.
+        ours = f"<@{re.escape(self.bot.user)}" if self.bot.user else r"^<@\w+"
+        text, mentions = re.subn(ours + r"(\|[^<>]*)?>:? ?", "", text)
+        addressed = direct or event["type"] == "app_mention" or bool(mentions and self.bot.user)
+        files = event.get("files") or []
+        return Heard(
+            channel=self.channel,
+            conversation=place.conversation,
+            message_id=f"{team}:{ts}",  # the same for `message` and `app_mention`
+            text=as_written(text).strip(),
+            sender=event["user"],
+            attachments=tuple(map(_attachment, files[:MAX_ATTACHMENTS])),
+            context=place.model_dump(exclude_defaults=True),
+            addressed=addressed,
+            written_at=datetime.fromtimestamp(float(ts), UTC) if delayed else None,
+        )
+
+
+def _attachment(file: dict[str, Any]) -> Attachment:
+    """A file from another workspace comes with nothing but its id."""
+    url = file.get("url_private") or file.get("url_private_download") or file.get("permalink")
+    name = (file.get("name") or file.get("title") or "")[:255]
+    return Attachment(url=url or f"slack-file:{file.get('id', '')}", type=file.get("mimetype"), name=name or None)

@@ -1,0 +1,131 @@
+"""Make the call that one message of the outbox stands for."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+
+from outbox.transport import CANNOT_EDIT, Mark, MessageType, Outcome, Outgoing
+from raven_reliability.channels.pacing import Pacer, Rate
+from raven_reliability.channels.slack.api import Answer, Api, Bot, Refusal
+from raven_reliability.channels.slack.looking import Doubt, Look, tag
+from raven_reliability.channels.slack.mrkdwn import escape, render
+from raven_reliability.channels.slack.places import Place, is_ts
+
+REACTION = "eyes"
+MOST_BYTES = 4000  # chat.update refuses more, and chat.postMessage may split it
+CONTENT = ("msg_", "invalid_blocks", "no_text", "markdown_text", "block_mismatch", "invalid_metadata", "metadata_")
+UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "streaming_state_conflict"}
+GONE = {"no_reaction", "message_not_found", "channel_not_found", "thread_not_found"}
+SCOPE = {"missing_scope", "no_permission"}
+SENT = Outcome(outcome="sent")
+
+# Slack's tiers, for each method and workspace. A mark is placed no faster than it can be taken down.
+EDITS, DELETIONS, PLACEHOLDERS = (Rate(name, 50, 60, burst=50) for name in ("edit", "delete", "placeholder"))
+REACTIONS, REMOVALS = (Rate(name, 20, 60, burst=20) for name in ("react", "unreact"))
+
+
+@dataclass(frozen=True, repr=False)
+class Posting:
+    message: Outgoing
+    place: Place
+    api: Api
+    pacer: Pacer
+    identify: Callable[[Api], Awaitable[Bot]]
+
+    async def send(self) -> Outcome:
+        match self.message.type, self.message.target:
+            case MessageType.REACTION, _:
+                return self._paced(REACTIONS) or await self._react()
+            case MessageType.CLEANUP, Mark(type=MessageType.REACTION):
+                return self._paced(REMOVALS) or _removed(await self._reaction("reactions.remove"))
+            case MessageType.CLEANUP, Mark() as placeholder:
+                return self._paced(DELETIONS) or await self._delete(placeholder)
+            case _, Mark(receipt=ts):
+                return self._paced(EDITS) or await self._edit(ts)
+        marks = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
+        return self._paced(Rate(f"post {self.place.channel}", 1, 1, burst=3), *marks) or await self._post()
+
+    async def find(self) -> Outcome | None:
+        message = self.message
+        try:
+            look = await Look.at(
+                self.place, self.api, await self.identify(self.api), message.key, message.first_tried_at
+            )
+            ts = (look.placeholder if message.type == MessageType.PROGRESS else look.speech)(message.part["text"])
+        except Doubt:
+            return Outcome(outcome="unknown", code="cannot_tell")
+        except Refusal as refusal:
+            if refusal.code in SCOPE:
+                return Outcome(outcome="unknown", code=refusal.code)
+            return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other lane
+        return self._posted(ts) if ts else None
+
+    def _paced(self, *rates: Rate) -> Outcome | None:
+        return self.pacer.admit(self.message, *rates)
+
+    async def _post(self) -> Outcome:
+        quiet = {"unfurl_links": False, "unfurl_media": False}  # or Slack would fetch whatever an agent links to
+        answer = await self._say(
+            "chat.postMessage", thread_ts=self.place.thread_ts, metadata=tag(self.message.key), **quiet
+        )
+        if answer.error:
+            return answer.outcome()
+        ts = answer.body.get("ts")
+        return self._posted(ts) if is_ts(ts) else Answer("unreadable_answer").outcome()
+
+    def _posted(self, ts: Any) -> Outcome:
+        """Remember where we got to, so that a look never takes one chunk for a later one with the same text."""
+        progress = self.message.type == MessageType.PROGRESS
+        return Outcome(outcome="sent", receipt=ts, context=None if progress else {"posted_ts": ts})
+
+    async def _edit(self, ts: Any) -> Outcome:
+        # It keeps the placeholder's tag. With its own, a look would find it in a placeholder that is to be deleted.
+        answer = await self._say("chat.update", ts=ts)
+        if answer.error in UNEDITABLE or answer.error.startswith(CONTENT):
+            return CANNOT_EDIT
+        return answer.outcome() if answer.error else self._posted(ts)
+
+    async def _say(self, method: str, **arguments: Any) -> Answer:
+        """If the rendered text is too long or is refused, the source goes as plain text, which is known to fit."""
+        source, preface = self.message.part["text"], escape(self.message.preface)
+        rendered = render(source)
+        gap = "\n" if preface and rendered.startswith((">", "```")) else ""
+        if rendered.strip() and len((text := preface + gap + rendered).encode()) <= MOST_BYTES - 100:
+            answer = await self.api.call(method, channel=self.place.channel, text=text, **arguments)
+            if not answer.error.startswith(CONTENT):
+                return answer
+            if "metadata" in answer.error:
+                arguments["metadata"] = None
+        plain = {"text": preface + escape(source), "mrkdwn": False if method == "chat.postMessage" else None}
+        return await self.api.call(method, channel=self.place.channel, **plain, **arguments)
+
+    async def _react(self) -> Outcome:
+        answer = await self._reaction("reactions.add")
+        if answer.error in SCOPE:  # answers need no such scope, and must not be held for it
+            return Outcome(outcome="rejected", code=answer.error)
+        return SENT if answer.error == "already_reacted" else answer.outcome()
+
+    async def _reaction(self, method: str) -> Answer:
+        if not self.place.ts:
+            return Answer("message_not_found")
+        return await self.api.call(method, channel=self.place.channel, timestamp=self.place.ts, name=REACTION)
+
+    async def _delete(self, placeholder: Mark) -> Outcome:
+        if not (ts := placeholder.receipt):
+            try:
+                bot = await self.identify(self.api)
+                look = await Look.at(self.place, self.api, bot, placeholder.key, placeholder.first_tried_at)
+                ts = look.leftover(settings.NOTICES.working)
+            except Doubt:
+                return Outcome(outcome="retry", code="cannot_tell")
+            except Refusal as refusal:
+                return _removed(Answer(refusal.code, retry_after=refusal.outcome.retry_after))
+        return _removed(await self.api.call("chat.delete", channel=self.place.channel, ts=ts)) if ts else SENT
+
+
+def _removed(answer: Answer) -> Outcome:
+    if answer.error in SCOPE:  # only this cleanup waits for the scope to be granted
+        return Outcome(outcome="blocked", code=answer.error, scope="conversation")
+    return SENT if answer.error in GONE else answer.outcome()

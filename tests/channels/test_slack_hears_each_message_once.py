@@ -1,0 +1,169 @@
+import asyncio
+import json
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings
+
+from outbox.http import open_session
+from outbox.models import Channel, DeliveryRecord
+from raven_reliability.worker.loop import Loop
+from tests.fakes.slack import BOT, FakeSlack, callback, signed
+from tests.harness.waiting import until
+from turns.models import Turn
+
+MENTION = f"<@{BOT}>"
+
+
+@pytest.fixture
+def slack(transactional_db, configure):
+    with FakeSlack() as slack:
+        configure(f'agents.assistant.kind = "echo"\n{slack.config()}')
+        yield slack
+
+
+@pytest.fixture
+def hook(client):
+    def post(payload, **signing):
+        body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        return client.post("/hooks/shop", body, "application/json", headers=signed(body, **signing))
+
+    return post
+
+
+@pytest.fixture
+def start(slack, configure):
+    """Start a worker in place of the last one, and return a way to turn its loop until a condition holds."""
+    with ExitStack() as stack:
+
+        def start(**options):
+            stack.close()
+            configure(f'agents.assistant.kind = "echo"\n{slack.config(**options)}')
+            loop = Loop()
+            stack.callback(loop.drain, 0)
+            stack.callback(loop.listeners.stop)
+            return lambda condition: until(lambda: (loop.step(0.01), condition())[1])
+
+        yield start
+
+
+def texts():
+    return list(Turn.objects.order_by("accepted_at", "number").values_list("text", flat=True))
+
+
+@pytest.mark.parametrize("signing", [{"secret": "another"}, {"age": 400}, {"age": -400}])
+def test_a_bad_signature_or_a_stale_timestamp_stores_nothing(slack, hook, signing):
+    assert hook(callback(slack.store("D1", "hello")), **signing).status_code == 401
+    assert not texts()
+
+
+def test_the_handshake_is_answered(slack, hook):
+    assert hook({"type": "url_verification", "challenge": "abc"}).json() == {"challenge": "abc"}
+
+
+@pytest.mark.parametrize("types", [("message", "app_mention"), ("app_mention", "message")])
+def test_two_events_for_one_message_make_one_turn(slack, hook, types):
+    event = slack.store("C1", f"{MENTION} a &lt; b &amp;amp; <https://x.example|this>")
+    assert [hook(callback(event | {"type": type})).status_code for type in types] == [200, 200]
+    assert texts() == ["a < b &amp; this (https://x.example)"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"bot_id": "B2"}, {"user": BOT}, {"user": "USTRANGER"}, {"subtype": "message_changed"}, {"text": "<@U2> hello"}],
+)
+def test_bots_strangers_edits_and_talk_among_people_are_ignored(slack, hook, fields):
+    assert hook(callback(slack.store("C1", f"{MENTION} hello") | fields)).status_code == 200
+    assert not texts()
+
+
+def test_a_dm_is_one_lane_and_a_command_in_a_thread_needs_no_mention(slack, hook):
+    root = slack.store("C1", f"{MENTION} work")
+    for event in [
+        slack.store("D1", "a"),
+        slack.store("D1", "b"),
+        root,
+        slack.store("C1", "!stop", thread_ts=root["ts"]),
+    ]:
+        hook(callback(event))
+    assert Turn.objects.values("conversation").distinct().count() == 2
+    assert Turn.objects.get(text="work").state == "cancelled"
+
+
+def test_files_arrive_as_references(slack, hook):
+    files = [{"url_private": "https://files.example/a", "name": "a.png", "mimetype": "image/png"}, {"id": "F2"}]
+    hook(callback(slack.store("D1", "", subtype="file_share", files=files)))
+    assert [file["url"] for file in Turn.objects.get().attachments] == ["https://files.example/a", "slack-file:F2"]
+
+
+def test_an_unreadable_event_is_counted_and_blocks_nothing(slack, hook):
+    good = slack.store("D1", "hello")
+    bad = [b"{", b"[]", callback(None), *(callback(good | odd) for odd in ({"ts": 1.5}, {"text": [1]}, {"channel": 3}))]
+    assert {hook(payload).status_code for payload in [callback(good), *bad]} == {200}
+    assert (texts(), Channel.objects.get().skipped_events) == (["hello"], len(bad))
+
+
+def test_while_slack_cannot_say_who_we_are_only_a_possible_mention_is_put_off(slack, hook):
+    slack.down()
+    assert hook(callback(slack.store("D1", "hello"))).status_code == 200
+    assert hook(callback(slack.store("C1", f"{MENTION} hello"))).status_code == 503
+
+
+def test_a_socket_keeps_order_and_acknowledges_only_what_is_stored(slack, start):
+    run_until = start(socket=True)
+    run_until(lambda: slack.sockets)
+    slack.call(slack.sockets[-1].send_str("{"))
+    envelopes = [slack.push(slack.store("D1", str(number))) for number in range(5)]
+
+    def all_are_acknowledged():
+        acks = slack.acks[:]
+        assert len(acks) <= len(texts())
+        return acks == envelopes
+
+    run_until(all_are_acknowledged)
+    assert (texts(), Channel.objects.get().skipped_events) == (list("01234"), 1)
+
+
+def test_a_gap_in_the_socket_is_caught_up_before_newer_events(slack, start):
+    run_until = start(socket=True)
+    run_until(lambda: slack.sockets)
+    slack.push(root := slack.store("C1", f"{MENTION} first"))
+    run_until(lambda: slack.acks)
+    slack.store("C1", f"{MENTION} missed", thread_ts=root["ts"])
+    slack.store("C1", f"{MENTION} missed elsewhere")
+    slack.call(slack.sockets[-1].close())
+    run_until(lambda: len(slack.sockets) == 2)
+    slack.push(slack.store("C1", f"{MENTION} live", thread_ts=root["ts"]))
+    run_until(lambda: len(texts()) == 4)
+    assert [text for text in texts() if text != "missed elsewhere"] == ["first", "missed", "live"]
+
+
+def test_downtime_is_caught_up_behind_a_live_event_and_old_history_is_not(slack, hook, start):
+    slack.store("D1", "before our time")
+    run_until = start()
+    hook(callback(slack.store("D1", "first")))
+    run_until(lambda: DeliveryRecord.objects.get().state == "delivered" and Channel.objects.get().cursor)
+    slack.store("D1", "missed")
+    hook(callback(slack.store("D1", "live")))
+    slack.faults["conversations.history"] = ["internal_error"]
+    start()(lambda: "missed" in texts())
+    assert texts() == ["first", "live", "missed"]
+
+
+def test_a_refused_token_makes_the_channel_unhealthy_until_it_is_taken(slack, start):
+    slack.faults["apps.connections.open"] = ["invalid_auth"]
+    run_until = start(socket=True)
+    run_until(lambda: Channel.objects.filter(deaf_code="invalid_auth").exists())
+    run_until(lambda: slack.sockets and not Channel.objects.get().deaf_code)
+
+
+def test_doctor_names_a_missing_scope_and_a_refused_token(slack):
+    async def faults():
+        async with open_session() as http:
+            return [finding.text for finding in await settings.CHANNELS["shop"].examine(http) if not finding.ok]
+
+    assert asyncio.run(faults()) == []
+    slack.scopes.remove("reactions:write")
+    assert ["reactions:write" in text and "reinstall" in text for text in asyncio.run(faults())] == [True]
+    slack.faults["auth.test"] = ["token_revoked"]
+    assert ["token_revoked" in text for text in asyncio.run(faults())] == [True]

@@ -1,0 +1,214 @@
+import json
+
+import pytest
+
+from outbox.models import Attempt, Channel, DeliveryRecord, Message
+from outbox.queueing import announce
+from raven_reliability.channels.slack.mrkdwn import render
+from raven_reliability.worker.loop import Loop
+from tests.fakes.slack import BOT, FakeSlack, callback, signed
+from tests.harness.steps import claim, complete
+from tests.harness.waiting import until
+
+WORKING = "Working on it…"
+POST = "chat.postMessage"
+PAST = "2000-01-01T00:00:00Z"
+
+
+class Chat(FakeSlack):
+    """The test plays the agent."""
+
+    def write(self, channel="C1", **fields):
+        event = self.store(channel, f"<@{BOT}> hello", **fields)
+        body = json.dumps(callback(event)).encode()
+        assert self.client.post("/hooks/shop", body, "application/json", headers=signed(body)).status_code == 200
+        return event
+
+    def run_until(self, condition):
+        until(lambda: (self.loop.step(0.01), condition())[1])
+
+    def answer(self, text):
+        complete(claim()[0], text)
+
+    def settle(self):
+        """Skip each wait for a retry, and return the deliveries' states."""
+
+        def settled():
+            Message.objects.filter(state="pending", due_at__isnull=False).exclude(type="progress").update(due_at=PAST)
+            return not DeliveryRecord.objects.filter(settled_at=None).exists()
+
+        self.run_until(settled)
+        return [delivery.state for delivery in DeliveryRecord.objects.all()]
+
+
+@pytest.fixture
+def open_chat(transactional_db, configure, client):
+    with Chat() as chat:
+
+        def open_chat(placeholder=1000):
+            configure(f'agents.assistant.kind = "pull"\n{chat.config(placeholder=placeholder)}')
+            chat.client, chat.loop = client, Loop()
+            return chat
+
+        yield open_chat
+        chat.loop.listeners.stop()
+        chat.loop.drain(0)
+
+
+@pytest.fixture
+def chat(open_chat):
+    return open_chat()
+
+
+@pytest.fixture
+def working(open_chat):
+    """A turn that shows its reaction and its placeholder."""
+    chat = open_chat(placeholder=0)
+    chat.write()
+    chat.run_until(lambda: Message.objects.filter(state="sent").count() == 2)
+    assert (chat.shown("C1"), chat.reactions("C1")) == ([WORKING], 1)
+    return chat
+
+
+def unknowns():
+    return Attempt.objects.filter(outcome="unknown").count()
+
+
+def test_a_long_answer_begins_in_the_placeholder_and_the_rest_follows(working):
+    working.answer("é&" * 1000)
+    assert working.settle() == ["delivered"]
+    assert "".join(working.shown("C1")) == "é&amp;" * 1000
+    assert (len(working.called("chat.update")), working.reactions("C1")) == (1, 0)
+
+
+def test_a_silent_ending_is_cleaned_up_though_the_first_tries_fail(working):
+    working.faults.update({"chat.delete": ["lost", "landed"], "reactions.remove": ["internal_error", "missing_scope"]})
+    working.answer("")
+    assert working.settle() == ["delivered"]
+    assert (working.shown("C1"), working.reactions("C1")) == ([], 0)
+
+
+@pytest.mark.parametrize("error", ["message_not_found", "edit_window_closed"])
+def test_a_placeholder_that_cannot_be_edited_gives_way_to_a_post(working, error):
+    working.faults["chat.update"] = [error]
+    working.answer("done")
+    assert (working.settle(), working.shown("C1")) == (["delivered"], ["done"])
+
+
+@pytest.mark.parametrize("keeps_metadata", [True, False])
+@pytest.mark.parametrize("fault", ["lost", "landed"])
+def test_an_unknown_post_is_shown_once_even_after_a_chunk_with_the_same_text(chat, fault, keeps_metadata):
+    chat.keeps_metadata, chat.page_size, chat.faults[POST] = keeps_metadata, 1, [None, fault]
+    chat.write()
+    chat.answer("\n\n".join(["a" * 3000] * 2))
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["a" * 3000] * 2)
+
+
+def test_without_metadata_another_turns_answer_is_not_taken_for_ours(chat):
+    chat.keeps_metadata, chat.faults[POST] = False, [None, "lost"]
+    chat.write("D1"), chat.write("D1")
+    chat.answer("ok"), chat.answer("ok")
+    chat.settle()
+    assert [text.removeprefix("(Possible repeat) ") for text in chat.shown("D1")] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("fault", ["lost", "landed"])
+def test_without_metadata_only_our_own_placeholder_is_removed(open_chat, fault):
+    chat = open_chat(placeholder=0)
+    chat.keeps_metadata, chat.faults[POST] = False, [fault]
+    chat.write("D1"), chat.write("D1")
+    chat.run_until(lambda: unknowns() and Message.objects.filter(type="progress", state="sent").exists())
+    theirs = chat.messages["D1"][-1]
+    chat.answer("first")
+    cleanups = Message.objects.filter(
+        type="cleanup", target_id__in=Message.objects.filter(type="progress").values("id")
+    )
+
+    def has_looked():
+        cleanups.filter(state="pending").update(due_at=PAST)
+        return Attempt.objects.filter(message__in=cleanups).exclude(outcome="").exists()
+
+    chat.run_until(has_looked)
+    assert theirs in chat.messages["D1"]
+    chat.answer("second")
+    assert (chat.settle(), chat.shown("D1")) == (["delivered"] * 2, ["first", "second"])
+
+
+def test_without_the_scope_to_look_a_resend_is_marked(chat):
+    chat.scopes.remove("channels:history")
+    chat.faults[POST] = ["landed"]
+    chat.write()
+    chat.answer("done")
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["done", "(Possible repeat) done"])
+
+
+@pytest.mark.parametrize("fault", ["missing_scope", 429])
+def test_a_refused_reaction_does_not_hold_up_the_answer(chat, fault):
+    chat.faults["reactions.add"] = [fault]
+    chat.write()
+    chat.run_until(lambda: Attempt.objects.exclude(outcome="").exists())
+    assert not Channel.objects.get().held_at
+    assert not Channel.objects.get().speech_resumes_at
+    chat.answer("done")
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["done"])
+
+
+def test_a_429_is_stored_and_the_reply_resumes_at_that_chunk(chat):
+    chat.faults[POST] = [None, 429]
+    chat.write()
+    chat.answer(f"{'a' * 3000}\n\n{'b' * 3000}")
+    chat.run_until(lambda: Channel.objects.get().speech_resumes_at)
+    throttled = Attempt.objects.get(code="ratelimited")
+    assert (Channel.objects.get().speech_resumes_at - throttled.closed_at).total_seconds() == 33
+    Channel.objects.update(speech_resumes_at=None)
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["a" * 3000, "b" * 3000])
+
+
+def test_a_refused_connection_or_token_holds_the_channel_and_marks_nothing(chat):
+    chat.write()
+    chat.answer("done")
+    chat.down()
+    chat.run_until(lambda: Channel.objects.get().held_code == "unreachable")
+    chat.faults[POST] = ["token_expired"]
+    chat.up()
+    chat.run_until(lambda: Channel.objects.get().held_code == "token_expired")
+    assert (chat.settle(), chat.shown("C1"), unknowns()) == (["delivered"], ["done"], 0)
+
+
+def test_refused_markup_goes_as_plain_text(chat):
+    chat.faults[POST] = ["invalid_blocks"]
+    chat.write()
+    chat.answer("**a** <!here>")
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["**a** &lt;!here&gt;"])
+
+
+def test_a_thread_that_is_gone_fails_visibly_and_nothing_is_posted_around_it(chat):
+    chat.write()
+    chat.messages["C1"].clear()
+    chat.answer("done")
+    assert (chat.settle(), chat.shown("C1")) == (["failed"], [])
+
+
+def test_a_proactive_message_needs_only_a_channels_id(chat):
+    announce("shop", "C7", "key", "news", (), {})
+    assert (chat.settle(), chat.shown("C7")) == (["delivered"], ["news"])
+
+
+def test_an_unreadable_context_fails_visibly(chat):
+    chat.write()
+    DeliveryRecord.objects.update(context={"channel": ["C1"]})
+    chat.answer("done")
+    assert (chat.settle(), DeliveryRecord.objects.get().code) == (["failed"], "unreadable_context")
+
+
+@pytest.mark.parametrize(
+    ("markdown", "shown"),
+    [
+        ("# A **b**\n\n*c* ~~d~~ `e<`", "*A b*\n\n_c_ ~d~ `e&lt;`"),
+        ("[a **b**](https://x.example/?a=1&b=2)", "<https://x.example/?a=1&amp;b=2|a b>"),
+        ("> a\n> b\n\n```py\nx\n```", "> a\n> b\n\n```\nx\n```"),
+        ("<!channel> &lt;@U1&gt; [x](!here)", "&lt;!channel&gt; &lt;@U1&gt; [x](!here)"),
+    ],
+)
+def test_markdown_is_shown_as_mrkdwn_and_pings_nobody(markdown, shown):
+    assert render(markdown) == shown

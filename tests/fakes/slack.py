@@ -1,0 +1,185 @@
+"""A stand-in for Slack: the Web API with its limits and errors, signed events, and Socket Mode."""
+
+import hashlib
+import hmac
+import json
+import time
+from collections import defaultdict
+from itertools import count
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from tests.fakes.server import FakeServer
+
+BOT, PERSON, TEAM = "UBOT", "UPERSON", "T1"
+BOT_TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-test", "xapp-test", "signing-secret"
+HISTORY = {"im:history", "channels:history", "groups:history", "mpim:history"}
+NEEDS = {"chat": "chat:write", "reactions": "reactions:write", "conversations": "channels:history"}
+# Calls in seconds, with as much again allowed as a burst. Posts are counted for each channel.
+LIMITS = {"chat.postMessage": (3, 3), "reactions.remove": (20, 60)} | dict.fromkeys(
+    ["chat.update", "chat.delete", "reactions.add", "conversations.history", "conversations.replies"], (50, 60)
+)
+
+
+class Refused(Exception):
+    pass
+
+
+def arguments_of(body):
+    return json.loads(body) if body.startswith(b"{") else dict(parse_qsl(body.decode()))
+
+
+def callback(event):
+    return {"type": "event_callback", "team_id": TEAM, "event_id": f"Ev{time.time_ns()}", "event": event}
+
+
+def signed(body, secret=SIGNING_SECRET, age=0):
+    timestamp = str(int(time.time() - age))
+    digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256).hexdigest()
+    return {"X-Slack-Request-Timestamp": timestamp, "X-Slack-Signature": f"v0={digest}"}
+
+
+class FakeSlack(FakeServer):
+    """`faults[method]` meets its next calls: None, an error code, 429, "lost" (a 503) or "landed" (then a 503)."""
+
+    def __init__(self):
+        super().__init__()
+        self.messages, self.faults, self._times = defaultdict(list), defaultdict(list), defaultdict(list)
+        self.scopes = {"chat:write", "reactions:write", "app_mentions:read", *HISTORY}
+        self.requests, self.sockets, self.acks = [], [], []
+        self.keeps_metadata, self.page_size, self._last, self._envelopes = True, 200, 0, count()
+
+    def config(self, url=None, *, socket=False, placeholder=8):
+        secret = f'app_token = "{APP_TOKEN}"' if socket else f'signing_secret = "{SIGNING_SECRET}"'
+        return f"""
+            [channels.shop]
+            kind = "slack"
+            agent = "assistant"
+            bot_token = "{BOT_TOKEN}"
+            {secret}
+            api_url = "{url or self.url}/api/"
+            allow_from = ["{PERSON}"]
+            placeholder_after_seconds = {placeholder}
+        """
+
+    def store(self, channel, text, **fields):
+        """Put a message in the history, and return its event."""
+        self._last = max(self._last + 1, time.time_ns() // 1000)
+        ts = f"{self._last // 10**6}.{self._last % 10**6:06}"
+        self.messages[channel].append({"type": "message", "user": PERSON, "text": text, "ts": ts} | fields)
+        return self.messages[channel][-1] | {
+            "channel": channel,
+            "channel_type": "im" if channel[0] == "D" else "channel",
+        }
+
+    def push(self, event):
+        """Send an event on the socket, and return the id of its envelope."""
+        envelope = {"type": "events_api", "envelope_id": f"e{next(self._envelopes)}", "payload": callback(event)}
+        self.call(self.sockets[-1].send_json(envelope))
+        return envelope["envelope_id"]
+
+    def shown(self, channel):
+        return [message["text"] for message in self.messages[channel] if message["user"] == BOT]
+
+    def reactions(self, channel):
+        return sum(len(message.get("reactions", ())) for message in self.messages[channel])
+
+    def called(self, method):
+        return [arguments for name, arguments in self.requests if name == method]
+
+    async def handle(self, request):
+        if request.path == "/socket":
+            return await self._socket(request)
+        method, arguments = request.path.removeprefix("/api/"), arguments_of(await request.read())
+        self.requests.append((method, arguments))
+        fault = self.faults[method].pop(0) if self.faults[method] else None
+        if fault == 429 or self._too_fast(method, arguments):
+            wait = {"Retry-After": "33" if fault else "1"}
+            return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers=wait)
+        try:
+            if request.headers.get("Authorization") != f"Bearer {APP_TOKEN if 'apps' in method else BOT_TOKEN}":
+                raise Refused("invalid_auth")
+            if NEEDS.get(method.split(".")[0]) not in {None, *self.scopes}:
+                raise Refused("missing_scope")
+            if fault not in (None, "landed"):
+                raise Refused(fault)
+            answer = {"ok": True} | (getattr(self, "_" + method.replace(".", "_").lower())(**arguments) or {})
+        except Refused as refusal:
+            answer = {"ok": False, "error": str(refusal)}
+        if fault in ("lost", "landed"):
+            return web.Response(status=503)
+        return web.json_response(answer, headers={"X-OAuth-Scopes": ",".join(self.scopes)})
+
+    def _too_fast(self, method, arguments):
+        calls, seconds = LIMITS.get(method, (1000, 1))
+        times = self._times[method, arguments.get("channel") if method == "chat.postMessage" else None]
+        times[:] = [at for at in times if at > time.monotonic() - seconds]
+        return len(times) >= 2 * calls or times.append(time.monotonic())
+
+    async def _socket(self, request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_json({"type": "hello"})
+        self.sockets.append(socket)
+        async for frame in socket:
+            self.acks.append(frame.json()["envelope_id"])
+        return socket
+
+    def _message(self, channel, ts, error="message_not_found"):
+        if channel not in self.messages:
+            raise Refused("channel_not_found")
+        for message in self.messages[channel]:
+            if message["ts"] == ts:
+                return message
+        raise Refused(error)
+
+    def _auth_test(self):
+        return {"user_id": BOT, "bot_id": "B1", "team_id": TEAM}
+
+    def _apps_connections_open(self):
+        return {"url": f"ws://127.0.0.1:{self.port}/socket"}
+
+    def _chat_postmessage(self, channel, text, thread_ts=None, metadata=None, **_):
+        self._check(text)
+        fields = {"metadata": metadata} if metadata and self.keeps_metadata else {}
+        fields |= {"thread_ts": self._message(channel, thread_ts, "thread_not_found")["ts"]} if thread_ts else {}
+        return {"channel": channel, "ts": self.store(channel, text, user=BOT, bot_id="B1", **fields)["ts"]}
+
+    def _chat_update(self, channel, ts, text):
+        self._check(text)
+        if (message := self._message(channel, ts))["user"] != BOT:
+            raise Refused("cant_update_message")
+        message.update(text=text, edited={"user": BOT})
+
+    def _check(self, text):
+        if not text or len(text.encode()) > 4000:
+            raise Refused("msg_too_long" if text else "no_text")
+
+    def _chat_delete(self, channel, ts):
+        self.messages[channel].remove(self._message(channel, ts))
+
+    def _reactions_add(self, channel, timestamp, name):
+        if name in (reactions := self._message(channel, timestamp).setdefault("reactions", [])):
+            raise Refused("already_reacted")
+        reactions.append(name)
+
+    def _reactions_remove(self, channel, timestamp, name):
+        if name not in (reactions := self._message(channel, timestamp).get("reactions", [])):
+            raise Refused("no_reaction")
+        reactions.remove(name)
+
+    def _conversations_history(self, channel, **paging):
+        return self._page([one for one in reversed(self.messages[channel]) if "thread_ts" not in one], **paging)
+
+    def _conversations_replies(self, channel, ts, **paging):
+        parent = self._message(channel, ts, "thread_not_found")
+        return self._page([parent, *(one for one in self.messages[channel] if one.get("thread_ts") == ts)], **paging)
+
+    def _page(self, messages, oldest=0, limit=100, cursor=0, include_all_metadata=None):
+        messages = [one for one in messages if float(one["ts"]) > float(oldest)]
+        if not include_all_metadata:
+            messages = [one | {"metadata": None} for one in messages]
+        end = int(cursor) + min(int(limit), self.page_size)
+        paging = {"has_more": True, "response_metadata": {"next_cursor": str(end)}} if end < len(messages) else {}
+        return {"messages": messages[int(cursor) : end]} | paging
