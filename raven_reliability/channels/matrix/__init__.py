@@ -1,5 +1,113 @@
-from raven_reliability.channels.chat import ChatTransport
+"""A Matrix account, through its homeserver's client API."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from aiohttp import ClientSession
+from pydantic import Field
+
+from outbox.secret import Secret
+from outbox.section import Delay, Finding, HttpUrl
+from outbox.transport import MARKS, MessageType, Outcome, Outgoing
+from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
+from raven_reliability.channels.matrix import rendering
+from raven_reliability.channels.matrix.api import Api, MatrixError
+from raven_reliability.channels.matrix.listening import Sync
+from raven_reliability.channels.matrix.places import Place
+from raven_reliability.channels.matrix.sending import SENT, Send
+from raven_reliability.channels.pacing import Rate
+from turns.notices import Sentence
+
+USER_ID = re.compile(r"\*|@[^\s:]+:\S+")
+# Synapse's default allowance, of 10 events and then one in 5 s, takes 50 s to fill again.
+QUIET_SECONDS = 50
+
+
+@dataclass
+class Throttle:
+    no_marks_until: float = 0
 
 
 class Matrix(ChatTransport):
-    pass
+    homeserver: HttpUrl
+    access_token: Secret
+    placeholder_after_seconds: Delay | None = 8
+    # The protocol sets no rate: each homeserver has its own.
+    sends_per_second: float | None = Field(None, gt=0)
+    encrypted_notice: Sentence = (
+        "I cannot read encrypted rooms, so I will not answer here. Please invite me to a room without encryption."
+    )
+
+    edits: ClassVar[bool] = True
+    chunk_limit: ClassVar[int] = rendering.CHUNK_BYTES
+
+    @staticmethod
+    def measure(text: str) -> int:
+        return rendering.measure(text)
+
+    @cached_property
+    def throttle(self) -> Throttle:
+        return Throttle()
+
+    def api(self, http: ClientSession) -> Api:
+        return Api(http, self.homeserver, self.access_token.reveal())
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from super().problems()
+        if not all(map(USER_ID.fullmatch, self.allow_from)):
+            yield "allow_from", 'must hold whole user ids, such as "@name:example.org", or "*"'
+
+    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+        if message.type == MessageType.CLEAR and not message.target:
+            return SENT
+        if not (place := Place.read(message.conversation, message.context)):
+            return Outcome(outcome="rejected", code="unreadable_context")
+        if wait := self._pace(message):
+            return wait
+        try:
+            return await Send(self.api(http), message, place).make()
+        except MatrixError as error:
+            if error.status == 429:
+                self.throttle.no_marks_until = time.monotonic() + QUIET_SECONDS
+            return error.outcome
+
+    def _pace(self, message: Outgoing) -> Outcome | None:
+        # Every event draws on one allowance. When that runs out, what comes back is left for answers.
+        if message.type in MARKS and time.monotonic() < self.throttle.no_marks_until:
+            return Outcome(outcome="retry", code="paced")
+        return (
+            self.pacer.admit(message, Rate("account", self.sends_per_second, 1, 5)) if self.sends_per_second else None
+        )
+
+    async def probe(self, http: ClientSession) -> Outcome | None:
+        try:
+            await self.api(http).whoami()
+        except MatrixError as error:
+            return error.outcome
+        return None
+
+    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+        api = self.api(http)
+        try:
+            await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run()
+        except MatrixError as error:
+            raise Deaf(error.code, error.wait) from None
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        api = self.api(http)
+        try:
+            me, rooms = await api.whoami(), await api.call("GET", "joined_rooms")
+        except MatrixError as error:
+            if error.status in (401, 403):
+                return [Finding(False, f"access_token is refused ({error.code}); log the bot in again for a new one")]
+            fix = "check that it is up, and is the address of the client API, without /_matrix"
+            return [Finding(False, f"homeserver does not answer as one ({error.code}); {fix}")]
+        findings = [Finding(True, f"access_token works; rooms joined: {len(rooms.get('joined_rooms', []))}")]
+        if me in self.allow_from:
+            fix = "its own messages are ignored, so give the bot an account of its own"
+            findings.append(Finding(False, f"access_token belongs to someone in allow_from; {fix}"))
+        return findings

@@ -1,0 +1,134 @@
+"""One outgoing message, as calls to the homeserver."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from outbox.sending import marked_as_repeat
+from outbox.transport import CANNOT_EDIT, Mark, MessageType, Outcome, Outgoing
+from raven_reliability.channels.matrix import rendering
+from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.matrix.places import Place
+
+EYES = "👀"
+TAG = "raven_reliability.key"
+# Synapse forgets a transaction id after 24 hours.
+TRANSACTIONS_LAST = timedelta(hours=23)
+CLOCK_SKEW = timedelta(minutes=10)
+MOST_EVENTS_READ = 1000
+SENT = Outcome(outcome="sent")
+
+
+class CannotLook(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Send:
+    api: Api
+    message: Outgoing
+    place: Place
+
+    async def make(self) -> Outcome:
+        message = self.message
+        if message.type == MessageType.REACTION:
+            return await self._react()
+        if message.type in (MessageType.CLEANUP, MessageType.CLEAR):
+            return await self._remove(message.target) if message.target else SENT
+        return await self._edit(message.target.receipt) if message.target else await self._post()
+
+    async def _react(self) -> Outcome:
+        if not self.place.event:
+            return Outcome(outcome="rejected", code="unreadable_context")
+        relation = {"rel_type": "m.annotation", "event_id": self.place.event, "key": EYES}
+        try:
+            return await self._put("send", "m.reaction", self.message.key, body={"m.relates_to": relation})
+        except MatrixError as error:
+            if error.errcode != "M_DUPLICATE_ANNOTATION":
+                raise
+            return SENT  # it shows, and its cleanup will look for it
+
+    async def _post(self) -> Outcome:
+        """A transaction id is forgotten after a day, and with a new login. So a repeat looks first."""
+        message = self.message
+        if message.maybe_sent:
+            try:
+                if event_id := await self._find_post(message.key, message.first_tried_at):
+                    return Outcome(outcome="sent", receipt=event_id)
+            except CannotLook:
+                if datetime.now(UTC) - message.first_tried_at > TRANSACTIONS_LAST:
+                    message = marked_as_repeat(message)
+        extra = {TAG: message.key, **self.place.relation}
+        return await self._say(message.key, *(content | extra for content in _contents(message)))
+
+    async def _edit(self, event_id: str) -> Outcome:
+        try:
+            # The server accepts an edit of a redacted event, but no client shows it.
+            if not dig(await self.api.call("GET", "rooms", self.place.room, "event", event_id), "content", "body"):
+                return CANNOT_EDIT
+            # An id of its own: were the text posted after all, the server would take that for a repeat of the edit.
+            edits = (rendering.as_edit(content, event_id) for content in _contents(self.message))
+            await self._say(f"{self.message.key}.edit", *edits)
+        except MatrixError as error:
+            if not error.is_final:
+                raise
+            return CANNOT_EDIT
+        return Outcome(outcome="sent", receipt=event_id)
+
+    async def _say(self, transaction: str, formatted: Json, plain: Json) -> Outcome:
+        if rendering.fits(formatted):
+            try:
+                return await self._put("send", "m.room.message", transaction, body=formatted)
+            except MatrixError as error:
+                if error.status not in (400, 413):
+                    raise
+        return await self._put("send", "m.room.message", transaction, body=plain)
+
+    async def _remove(self, mark: Mark) -> Outcome:
+        try:
+            event_id = mark.receipt or await self._find_mark(mark)
+            return await self._put("redact", event_id, self.message.key, body={}) if event_id else SENT
+        except CannotLook:
+            return Outcome(outcome="rejected", code="cannot_look")
+        except MatrixError as error:
+            if error.errcode != "M_NOT_FOUND":
+                raise
+            return SENT
+
+    async def _put(self, *path: str, body: Json) -> Outcome:
+        event_id = await self.api.text("event_id", "PUT", "rooms", self.place.room, *path, body=body)
+        return Outcome(outcome="sent", receipt=event_id)
+
+    async def _find_mark(self, mark: Mark) -> str | None:
+        """Only read. Repeating the send would tell the id too, but could show progress after the ending."""
+        if mark.type == MessageType.PROGRESS:
+            return await self._find_post(mark.key, mark.first_tried_at)
+        if not self.place.event:
+            return None
+        me, path = await self.api.whoami(), ("relations", self.place.event, "m.annotation", "m.reaction")
+        async for event in self.api.backwards("rooms", self.place.room, *path, version="v1"):
+            if dig(event, "sender") == me and dig(event, "content", "m.relates_to", "key") == EYES:
+                return str(event["event_id"])
+        return None
+
+    async def _find_post(self, key: str, tried_at: datetime) -> str | None:
+        ours = json.dumps({"senders": [await self.api.whoami()], "types": ["m.room.message"]})
+        earliest, read = (tried_at - CLOCK_SKEW).timestamp() * 1000, 0
+        try:
+            async for event in self.api.backwards("rooms", self.place.room, "messages", filter=ours):
+                if dig(event, "content", TAG) == key:
+                    return str(event["event_id"])
+                if event["origin_server_ts"] < earliest:
+                    break
+                if (read := read + 1) >= MOST_EVENTS_READ:
+                    raise CannotLook
+        except MatrixError as error:
+            if not error.is_final:
+                raise
+            raise CannotLook from None
+        return None
+
+
+def _contents(message: Outgoing) -> tuple[Json, Json]:
+    text = message.part["text"]
+    return rendering.formatted(message.preface, text), rendering.plain(message.preface, text)

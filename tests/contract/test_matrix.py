@@ -1,0 +1,49 @@
+"""The contract, against a real Synapse."""
+
+import json
+
+from tests.contract.suite import check_contract, chunk_in
+from tests.harness.synapse import channel_table, synapse
+from tests.harness.waiting import until
+
+
+class Homeserver:
+    policy, chunk_length = "repeat", 7000
+    calls = ("reaction", "placeholder", "chunk 1", "chunk 2", "chunk 3", "remove reaction")
+    silent_calls = ("remove placeholder",)
+
+    def __init__(self):
+        self.url, self.bot, self.person = synapse().url, synapse().register("bot"), synapse().register("person")
+
+    def config(self, url):
+        return channel_table(self.bot, self.person, url=url, extra="placeholder_after_seconds = 0")
+
+    def connect(self, service):
+        """It joins only after its first /sync, and hears whatever follows that."""
+        room = self.person.invite(self.bot)
+        until(lambda: room in self.bot.call("GET", "joined_rooms")["joined_rooms"])
+
+    def new_conversation(self):
+        return self.person.room_with(self.bot)
+
+    def write(self, room, text):
+        self.person.say(room, text)
+
+    def classify(self, method, path, body):
+        if method != "PUT":
+            return None
+        room, verb, subject = path.split("/")[5:8]
+        if verb == "send":
+            return room, "reaction" if subject == "m.reaction" else chunk_in(json.loads(body)["body"])
+        reaction = self.person.call("GET", "rooms", room, "event", subject)["type"] == "m.reaction"
+        return room, "remove reaction" if reaction else "remove placeholder"
+
+    def shown(self, room):
+        return self.person.sees(room, self.bot)
+
+    def reactions(self, room):
+        return len(self.person.events(room, self.bot, "m.reaction"))
+
+
+def test_a_kill_around_any_call_leaves_the_whole_answer_and_nothing_else(make_service):
+    check_contract(Homeserver(), make_service)

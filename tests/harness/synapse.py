@@ -1,0 +1,150 @@
+"""A real Synapse on loopback, and people who use it."""
+
+import atexit
+import hashlib
+import hmac
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+from tests.harness.waiting import free_port, until
+
+SHARED_SECRET = "for-tests"
+PLENTY = {"per_second": 1000, "burst_count": 1000}
+
+
+@cache
+def synapse():
+    """The one server of this test process. Tests keep apart by having accounts of their own."""
+    if not (python := os.environ.get("SYNAPSE_PYTHON")):
+        pytest.skip("needs Synapse: set SYNAPSE_PYTHON, or see docs/development.md")
+    return Synapse(python)
+
+
+class Synapse:
+    def __init__(self, python):
+        self.folder, port = Path(tempfile.mkdtemp(prefix="synapse-")), free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        listener = {"port": port, "bind_addresses": ["127.0.0.1"], "type": "http", "resources": [{"names": ["client"]}]}
+        config = {
+            "server_name": "localhost",
+            "report_stats": False,
+            "listeners": [listener],
+            "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
+            "signing_key": f"ed25519 a_test {secrets.token_hex(22)[:43]}",
+            "macaroon_secret_key": SHARED_SECRET,
+            "registration_shared_secret": SHARED_SECRET,
+            "trusted_key_servers": [],
+            "federation_domain_whitelist": [],
+            "bcrypt_rounds": 4,
+            "presence": {"enabled": False},
+            "rc_message": PLENTY,
+            "rc_room_creation": PLENTY,
+            "rc_login": {"address": PLENTY, "account": PLENTY},
+            "rc_joins": {"local": PLENTY},
+            "rc_joins_per_room": PLENTY,
+            "rc_invites": {"per_room": PLENTY, "per_user": PLENTY, "per_issuer": PLENTY},
+        }
+        (self.folder / "homeserver.yaml").write_text(json.dumps(config))
+        with (self.folder / "log").open("w") as log:
+            command = [python, "-m", "synapse.app.homeserver", "-c", "homeserver.yaml"]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        atexit.register(self.stop)
+        until(self._answers, 180, "Synapse to start")
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        with suppress(OSError):
+            return self.call("GET", "/_matrix/client/versions")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def call(self, method, path, body=None, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        request = Request(self.url + path, None if body is None else json.dumps(body).encode(), headers, method=method)
+        try:
+            with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+                return json.load(response)
+        except HTTPError as error:
+            raise OSError(f"{method} {path}: {error.code} {error.read()}") from None
+
+    def register(self, role, admin=False):
+        name, path = f"{role}-{secrets.token_hex(4)}", "/_synapse/admin/v1/register"
+        nonce = self.call("GET", path)["nonce"]
+        signed = "\0".join([nonce, name, "password", "admin" if admin else "notadmin"])
+        mac = hmac.new(SHARED_SECRET.encode(), signed.encode(), hashlib.sha1).hexdigest()
+        body = {"nonce": nonce, "username": name, "password": "password", "admin": admin, "mac": mac}
+        return User(self, self.call("POST", path, body))
+
+
+class User:
+    def __init__(self, server, login):
+        self.server, self.id, self.token = server, login["user_id"], login["access_token"]
+
+    def call(self, method, *path, body=None, query=""):
+        steps = "/".join(quote(step, safe="") for step in path)
+        return self.server.call(method, f"/_matrix/client/v3/{steps}{query}", body, self.token)
+
+    def on_a_new_device(self):
+        body = {"type": "m.login.password", "identifier": {"type": "m.id.user", "user": self.id}}
+        return User(self.server, self.call("POST", "login", body=body | {"password": "password"}))
+
+    def invite(self, *guests, **options):
+        return self.call("POST", "createRoom", body={"invite": [guest.id for guest in guests], **options})["room_id"]
+
+    def room_with(self, *guests, **options):
+        room = self.invite(*guests, **options)
+        for guest in guests:
+            guest.call("POST", "rooms", room, "join", body={})
+        return room
+
+    def send(self, room, content, type="m.room.message"):
+        return self.call("PUT", "rooms", room, "send", type, secrets.token_hex(8), body=content)["event_id"]
+
+    def say(self, room, text, extra=None):
+        return self.send(room, {"msgtype": "m.text", "body": text, **(extra or {})})
+
+    def redact(self, room, event_id):
+        self.call("PUT", "rooms", room, "redact", event_id, secrets.token_hex(8), body={})
+
+    def events(self, room, sender, type="m.room.message"):
+        """Those that are not redacted, the oldest first."""
+        events = self.call("GET", "rooms", room, "messages", query="?dir=b&limit=1000")["chunk"][::-1]
+        return [one for one in events if (one["sender"], one["type"]) == (sender.id, type) and one["content"]]
+
+    def sees(self, room, sender):
+        """Each message's text as a client shows it, with edits applied."""
+        shown = {}
+        for event in self.events(room, sender):
+            content = event["content"]
+            if "m.new_content" not in content:
+                shown[event["event_id"]] = content["body"]
+            elif (original := content["m.relates_to"]["event_id"]) in shown:
+                shown[original] = content["m.new_content"]["body"]
+        return list(shown.values())
+
+
+def channel_table(bot, *allowed, url=None, extra=""):
+    return f"""
+[channels.shop]
+kind = "matrix"
+agent = "assistant"
+homeserver = "{url or bot.server.url}"
+access_token = "{bot.token}"
+allow_from = {json.dumps([user.id for user in allowed])}
+{extra}
+"""
