@@ -46,7 +46,6 @@ class Rig(Gate):
 
     def stop(self):
         if self.loop:
-            self.loop.listeners.stop()
             self.loop.drain(0)
         self.loop = None
         return self
