@@ -74,12 +74,13 @@ class Loop:
         while time.monotonic() < self._drain_until:
             if not (self.step(wait=0.05) or self.runs.held or self.sends.in_flight):
                 break
+        with suppress(*OUTAGE):
+            self.listeners.stop()
         self.tasks.close()
         with suppress(*OUTAGE):  # then the leases lapse, to the same verdicts
             while self.runs.results.commit() | self.sends.outcomes.commit():
                 pass
             self.runs.hand_over()
-            self.listeners.stop()
             self.pulse.stop()
         self.alarm.close()
 

@@ -28,7 +28,6 @@ def start(transactional_db, configure, telegram):
 
     def stop():
         while loops:
-            loops[0].listeners.stop()
             loops.pop().drain(0)
 
     def start(agent='kind = "echo"', **options):
