@@ -41,7 +41,6 @@ def start(slack, configure):
             configure(f'agents.assistant.kind = "echo"\n{slack.config(**options)}')
             loop = Loop()
             stack.callback(loop.drain, 0)
-            stack.callback(loop.listeners.stop)
             return lambda condition: until(lambda: (loop.step(0.01), condition())[1])
 
         yield start

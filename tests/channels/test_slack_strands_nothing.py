@@ -51,7 +51,6 @@ def open_chat(transactional_db, configure, client):
             return chat
 
         yield open_chat
-        chat.loop.listeners.stop()
         chat.loop.drain(0)
 
 
