@@ -3,7 +3,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import drain, pickup, polls, render, slow
+from tests.benchmarks import drain, pickup, polls, render, slack, slow
 from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "pickup": pickup.measure,
     "polls": polls.measure,
     "render": render.measure,
+    "slack": slack.measure,
 }
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Measure the real service.")
