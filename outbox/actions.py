@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from outbox.errors import Refused, WrongState
 from outbox.models import DeliveryRecord
-from outbox.operations import cancel_delivery, redeliver
+from outbox.operations import cancel_delivery, redeliver, set_paused
 
 State = DeliveryRecord.State
 
@@ -46,3 +46,4 @@ REDELIVER = Action(
     "Requeued", Q(state__in=[State.FAILED, State.CANCELLED]), ("id", "channel__name"), "created_at", _redeliver
 )
 WITHDRAW = Action("Withdrew", Q(state__in=[State.PENDING, State.FAILED]), ("id",), "created_at", cancel_delivery)
+PAUSE = Action("Paused", Q(paused=False), ("name",), "name", lambda name: set_paused(name, True))

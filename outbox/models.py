@@ -34,6 +34,10 @@ class Channel(models.Model):
     deaf_code = models.CharField(max_length=64, blank=True)
     skipped_events = models.BigIntegerField(default=0)
 
+    class Meta:
+        default_permissions = ["view"]
+        permissions = [("pause_channel", "Can pause a channel"), ("resume_channel", "Can resume a channel")]
+
     def __str__(self) -> str:
         return self.name
 
@@ -92,13 +96,21 @@ class DeliveryRecord(models.Model):
     withdrawn_through = models.BigIntegerField(default=0)  # marks numbered up to here are no longer wanted
     created_at = models.DateTimeField()
     settled_at = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)  # while its state is `failed`
+    erased = models.BooleanField(default=False)  # its content, and its turn's, is past retention
 
     class Meta:
         verbose_name = "delivery"
         verbose_name_plural = "deliveries"
         default_permissions = ["view"]
         permissions = [("redeliver", "Can send a reply again"), ("cancel_delivery", "Can cancel a delivery")]
-        indexes = [models.Index(fields=["created_at", "id"], name="deliveries_by_age")]
+        # None is on `state`, so that PostgreSQL can change it without touching an index.
+        indexes = [
+            models.Index(fields=["created_at", "id"], name="deliveries_by_age"),
+            models.Index(fields=["created_at"], condition=Q(erased=False), name="deliveries_to_erase"),
+            models.Index(fields=["created_at"], condition=Q(abandoned=True), name="deliveries_cancelled"),
+            models.Index(fields=["failed_at"], condition=Q(failed_at__isnull=False), name="deliveries_failed"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["key_digest"], condition=Q(key_digest__isnull=False), name="one_delivery_per_key"

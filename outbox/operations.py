@@ -1,6 +1,7 @@
 """What an operator can do to a delivery."""
 
 from outbox.batch import Batch, transition
+from outbox.conversations import channel_named
 from outbox.errors import WrongState
 from outbox.messages import close_message, post_anew
 from outbox.models import Conversation, DeliveryRecord, Message
@@ -47,3 +48,13 @@ def cancel_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
     withdraw_progress(batch, delivery)
     touch(batch, delivery.id)
     return delivery
+
+
+@transition
+def set_paused(batch: Batch, name: str, paused: bool) -> None:
+    """A paused channel goes on accepting, but none of its turns or messages is claimed."""
+    channel = channel_named(batch, name)
+    if channel.paused == paused:
+        raise WrongState("it is already paused" if paused else "it is not paused")
+    channel.paused = paused
+    batch.note("channel.paused" if paused else "channel.resumed", channel=name)

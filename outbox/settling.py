@@ -114,4 +114,5 @@ def _settle(batch: Batch, delivery: DeliveryRecord, balance: Balance) -> None:
     if state != delivery.state:
         batch.note(f"delivery.{state}", delivery=delivery.id, turn=delivery.turn_id, code=balance.failure)
     delivery.state, delivery.code = state, balance.failure
+    delivery.failed_at = (delivery.failed_at or batch.now) if state == State.FAILED else None
     delivery.settled_at = (delivery.settled_at or batch.now) if settled else None

@@ -19,10 +19,19 @@ Usage: raven-reliability COMMAND [--help]
   doctor     Check the configuration, the database, the agents and the channels.
   work       Run a command-line agent as a pull worker.
 
-  recover    Inspect expired claims now.
+  status     Show who is waiting, and what needs a person.
   retry      Run the agent again.
   redeliver  Send a reply again.
   cancel     Stop turns, or withdraw replies.
+  recover    Inspect expired claims now, or make a restored backup safe.
+  pause      Stop running and sending on a channel. It keeps accepting.
+  resume     Undo pause.
+
+  backup     Copy the database, while it runs.
+  restore    Load a backup, or move from SQLite to PostgreSQL.
+  purge      Erase what is past retention now.
+  rename     Give a channel's or an agent's work its new name.
+  abandon    Give up the work of a channel or an agent that is gone.
 
 Data lives in {home} (set RAVEN_RELIABILITY_HOME to change that).
 Django's own commands, such as changepassword, work too.\

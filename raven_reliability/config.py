@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 from yarl import URL
 
+from outbox.content import Context
 from outbox.secret import Secret
 from outbox.section import Delay, HttpUrl, Seconds, Section
 from outbox.transport import Transport
@@ -81,14 +82,29 @@ class Client(Section):
         return written if isinstance(written, list) else [written]
 
 
+class Retention(Section):
+    text_days: float = Field(30, gt=0, le=36500)
+    record_days: float = Field(180, gt=0, le=36500)
+
+
+class Alerts(Section):
+    channel: str
+    conversation: str = Field(min_length=1, max_length=512)
+    context: Context = {}
+
+
 class Config(Section):
     server: Server = Server()
     notices: Notices = Notices()
+    retention: Retention = Retention()
+    alerts: Alerts | None = None
     agents: dict[str, Runner] = {}
     channels: dict[str, Transport] = {}
     clients: dict[str, Client] = {}
 
     def dangling_names(self) -> Iterator[tuple[str, str]]:
+        if self.alerts and self.alerts.channel not in self.channels:
+            yield "alerts.channel", _unknown("channels", self.alerts.channel)
         for name, channel in self.channels.items():
             if channel.agent not in self.agents:
                 yield f"channels.{name}.agent", _unknown("agents", channel.agent)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from outbox.section import Section
-from raven_reliability.config import AGENT_KINDS, CHANNEL_KINDS, NAME, Client, Config, Server
+from raven_reliability.config import AGENT_KINDS, CHANNEL_KINDS, NAME, Alerts, Client, Config, Retention, Server
 from raven_reliability.errors import SetupError
 from turns.notices import Notices
 
@@ -19,7 +19,12 @@ Problems = list[tuple[str, str]]
 # Names a copy of the file as `serve` checked it, so that a restarted process never meets a half-made edit.
 COPY_VARIABLE = "RAVEN_RELIABILITY_CONFIG_COPY"
 
-SINGLE_TABLES: dict[str, type[Section]] = {"server": Server, "notices": Notices}
+SINGLE_TABLES: dict[str, type[Section]] = {
+    "server": Server,
+    "notices": Notices,
+    "retention": Retention,
+    "alerts": Alerts,
+}
 NAMED_TABLES: dict[str, Mapping[str, type[Section]] | None] = {
     "agents": AGENT_KINDS,
     "channels": CHANNEL_KINDS,

@@ -19,6 +19,7 @@ ROLE = os.environ.get("RAVEN_RELIABILITY_ROLE")
 AGENTS = CONFIG.agents
 CHANNELS = CONFIG.channels
 NOTICES = CONFIG.notices
+RETENTION = CONFIG.retention
 LEASE_SECONDS = CONFIG.server.lease_seconds
 SEND_TIMEOUT_SECONDS = CONFIG.server.send_timeout_seconds
 

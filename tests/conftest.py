@@ -48,6 +48,7 @@ def configure(settings, tmp_path_factory):
         path.write_text(toml)
         config = settings.CONFIG = config_file.load(path)
         settings.AGENTS, settings.CHANNELS, settings.NOTICES = config.agents, config.channels, config.notices
+        settings.RETENTION = config.retention
         settings.LEASE_SECONDS = config.server.lease_seconds
         settings.SEND_TIMEOUT_SECONDS = config.server.send_timeout_seconds
         return config

@@ -4,7 +4,9 @@ from django.db.models import Q
 
 from outbox.actions import Action
 from outbox.errors import WrongState
+from outbox.operations import set_paused
 from turns.chat_commands import FITTING
+from turns.models import BackupStamp
 from turns.operations import cancel_turn, retry_turn
 
 
@@ -18,6 +20,13 @@ def _cancel(turn_id: str, runs: int) -> None:
         raise WrongState("someone else has just cancelled or retried it")
 
 
+def _resume(channel: str) -> None:
+    if BackupStamp.objects.exists():
+        raise WrongState("this database is a restored backup; run `raven-reliability recover --restored` first")
+    set_paused(channel, False)
+
+
 RETRY = Action("Retried", FITTING["retry"], ("id", "runs"), "accepted_at", _retry)
 # Newest first, or each cancel would let the turn behind it start.
 CANCEL = Action("Cancelled", Q(deadline_at__isnull=False), ("id", "runs"), "-accepted_at", _cancel)
+RESUME = Action("Resumed", Q(paused=True), ("name",), "name", _resume)

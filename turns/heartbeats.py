@@ -33,10 +33,10 @@ def last_seen(role: Role) -> datetime | None:
 
 def is_alive(role: Role, now: datetime) -> bool:
     seen_at = last_seen(role)
-    return seen_at is not None and (now - seen_at).total_seconds() < _alive_seconds()
+    return seen_at is not None and (now - seen_at).total_seconds() < silence_seconds()
 
 
-def _alive_seconds() -> float:
+def silence_seconds() -> float:
     return float(max(settings.LEASE_SECONDS, 5))
 
 
@@ -62,7 +62,7 @@ class Pulse:
 
     def stop(self) -> None:
         """Count as gone at once. The row stays, to show the next start a step back of the clock meanwhile."""
-        self._mine().update(seen_at=clock.after(clock.now(), -_alive_seconds()))
+        self._mine().update(seen_at=clock.after(clock.now(), -silence_seconds()), stopped=True)
 
     def _mine(self) -> QuerySet[Heartbeat]:
         return Heartbeat.objects.filter(name=self.name)

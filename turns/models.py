@@ -77,6 +77,8 @@ class Turn(models.Model):
             models.Index(fields=["agent", "due_at"], condition=Q(due_at__isnull=False), name="turns_due"),
             models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
+            models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
+            models.Index(fields=["accepted_at", "id"], condition=Q(state="cancelled"), name="turns_cancelled"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["key_digest"], name="one_turn_per_message"),
@@ -174,9 +176,29 @@ class Heartbeat(models.Model):
     name = models.CharField(primary_key=True, max_length=128)
     role = models.CharField(max_length=8, choices=Role)
     seen_at = models.DateTimeField()
+    stopped = models.BooleanField(default=False)  # it left on purpose
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
         return self.name
+
+
+class BackupStamp(models.Model):
+    """Found only in a backup's copy. While it is there, the database is known to be behind what really happened."""
+
+    taken_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+
+class Incident(models.Model):
+    """A concern that the operator has been alerted to, until it is over."""
+
+    key = models.CharField(primary_key=True, max_length=200)
+    opened_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()

@@ -29,6 +29,10 @@ class Migration(migrations.Migration):
                 ("deaf_code", models.CharField(blank=True, max_length=64)),
                 ("skipped_events", models.BigIntegerField(default=0)),
             ],
+            options={
+                "permissions": [("pause_channel", "Can pause a channel"), ("resume_channel", "Can resume a channel")],
+                "default_permissions": ["view"],
+            },
         ),
         migrations.CreateModel(
             name="Conversation",
@@ -72,6 +76,8 @@ class Migration(migrations.Migration):
                 ("withdrawn_through", models.BigIntegerField(default=0)),
                 ("created_at", models.DateTimeField()),
                 ("settled_at", models.DateTimeField(null=True)),
+                ("failed_at", models.DateTimeField(null=True)),
+                ("erased", models.BooleanField(default=False)),
                 (
                     "channel",
                     models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, to="outbox.channel"),
@@ -197,6 +203,24 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="deliveryrecord",
             index=models.Index(fields=["created_at", "id"], name="deliveries_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="deliveryrecord",
+            index=models.Index(
+                condition=models.Q(("erased", False)), fields=["created_at"], name="deliveries_to_erase"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="deliveryrecord",
+            index=models.Index(
+                condition=models.Q(("abandoned", True)), fields=["created_at"], name="deliveries_cancelled"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="deliveryrecord",
+            index=models.Index(
+                condition=models.Q(("failed_at__isnull", False)), fields=["failed_at"], name="deliveries_failed"
+            ),
         ),
         migrations.AddConstraint(
             model_name="deliveryrecord",

@@ -13,11 +13,32 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="BackupStamp",
+            fields=[
+                ("id", models.AutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("taken_at", models.DateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Heartbeat",
             fields=[
                 ("name", models.CharField(max_length=128, primary_key=True, serialize=False)),
                 ("role", models.CharField(choices=[("web", "Web"), ("worker", "Worker")], max_length=8)),
                 ("seen_at", models.DateTimeField()),
+                ("stopped", models.BooleanField(default=False)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Incident",
+            fields=[
+                ("key", models.CharField(max_length=200, primary_key=True, serialize=False)),
+                ("opened_at", models.DateTimeField()),
             ],
             options={
                 "default_permissions": (),
@@ -155,6 +176,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="turn",
             index=models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("state", "failed")), fields=["accepted_at", "id"], name="turns_failed"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("state", "cancelled")), fields=["accepted_at", "id"], name="turns_cancelled"
+            ),
         ),
         migrations.AddConstraint(
             model_name="turn",
