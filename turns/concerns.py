@@ -1,7 +1,7 @@
 """What needs a person, in plain words, the most urgent first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.conf import settings
@@ -35,7 +35,7 @@ class Concern:
     cause: str
     advice: str
     since: datetime | None = None
-    tally: Tally = Tally()  # the rows that it is about
+    tally: Tally = field(default_factory=Tally)  # the rows that it is about
     code: str = ""
 
     @property

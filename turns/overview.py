@@ -116,8 +116,8 @@ class _Groups:
 def read_overview() -> Overview:
     now = clock.now()
     turns = _Groups(unfinished_turns(), "channel", "agent", "state", "reason", timed_by="changed_at")
-    stamp = BackupStamp.objects.first()
-    return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), stamp and stamp.taken_at)
+    restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
+    return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), restored_from)
 
 
 def unfinished_turns() -> QuerySet[Turn]:
