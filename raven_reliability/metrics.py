@@ -1,0 +1,84 @@
+"""/metrics, for Prometheus. Every figure is read from the database, so any node gives the same ones."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from outbox import clock
+from outbox.models import DeliveryRecord
+from raven_reliability.auth import ClientToken
+from raven_reliability.middleware import refusal
+from turns.models import Turn
+from turns.overview import read_overview
+from turns.report import as_plain_data
+
+PREFIX = "raven_reliability"
+RECENT_SECONDS = 300
+MOST_TIMED_REPLIES = 2000
+HEALTHS = ("ok", "paused", "held", "deaf", "throttled")
+CHANNEL_GAUGES = {
+    "unsent_messages": "Messages that are still to be sent.",
+    "failed_deliveries": "Deliveries that wait to be redelivered or withdrawn.",
+    "held_conversations": "Conversations to which the platform refuses replies.",
+    "oldest_wait_seconds": "The age of the oldest unstarted turn or unsent message.",
+}
+
+
+def expose(request: HttpRequest) -> HttpResponse:
+    if not ClientToken()(request):
+        response = refusal(401, "unauthorized", "Authorization: needs `Bearer` and the token of any configured client")
+        response["WWW-Authenticate"] = "Bearer"
+        return response
+    return HttpResponse(generate_latest(Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class Collector:
+    def collect(self) -> Iterator[Metric]:
+        overview = read_overview()
+        report = as_plain_data(overview)
+        channels, agents = report["channels"].items(), report["agents"].items()
+        yield _gauge("workers", "Workers that are alive.", [], {(): report["workers"]})
+
+        concerns = Counter((concern["kind"], concern["subject"]) for concern in report["concerns"])
+        yield _gauge("concerns", "What needs a person.", ["kind", "subject"], dict(concerns))
+
+        turns = {(name, state): count for name, one in channels for state, count in one["turns"].items()}
+        yield _gauge("turns", "Unfinished turns.", ["channel", "state"], turns)
+        health = {(name, word): float(one["health"] == word) for name, one in channels for word in HEALTHS}
+        yield _gauge("channel_health", "1 for the channel's present health.", ["channel", "health"], health)
+        for key, meaning in CHANNEL_GAUGES.items():
+            yield _gauge(key, meaning, ["channel"], {(name,): one[key] for name, one in channels})
+        due = {(name,): one["oldest_due_seconds"] for name, one in agents}
+        yield _gauge("oldest_due_seconds", "How long a turn has been free for its agent to take.", ["agent"], due)
+
+        skipped = CounterMetricFamily(f"{PREFIX}_skipped_events", "Events that we could not read.", labels=["channel"])
+        for name, channel in channels:
+            skipped.add_metric([name], channel["skipped_events"])
+        yield skipped
+        yield from _recent(clock.after(overview.now, -RECENT_SECONDS))
+
+
+def _recent(since: datetime) -> Iterator[Metric]:
+    """A window, since retention makes totals fall."""
+    groups = Turn.objects.filter(accepted_at__gte=since).values_list("channel__name", "state").annotate(n=Count("*"))
+    counts = {(channel, state): count for channel, state, count in groups}
+    yield _gauge("recent_turns", "Turns accepted in the last 5 minutes.", ["channel", "state"], counts)
+
+    recent = DeliveryRecord.objects.filter(created_at__gte=since, state="delivered", turn_id__isnull=False)
+    times = recent.order_by("-created_at").values_list("created_at", "settled_at")[:MOST_TIMED_REPLIES]
+    waits = sorted((settled - created).total_seconds() for created, settled in times if settled)
+    quantiles = {(str(share),): waits[int(share * len(waits))] for share in (0.5, 0.95) if waits}
+    yield _gauge("recent_reply_seconds", "From acceptance to delivery, of those turns.", ["quantile"], quantiles)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], samples: Mapping[Any, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"{PREFIX}_{name}", meaning, labels=labels)
+    for values, sample in samples.items():
+        gauge.add_metric(values, sample)
+    return gauge

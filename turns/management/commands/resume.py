@@ -1,0 +1,11 @@
+from typing import Any
+
+from turns.actions import RESUME
+from turns.management.channels import ChannelsCommand
+
+
+class Command(ChannelsCommand):
+    help = "Let paused channels run and send again."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.act(RESUME, options)
