@@ -38,7 +38,7 @@ INSTALLED_APPS = [
     "raven_reliability",
     "turns",
     "outbox",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -80,6 +80,19 @@ TEMPLATES = [
 ]
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
+# The charts' bars, and the counts of logins. Apart, so that neither pushes the other out.
+CACHES = {
+    name: {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "LOCATION": name,
+        "OPTIONS": {"MAX_ENTRIES": 10_000},
+    }
+    for name in ("default", "logins")
+}
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+LOGIN_REDIRECT_URL = "/admin/"
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", CONFIG.server.bind.rpartition(":")[0]]
 if CONFIG.server.public_url:

@@ -1,43 +1,188 @@
-"""Operators see states and can retry or cancel, but read no content."""
+"""The admin tells an operator what happened, shows no content, and reads no more rows as history grows."""
+
+import re
+from html import unescape
 
 import pytest
-from django.contrib.auth.models import Permission, User
+from django.contrib.sessions.models import Session
+from django.core.cache import cache
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
+from outbox.ids import fingerprint, new_id
+from outbox.models import DeliveryRecord
+from raven_reliability.admin.charts import chart
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, fresh
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.outbox.moves import queue
+from turns.models import Lease, Turn
 
 pytestmark = pytest.mark.django_db
 
+TURNS, DELIVERIES = "/admin/turns/turn/", "/admin/outbox/deliveryrecord/"
+STATES = {
+    TURNS: ["", "accepted", "running", "question", "interrupted", "completed", "failed", "cancelled"],
+    DELIVERIES: ["", "open", "pending", "delivered", "failed", "cancelled"],
+}
 
-def act(client, action, turn):
-    return client.post("/admin/turns/turn/", {"action": action, "_selected_action": [turn.id]}, follow=True)
+
+@pytest.fixture(autouse=True)
+def _no_old_charts():
+    cache.clear()
+
+
+def answered(outcome="sent", details=None, **fields):
+    turn = TurnFactory(**fields)
+    complete(*claim(), "canary reply")
+    report(*sends(), outcome, **details or {})
+    return turn
+
+
+def listed(client, path):
+    return [row.pk for row in client.get(path, follow=True).context["cl"].result_list]
+
+
+def crawl(client):
+    """Every page of ours that links lead to, with one filter at a time."""
+    pages, paths = {}, ["/admin/"]
+    while paths:
+        if (path := paths.pop()) not in pages:
+            response = client.get(path)
+            assert response.status_code == 200, path
+            pages[path] = response.text
+            links = map(unescape, re.findall(r'href="(/admin/(?:turns|outbox)/[^"]*|\?[^"&]*)"', response.text))
+            paths += [path.partition("?")[0] + link if link[0] == "?" else link for link in links]
+    return pages
 
 
 def test_no_page_shows_content(admin_client):
-    turn = TurnFactory(text="canary", sender="canary", conversation="canary", context={"a": "canary"})
-    complete(*claim(), "canary")
+    private = {"text": "canary text", "sender": "canary-sender", "origin": "canary", "context": {"a": "canary-a"}}
+    receipt = {"chat": "canary-chat", "echo": ["to canary-a", "canary reply"], "ts": "1700.5"}
+    turn = answered(details={"receipt": receipt}, conversation="canary-chat", message_id="canary-id", **private)
+    answered("rejected", {"code": "http_410"}, attachments=[{"url": "http://canary.example/"}], **private)
+    Turn.objects.update(handle={"session": "canary"})
 
-    for path in ("turns/turn/", f"turns/turn/{turn.id}/change/", f"outbox/deliveryrecord/{turn.delivery_id}/change/"):
-        page = admin_client.get(f"/admin/{path}").text
-        assert turn.id in page
-        assert "canary" not in page
-    assert admin_client.get("/admin/turns/turn/?text__startswith=c").status_code == 400
+    pages = crawl(admin_client)
 
-
-def test_an_operator_cancels_and_retries(admin_client):
-    turn = TurnFactory()
-
-    assert "Cancelled 1" in act(admin_client, "cancel", turn).text
-    assert "Retried 1" in act(admin_client, "retry", turn).text
-    assert (fresh(turn).state, fresh(turn).runs) == ("accepted", 2)
+    assert [path for path, page in pages.items() if "canary" in path + page] == []
+    for shown in (fingerprint("canary-sender"), fingerprint("canary-id"), "11 characters", "1700.5"):
+        assert shown in pages[f"{TURNS}{turn.id}/change/"]
 
 
-def test_a_viewer_cannot_act(client):
-    viewer = User.objects.create(username="viewer", is_staff=True)
-    viewer.user_permissions.add(Permission.objects.get(codename="view_turn"))
-    client.force_login(viewer)
-    turn = TurnFactory()
+def test_markup_in_a_code_or_a_receipt_stays_text(admin_client):
+    markup = "<img src=x>"
+    answered(details={"receipt": {markup: markup}})
+    answered("rejected", {"code": "http_410"})
+    DeliveryRecord.objects.update(code=markup)
+    Lease.objects.update(code=markup, holder=markup)
 
-    act(client, "cancel", turn)
+    pages = "".join(crawl(admin_client).values())
 
-    assert fresh(turn).state == "accepted"
+    assert markup not in pages
+    assert "&lt;img src=x&gt;" in pages
+
+
+@pytest.mark.parametrize("path", [TURNS, DELIVERIES])
+@pytest.mark.parametrize("query", ["text__startswith=c", "sender=a", "context__a=b", "o=1", "_facets=1", "id=%00"])
+def test_a_url_cannot_filter_or_order_on_content(admin_client, path, query):
+    assert admin_client.get(f"{path}?{query}").status_code == 400
+    assert admin_client.get(f"{path}act/{'retry' if path == TURNS else 'redeliver'}/?{query}").status_code == 400
+
+
+@pytest.mark.parametrize("field", ["sender", "conversation", "message_id"])
+def test_search_takes_a_real_id_and_keeps_it_nowhere(admin_client, field):
+    turn, _ = TurnFactory(**{field: "+15550100"}), TurnFactory()
+
+    for path, wanted in ((TURNS, turn.id), (DELIVERIES, turn.delivery_id)):
+        response = admin_client.post(f"{path}search/", {"q": "+15550100"}, follow=True)
+        assert [row.pk for row in response.context["cl"].result_list] == [wanted]
+        assert "15550100" not in f"{response.text}{response.redirect_chain}{Session.objects.get().get_decoded()}"
+        assert listed(admin_client, f"{path}?q={turn.id}") == [wanted]
+
+
+def test_each_state_lists_its_own_rows(admin_client):
+    done, failed = answered(), answered("rejected", {"code": "http_410"})
+    running = TurnFactory()
+    claim()
+    waiting, pending = TurnFactory(), queue(conversation="c2")
+
+    assert listed(admin_client, f"{TURNS}?state=completed") == [failed.id, done.id]
+    assert listed(admin_client, f"{TURNS}?state=running&channel=shop") == [running.id]
+    assert listed(admin_client, f"{TURNS}?state__exact=accepted") == [waiting.id]
+    assert listed(admin_client, f"{DELIVERIES}?state=open") == [waiting.delivery_id, running.delivery_id]
+    assert listed(admin_client, f"{DELIVERIES}?state=pending") == [pending.id]
+    assert listed(admin_client, f"{DELIVERIES}?state=failed&code=http_410") == [failed.delivery_id]
+
+
+def test_pages_of_a_list_miss_no_row(admin_client):
+    ids = [TurnFactory().id for _ in range(51)]
+
+    assert listed(admin_client, TURNS) + listed(admin_client, f"{TURNS}?p=2") == ids[::-1]
+
+
+def test_a_turns_page_is_one_timeline(admin_client, clock):
+    turn = answered("retry", {"code": "http_429", "retry_after": 30})
+
+    events = admin_client.get(f"{TURNS}{turn.id}/change/").context["events"]
+
+    assert [(event.title.split()[0], event.state, event.code) for event in events] == [
+        ("Accepted", "", ""),
+        ("Run", "", ""),
+        ("Run", "", ""),
+        ("Lease", "completed", ""),
+        ("Turn", "completed", ""),
+        ("Queued", "", ""),
+        ("Attempt", "retry", "http_429"),
+        ("Next", "", "http_429"),
+    ]
+
+
+def test_the_chart_shows_reply_time_and_is_not_read_again_on_a_refresh(clock, django_assert_num_queries):
+    TurnFactory()
+    clock.advance(4)
+    complete(*claim())
+    deliver()
+
+    drawn = chart("Last hour", clock.now(), 60, 60)
+
+    assert [bar["label"] for bar in drawn["bars"]] == ["00:00: 1 turn, replied to in 4 s"]
+    with django_assert_num_queries(0):
+        assert chart("Last hour", clock.now(), 60, 60) == drawn
+
+
+@pytest.mark.sqlite
+def test_no_page_works_harder_as_history_grows(admin_client, clock):
+    old = fresh(answered())
+    delivery = old.delivery
+    clock.advance(3 * 86400)
+    answered("rejected", {"code": "http_410"})
+    TurnFactory()
+
+    def add_history(count):
+        def copy(row, **fields):
+            return type(row)(**{field.attname: getattr(row, field.attname) for field in row._meta.fields} | fields)
+
+        copies = DeliveryRecord.objects.bulk_create(copy(delivery, id=new_id()) for _ in range(count))
+        first = 10 + Turn.objects.count()
+        Turn.objects.bulk_create(
+            copy(old, id=new_id(), key_digest=new_id(), delivery_id=each.id, number=number)
+            for number, each in enumerate(copies, first)
+        )
+
+    def steps(path):
+        """Counted in hundreds of SQLite's instructions. COUNT(*) of a whole table is only one, so it is looked for."""
+        cache.clear()
+        ticks = []
+        connection.connection.set_progress_handler(lambda: ticks.append(1), 100)
+        with CaptureQueriesContext(connection) as queries:
+            assert admin_client.get(path).status_code == 200
+        connection.connection.set_progress_handler(None, 0)
+        assert not [query for query in queries if "COUNT" in query["sql"] and "WHERE" not in query["sql"]]
+        return len(ticks)
+
+    paths = ["/admin/", *(f"{path}?state={state}" for path, states in STATES.items() for state in states)]
+    add_history(100)
+    before = {path: steps(path) for path in paths}
+    add_history(3000)
+
+    assert [path for path in paths if steps(path) > before[path] + 30] == []

@@ -1,0 +1,147 @@
+"""The columns of each list, and the facts on each row's page."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+from outbox.ids import fingerprint
+from outbox.models import Channel, DeliveryRecord
+from raven_reliability.admin import filters, timeline
+from raven_reliability.admin.base import ReadOnlyAdmin
+from raven_reliability.admin.filters import Rows
+from raven_reliability.admin.search import Found
+from raven_reliability.admin.words import badge, link, moment, size
+from turns.concerns import CAUSES
+from turns.models import Turn
+
+
+def _explained(code: str) -> str:
+    return f"{code}: {CAUSES[code]}" if code in CAUSES else code
+
+
+class TurnAdmin(ReadOnlyAdmin):
+    list_display = ["turn", "status", "delivered", "channel", "agent", "lane", "runs", "accepted"]
+    list_filter = [filters.ByTurnState, filters.ByChannel, filters.ByAgent, filters.ByReason, filters.ById, Found]
+    ordering = ["-accepted_at", "-id"]
+
+    def for_listing(self, rows: Rows) -> Rows:
+        content = ("text", "reply", "question", "answer", "attachments", "handle", "delivery__context")
+        return rows.select_related("channel", "conversation", "delivery").defer(*content)
+
+    def fitting(self, row: Turn) -> list[str]:
+        return ["retry"] * row.can_retry + ["cancel"] * (row.ended_at is None)
+
+    def turn(self, turn: Turn) -> str:
+        return link(Turn, turn.id)
+
+    @admin.display(description="state")
+    def status(self, turn: Turn) -> str:
+        if turn.state == Turn.State.AWAITING_CONFIRMATION:
+            return badge(turn.reason)
+        return badge(turn.state, turn.reason)
+
+    @admin.display(description="delivery")
+    def delivered(self, turn: Turn) -> str:
+        return badge(turn.delivery.state)
+
+    @admin.display(description="conversation")
+    def lane(self, turn: Turn) -> str:
+        return fingerprint(turn.conversation.address)
+
+    @admin.display(description="accepted (UTC)")
+    def accepted(self, turn: Turn) -> str:
+        return moment(turn.accepted_at)
+
+    def describe(self, request: HttpRequest, row: Turn) -> dict[str, Any]:
+        facts = {
+            "State": self.status(row),
+            "Delivery": link(DeliveryRecord, row.delivery_id, badge(row.delivery.state, row.delivery.code)),
+            "Channel": row.channel.name,
+            "Agent": row.agent,
+            "Runs": row.runs,
+            "Side effects": "may have happened" if row.started else "this run has not started any",
+            "Conversation": self.lane(row),
+            "Sender": fingerprint(row.sender),
+            "Message id": fingerprint(row.message_id),
+            "Message": "erased" if row.delivery.erased else size(row.text, row.attachments),
+        }
+        deliveries: Any = self.admin_site.get_model_admin(DeliveryRecord)
+        buttons = self.offers(request, row) + deliveries.offers(request, row.delivery)
+        return {"facts": facts, "events": timeline.of_turn(row), "buttons": buttons}
+
+
+class DeliveryAdmin(ReadOnlyAdmin):
+    list_display = ["delivery", "status", "channel", "lane", "attempts", "turn", "created"]
+    list_filter = [filters.ByDeliveryState, filters.ByChannel, filters.ByCode, filters.ById, Found]
+    ordering = ["-created_at", "-id"]
+
+    def for_listing(self, rows: Rows) -> Rows:
+        return rows.select_related("channel", "conversation").defer("context")
+
+    def fitting(self, row: DeliveryRecord) -> list[str]:
+        offered = {"failed": ["redeliver", "withdraw"], "cancelled": ["redeliver"], "pending": ["withdraw"]}
+        return offered.get(row.state, [])
+
+    def delivery(self, delivery: DeliveryRecord) -> str:
+        return link(DeliveryRecord, delivery.id)
+
+    @admin.display(description="state")
+    def status(self, delivery: DeliveryRecord) -> str:
+        return badge(delivery.state, delivery.code)
+
+    @admin.display(description="conversation")
+    def lane(self, delivery: DeliveryRecord) -> str:
+        return fingerprint(delivery.conversation.address)
+
+    def turn(self, delivery: DeliveryRecord) -> str:
+        return link(Turn, delivery.turn_id, (delivery.turn_id or "")[:8]) or "proactive"
+
+    @admin.display(description="created (UTC)")
+    def created(self, delivery: DeliveryRecord) -> str:
+        return moment(delivery.created_at)
+
+    def describe(self, request: HttpRequest, row: DeliveryRecord) -> dict[str, Any]:
+        facts = {
+            "State": badge(row.state),
+            "Cause": _explained(row.code),
+            "Turn": link(Turn, row.turn_id) or "none: a proactive message",
+            "Channel": row.channel.name,
+            "Conversation": self.lane(row),
+            "Conversation held": _explained(row.conversation.held_code),
+            "Attempts": row.attempts,
+        }
+        return {"facts": facts, "events": timeline.of_delivery(row), "buttons": self.offers(request, row)}
+
+
+class ChannelAdmin(ReadOnlyAdmin):
+    list_display = ["channel", "status", "last_heard"]
+    list_filter = [filters.ByName, filters.ByNumericId]
+    ordering = ["name"]
+    searchable = False
+
+    def fitting(self, row: Channel) -> list[str]:
+        return ["resume" if row.paused else "pause"]
+
+    def channel(self, channel: Channel) -> str:
+        return link(Channel, channel.pk, channel.name)
+
+    @admin.display(description="state")
+    def status(self, channel: Channel) -> str:
+        signs = {"paused": channel.paused, "held": channel.held_at, "deaf": channel.deaf_code}
+        return badge(next((word for word in signs if signs[word]), "ok"), channel.held_code or channel.deaf_code)
+
+    @admin.display(description="last heard (UTC)")
+    def last_heard(self, channel: Channel) -> str:
+        return moment(channel.heard_at)
+
+    def describe(self, request: HttpRequest, row: Channel) -> dict[str, Any]:
+        facts = {
+            "State": self.status(row),
+            "Cause": _explained(row.held_code or row.deaf_code),
+            "Held since": moment(row.held_at),
+            "Next probe": moment(row.probe_at),
+            "Last heard": moment(row.heard_at),
+            "Events skipped": row.skipped_events,
+        }
+        return {"facts": facts, "events": timeline.of_operators(row), "buttons": self.offers(request, row)}

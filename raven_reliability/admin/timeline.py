@@ -1,0 +1,128 @@
+"""What happened to a turn, read from its leases, messages and attempts and from the admin's log."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.db.models import Model
+
+from outbox.ids import fingerprint
+from outbox.models import Attempt, DeliveryRecord, Message
+from raven_reliability.admin.words import age, size
+from turns.models import Lease, Turn
+
+# A week of retries is ten thousand attempts.
+MOST_SHOWN = 200
+VERDICTS = {
+    "reattach": "the lease lapsed; recovery reattaches to the run",
+    "run_again": "the lease lapsed; recovery found it safe to run again",
+    "park": "the lease lapsed after side effects may have begun; a person decides",
+    "crash_loop": "too many leases lapsed; recovery gave up",
+    "deadline": "the run's time was spent",
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    title: str
+    state: str = ""
+    code: str = ""
+    detail: str = ""
+    ahead: bool = False  # it has yet to happen
+
+
+def of_turn(turn: Turn) -> list[Event]:
+    events = [Event(turn.accepted_at, "Accepted")]
+    for lease in reversed(turn.leases.order_by("-claimed_at")[:MOST_SHOWN]):
+        events += _of_lease(lease)
+    if turn.ended_at:
+        events.append(Event(turn.ended_at, "Turn ended", turn.state, turn.reason))
+    if turn.due_at:
+        events.append(Event(turn.due_at, "Next run is due", code=turn.reason, ahead=True))
+    if turn.deadline_at:
+        events.append(Event(turn.deadline_at, "Deadline of this wait", ahead=True))
+    return _in_order(events + of_delivery(turn.delivery) + of_operators(turn))
+
+
+def of_delivery(delivery: DeliveryRecord) -> list[Event]:
+    messages = {message.id: message for message in delivery.messages.order_by("number")}
+    events = [event for message in messages.values() for event in _of_message(message)]
+    attempts = list(Attempt.objects.filter(message__delivery=delivery).order_by("-claimed_at")[: MOST_SHOWN + 1])
+    if len(attempts) > MOST_SHOWN:
+        events.append(Event(attempts.pop().claimed_at, "Earlier attempts are not shown"))
+    private = _private_values(delivery)
+    for attempt in reversed(attempts):
+        message, detail = messages.get(attempt.message_id), ""
+        if not message:  # queued since we read them
+            continue
+        if attempt.outcome == "sent" and message.receipt is not None:
+            masked = _masked(message.receipt, private | set(_leaves(message.part.get("text"))))
+            detail = f"Receipt {json.dumps(masked, ensure_ascii=False)[:300]}"
+        title = f"Attempt at the {_name(message)}"
+        events.append(Event(attempt.claimed_at, title, attempt.outcome or "sending", attempt.code, detail))
+    if ended_at := delivery.failed_at or delivery.settled_at:
+        events.append(Event(ended_at, "Delivery ended", delivery.state, delivery.code))
+    return _in_order(events + of_operators(delivery))
+
+
+def of_operators(row: Model) -> list[Event]:
+    entries = LogEntry.objects.filter(content_type=ContentType.objects.get_for_model(row), object_id=str(row.pk))
+    latest = entries.select_related("user").order_by("-action_time")[:MOST_SHOWN]
+    return [Event(entry.action_time, f"{entry.change_message} by {entry.user}") for entry in reversed(latest)]
+
+
+def _in_order(events: list[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: (event.ahead, event.at))
+
+
+def _of_lease(lease: Lease) -> Iterator[Event]:
+    yield Event(lease.claimed_at, f"Run {lease.run} leased", detail=f"To {lease.holder}, in mode {lease.mode}")
+    if lease.started_at:
+        yield Event(lease.started_at, f"Run {lease.run} started")
+    if lease.closed_at:
+        title = f"Lease closed after {age(lease.claimed_at, lease.closed_at)}"
+        yield Event(lease.closed_at, title, lease.outcome, lease.code, VERDICTS.get(lease.outcome, "").capitalize())
+
+
+def _of_message(message: Message) -> Iterator[Event]:
+    text, attachments = message.part.get("text"), message.part.get("attachments")
+    detail = size(text or "", attachments) if text or attachments else ""
+    yield Event(message.created_at, f"Queued the {_name(message)}", detail=detail)
+    if message.due_at:
+        channel = message.channel
+        waits = "The channel is paused" if channel.paused else "The channel is held" if channel.held_at else ""
+        yield Event(message.due_at, f"Next try at the {_name(message)}", code=message.code, detail=waits, ahead=True)
+
+
+def _name(message: Message) -> str:
+    return message.type + (f", part {message.index + 1} of {message.count}" if message.count > 1 else "")
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value not in (None, "", True, False):
+        yield str(value)
+
+
+def _private_values(delivery: DeliveryRecord) -> set[str]:
+    address = delivery.conversation.address
+    ids = Turn.objects.filter(delivery=delivery).values_list("sender", "message_id").first() or ()
+    return set(_leaves([address, re.split("[:/]", address), list(ids), delivery.context]))
+
+
+def _masked(value: Any, private: set[str]) -> Any:
+    """A platform's receipt often repeats the chat's id, and an adapter's may repeat anything that it was given."""
+    if isinstance(value, dict):
+        return {_masked(key, private): _masked(item, private) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, private) for item in value]
+    text = str(value)
+    return fingerprint(text) if any(text == each or (len(each) > 3 and each in text) for each in private) else value

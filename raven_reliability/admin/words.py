@@ -1,0 +1,43 @@
+"""How values read on a page."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import Model
+from django.urls import reverse
+from django.utils.html import format_html
+
+from turns.concerns import counted
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.2g} s" if seconds >= 0.01 else "0 s"
+
+
+def age(instant: datetime | None, now: datetime) -> str:
+    return duration((now - instant).total_seconds()) if instant else ""
+
+
+def moment(instant: datetime | None) -> str:
+    return f"{instant:%Y-%m-%d %H:%M:%S}" if instant else ""
+
+
+def size(text: str, attachments: Any = ()) -> str:
+    return counted(len(text), "character") + (f", {counted(len(attachments), 'attachment')}" if attachments else "")
+
+
+def badge(state: str, code: str = "") -> str:
+    return format_html('<span class="badge {0}">{0}</span> <span class="code">{1}</span>', state, code)
+
+
+def url(model: type[Model], view: str, *arguments: object, **filters: object) -> str:
+    path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}", args=arguments)
+    return f"{path}?{urlencode(filters)}" if filters else path
+
+
+def link(model: type[Model], pk: object, text: object = None) -> str:
+    return format_html('<a class="id" href="{}">{}</a>', url(model, "change", pk), text or pk) if pk else ""
