@@ -43,7 +43,11 @@ def _redeliver(delivery_id: str, channel: str) -> None:
 
 
 REDELIVER = Action(
-    "Requeued", Q(state__in=[State.FAILED, State.CANCELLED]), ("id", "channel__name"), "created_at", _redeliver
+    "Requeued",
+    Q(state__in=[State.FAILED, State.CANCELLED], erased=False),
+    ("id", "channel__name"),
+    "created_at",
+    _redeliver,
 )
 WITHDRAW = Action("Withdrew", Q(state__in=[State.PENDING, State.FAILED]), ("id",), "created_at", cancel_delivery)
 PAUSE = Action("Paused", Q(paused=False), ("name",), "name", lambda name: set_paused(name, True))

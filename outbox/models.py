@@ -33,6 +33,8 @@ class Channel(models.Model):
     heard_at = models.DateTimeField(null=True)
     deaf_code = models.CharField(max_length=64, blank=True)
     skipped_events = models.BigIntegerField(default=0)
+    # A restore rewinds the cursor, so whatever was written before this may have been handled already.
+    restored_at = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ["view"]

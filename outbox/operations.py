@@ -15,6 +15,8 @@ State = DeliveryRecord.State
 def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
     """Queue again, at the tail of the lane, whatever failed or was cancelled. What was sent is not repeated."""
     delivery = lock_delivery(batch, delivery_id)
+    if delivery.erased:
+        raise WrongState("the delivery's text is past retention, and has been erased")
     if delivery.state not in (State.FAILED, State.CANCELLED):
         raise WrongState(f"the delivery is {delivery.state}; only a failed or cancelled one can be sent again")
     conversation = batch.get(Conversation, delivery.conversation_id)

@@ -29,7 +29,7 @@ def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
 def settle(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool]:
     """Record each attempt's outcome. False where it came too late to count. Replaying is harmless."""
     attempts = lock_attempts(batch, [attempt_id for attempt_id, _ in results])
-    return [_record(batch, attempt, outcome) for attempt, (_, outcome) in zip(attempts, results, strict=True)]
+    return [record(batch, attempt, outcome) for attempt, (_, outcome) in zip(attempts, results, strict=True)]
 
 
 @transition
@@ -38,7 +38,7 @@ def lapse_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
     lapsed = [one for one in lock_attempts(batch, ids) if one.expires_at and one.expires_at <= batch.now]
     for attempt in lapsed:
         if attempt.started_at:
-            _record(batch, attempt, Outcome(outcome="unknown", code=LAPSED))
+            record(batch, attempt, Outcome(outcome="unknown", code=LAPSED))
         else:
             close_unsent(batch, attempt, LAPSED)
     return lapsed
@@ -47,19 +47,19 @@ def lapse_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
 def close_unsent(batch: Batch, attempt: Attempt, code: str) -> None:
     """Give back a claim that was never started."""
     message = batch.get(Message, attempt.message_id)
-    _close(batch, attempt, message, "unsent", code)
+    close_attempt(batch, attempt, message, "unsent", code)
     if not _closes_anyway(batch, message):
         message.state, message.due_at = Message.State.PENDING, batch.now
 
 
-def _record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
+def record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
     message = batch.get(Message, attempt.message_id)
     if attempt.closed_at:
         if outcome.outcome == "sent" and attempt.outcome != "sent":
             _take_late_receipt(batch, attempt, message, outcome)
         return attempt.outcome == outcome.outcome
     lands_by = attempt.expires_at
-    _close(batch, attempt, message, outcome.outcome, outcome.code or "")
+    close_attempt(batch, attempt, message, outcome.outcome, outcome.code or "")
     message.first_tried_at = message.first_tried_at or batch.now
     if outcome.outcome == "sent":
         _take_receipt(batch, message, outcome)
@@ -82,7 +82,7 @@ def _repeat_fading_progress(batch: Batch, message: Message) -> None:
         message.due_at = clock.after(batch.now, seconds)
 
 
-def _close(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
+def close_attempt(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
     attempt.outcome, attempt.code = outcome, code
     attempt.closed_at, attempt.expires_at, attempt.holds_lane = batch.now, None, False
     batch.note(f"attempt.{outcome}", attempt=attempt.id, type=message.type, delivery=message.delivery_id, code=code)
@@ -147,7 +147,7 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
 
 def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
     """It did land. Believing that saves a repeat, and is the only way to learn of a mark that must be removed."""
-    _close(batch, attempt, message, "sent", "late")
+    close_attempt(batch, attempt, message, "sent", "late")
     if _edited_what_is_gone(batch, attempt, message):
         return
     # The same placeholder, found meanwhile by looking, may hold the answer by now.

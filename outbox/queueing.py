@@ -116,6 +116,8 @@ def announce(
 
 
 def merge_context(delivery: DeliveryRecord, changes: dict[str, Any]) -> None:
+    if delivery.erased:  # nothing would erase it a second time
+        return
     try:
         delivery.context = check_json(delivery.context | changes)
     except ValueError as error:

@@ -18,10 +18,11 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from outbox.conversations import register_channels
-from outbox.models import Message
+from outbox.models import Channel
 from raven_reliability import config_file, home
 from raven_reliability.errors import SetupError
-from turns.models import Turn
+from turns import orphans
+from turns.models import BackupStamp
 
 OUR_APPS = ("turns", "outbox")
 # The processes of a `serve` that was just killed need a moment to go.
@@ -64,17 +65,18 @@ def claim_sqlite_worker() -> int:
 
 
 def prepare_database() -> None:
-    with _alone():
-        _refuse_damage()
-        _migrate()
+    with alone():
+        migrate()
         _refuse_orphans()
         register_channels(settings.CHANNELS)
+        if BackupStamp.objects.exists():  # also the channels that were added since
+            Channel.objects.update(paused=True)
         _create_admin()
     connection.close()
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def alone() -> Iterator[None]:
     """Two services may start on one database at the same moment."""
     if connection.vendor == "sqlite":
         path = Path(connection.settings_dict["NAME"])
@@ -100,7 +102,8 @@ def _refuse_damage() -> None:
         raise SetupError(f"{path} is damaged, or is not a SQLite database. Restore it from a backup.") from None
 
 
-def _migrate() -> None:
+def migrate() -> None:
+    _refuse_damage()
     executor = MigrationExecutor(connection)
     applied, known = executor.loader.applied_migrations, executor.loader.disk_migrations
     if unknown := [f"{app}.{name}" for app, name in applied if app in OUR_APPS and (app, name) not in known]:
@@ -116,21 +119,8 @@ def _migrate() -> None:
 
 
 def _refuse_orphans() -> None:
-    unfinished = Turn.objects.filter(deadline_at__isnull=False)
-    owed = Message.objects.filter(queued_at__isnull=False)
-    channels = {name for rows in (unfinished, owed) for name in rows.values_list("channel__name", flat=True).distinct()}
-    agents = set(unfinished.values_list("agent", flat=True).distinct())
-    gone = [("channel", name) for name in channels - {*settings.CHANNELS}]
-    gone += [("agent", name) for name in agents - {*settings.AGENTS}]
-    if gone:
-        raise SetupError("\n".join(_advice(kind, name) for kind, name in sorted(gone)))
-
-
-def _advice(kind: str, name: str) -> str:
-    return (
-        f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. Put [{kind}s.{name}] back, "
-        "and remove or rename it once that work has finished or you have cancelled it in the admin."
-    )
+    if advice := orphans.advice():
+        raise SetupError(advice)
 
 
 def _create_admin() -> None:

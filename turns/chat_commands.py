@@ -15,7 +15,7 @@ COMMAND = re.compile(r"\s*[/!](status|stop|retry)\s*", re.IGNORECASE | re.ASCII)
 FITTING = {
     "status": Q(),
     "stop": Q(ended_at=None),
-    "retry": Q(state__in=[Turn.State.FAILED, Turn.State.CANCELLED])
+    "retry": Q(state__in=[Turn.State.FAILED, Turn.State.CANCELLED], delivery__erased=False)
     | Q(state=Turn.State.AWAITING_CONFIRMATION, reason=INTERRUPTED),
 }
 

@@ -47,6 +47,13 @@ def cancel(batch: Batch, turn: Turn, reason: str) -> None:
     _tell(batch, turn, settings.NOTICES.cancelled, final=True)
 
 
+def abandon(batch: Batch, turn: Turn) -> None:
+    """The one ending that is not said: its channel is gone."""
+    close_open_lease(batch, turn, "cancelled")
+    remote_cancels.request(batch, turn)
+    _end(batch, turn, State.CANCELLED, "abandoned")
+
+
 def park(batch: Batch, turn: Turn) -> None:
     """Effects may have happened, so a person decides. The lane moves on."""
     move(batch, turn, State.AWAITING_CONFIRMATION, INTERRUPTED)

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -34,6 +35,22 @@ def last_seen(role: Role) -> datetime | None:
 def is_alive(role: Role, now: datetime) -> bool:
     seen_at = last_seen(role)
     return seen_at is not None and (now - seen_at).total_seconds() < silence_seconds()
+
+
+def is_beating(read: Callable[[], datetime | None]) -> bool:
+    """Whether a service runs, given its latest heartbeat. A killed one leaves a fresh beat, so wait for another."""
+    if not (seen_at := read()):
+        return False
+    until = time.monotonic() + silence_seconds() - max((clock.now() - seen_at).total_seconds(), 0)
+    while time.monotonic() < until:
+        time.sleep(0.1)
+        if read() != seen_at:
+            return True
+    return False
+
+
+def latest_beat() -> datetime | None:
+    return Heartbeat.objects.order_by("-seen_at").values_list("seen_at", flat=True).first()
 
 
 def silence_seconds() -> float:

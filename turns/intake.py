@@ -80,10 +80,14 @@ def _no_place_for(message: Incoming) -> Verdict:
 
 
 def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: Turn | None) -> Verdict:
+    replayed = _may_be_replayed(batch, message, conversation)
     if command := command_in(message.text):
-        notice = obey(batch, command, conversation.id, message.sender or "")
+        notice = "" if replayed else obey(batch, command, conversation.id, message.sender or "")
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "command", notice)
+    elif replayed and is_addressed(message):
+        turn = _store(batch, message, conversation)
+        endings.park(batch, turn)
     elif asking and _answers(batch, message, asking):
         endings.take_answer(batch, asking, message.text, message.attachments)
         turn = _store(batch, message, conversation)
@@ -96,6 +100,13 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: 
         return _no_place_for(message)
     hear_from(batch, conversation)
     return Accepted(turn, delivery_of(batch, turn), new=True)
+
+
+def _may_be_replayed(batch: Batch, message: Incoming, conversation: Conversation) -> bool:
+    """A restored database has forgotten what it handled after the backup, and its listeners hear that again."""
+    restored_at = batch.channels[conversation.channel_id].restored_at
+    written_at = message.written_at if isinstance(message, Heard) else None
+    return bool(restored_at and written_at and written_at < restored_at)
 
 
 def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:

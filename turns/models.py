@@ -114,7 +114,8 @@ class Turn(models.Model):
 
     @property
     def can_retry(self) -> bool:
-        return self.is_interrupted or self.state in (self.State.FAILED, self.State.CANCELLED)
+        stopped = self.state in (self.State.FAILED, self.State.CANCELLED)
+        return self.is_interrupted or (stopped and not self.delivery.erased)
 
 
 class Lease(models.Model):
@@ -189,6 +190,7 @@ class BackupStamp(models.Model):
     """Found only in a backup's copy. While it is there, the database is known to be behind what really happened."""
 
     taken_at = models.DateTimeField()
+    paused_before = models.JSONField(default=list)  # ids of the channels that an operator had paused
 
     class Meta:
         default_permissions = ()

@@ -8,7 +8,7 @@ from django.conf import settings
 from outbox.batch import Batch, transition
 from outbox.errors import WrongState
 from turns import endings
-from turns.lanes import lock_turns
+from turns.lanes import delivery_of, lock_turns
 from turns.models import Turn
 
 
@@ -30,6 +30,8 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
     turn = _lock(batch, turn_id, runs)
     if runs < turn.runs:
         return turn, False
+    if delivery_of(batch, turn).erased:
+        raise WrongState("the turn's text is past retention, and has been erased")
     if not turn.can_retry:
         raise WrongState(f"the turn is {turn.state}; only an interrupted, failed or cancelled one can be retried")
     if turn.agent not in settings.AGENTS or batch.channels[turn.channel_id].name not in settings.CHANNELS:

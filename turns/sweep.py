@@ -10,6 +10,7 @@ from outbox.expiry import expired_attempts, give_up, hopeless_messages
 from outbox.models import ADAPTER
 from outbox.outcomes import lapse_attempts
 from turns.heartbeats import Role, last_seen, pull_agents
+from turns.models import BackupStamp
 from turns.recovery import expire, expired_leases, overdue_turns, recover
 
 BATCH_SIZE = 250
@@ -17,6 +18,8 @@ BATCH_SIZE = 250
 
 def sweep(now: datetime) -> int:
     """Deal with up to a batch of each kind. Returns how many rows moved."""
+    if BackupStamp.objects.exists():  # its rows are out of date: "never started" could be untrue
+        return 0
     # A claim made through the API has lapsed only if the API was there to renew it.
     api_seen_at = last_seen(Role.WEB)
     had_its_chance = Q(expires_at__lt=api_seen_at) if api_seen_at else Q(pk__in=[])

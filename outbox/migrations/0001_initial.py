@@ -28,6 +28,7 @@ class Migration(migrations.Migration):
                 ("heard_at", models.DateTimeField(null=True)),
                 ("deaf_code", models.CharField(blank=True, max_length=64)),
                 ("skipped_events", models.BigIntegerField(default=0)),
+                ("restored_at", models.DateTimeField(null=True)),
             ],
             options={
                 "permissions": [("pause_channel", "Can pause a channel"), ("resume_channel", "Can resume a channel")],

@@ -19,6 +19,7 @@ from raven_reliability.worker.listeners import Listeners
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.tasks import Tasks
+from turns import retention
 from turns.heartbeats import Pulse, Role, beat_seconds
 from turns.sweep import sweep
 
@@ -26,6 +27,8 @@ log = logging.getLogger("raven_reliability.worker")
 
 LOOK_EVERY_SECONDS = 0.25  # for retries that have come due, and for wake-ups that were lost
 LAST_SENDS_SECONDS = 5  # of a drain, in which no new send begins
+PURGE_EVERY_SECONDS = 60
+PURGE_REST_SECONDS = 0.1  # between batches, so that a long purge leaves the database to acceptance
 
 
 class Loop:
@@ -35,7 +38,7 @@ class Loop:
         self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
         self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
         self.listeners = Listeners(self.pulse.name, self.tasks, self.calls)
-        self._next_beat_at = self._next_ping_at = 0.0
+        self._next_beat_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
         self._out = False
 
@@ -49,6 +52,7 @@ class Loop:
                 self.sends.outcomes.commit,
                 self.calls.commit,
                 self._claim,
+                self._purge,
             )
             if not (worked := any([_shielded(duty) for duty in duties])):  # noqa: C419 - every duty runs
                 self.alarm.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
@@ -112,6 +116,14 @@ class Loop:
             return self.sends.claim(now) | self.runs.claim(now)
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
+
+    def _purge(self) -> bool:
+        if self._drain_until is not None or time.monotonic() < self._next_purge_at:
+            return False
+        self._next_purge_at = time.monotonic() + PURGE_EVERY_SECONDS
+        if purged := retention.delete_some() + retention.erase_some():
+            self._next_purge_at = time.monotonic() + PURGE_REST_SECONDS
+        return bool(purged)
 
 
 def _shielded(duty: Callable[[], bool]) -> bool:

@@ -3,15 +3,17 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
+from django.core.management.base import CommandError
 from django.db.models import Q, QuerySet
 
 from outbox import clock
 from outbox.content import clean
 from outbox.expiry import expired_attempts
-from outbox.management.base import OperatorCommand, public_id
+from outbox.management.base import OperatorCommand, public_id, with_progress
 from outbox.models import Attempt
 from outbox.outcomes import lapse_attempts
-from turns.models import Lease
+from turns import orphans, restoring
+from turns.models import BackupStamp, Lease
 from turns.recovery import expired_leases, inspect, recover
 from turns.sweep import BATCH_SIZE
 
@@ -22,15 +24,37 @@ class Command(OperatorCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("ids", nargs="*", type=public_id, metavar="ID", help="Of turns. By default, all.")
         parser.add_argument("--channel", type=clean)
+        parser.add_argument("--restored", action="store_true", help="Make a restored backup safe, and resume it.")
         parser.add_argument("--dry-run", action="store_true", help="Print the verdicts, and change nothing.")
 
     def handle(self, *args: Any, ids: list[str], channel: str | None, dry_run: bool, **options: Any) -> None:
+        if options["restored"]:
+            if ids or channel:
+                raise CommandError("--restored is about the whole database, so it takes no ids or --channel.")
+            return self._restored(dry_run)
+        if BackupStamp.objects.exists():
+            raise CommandError("This database is a restored backup. Run `raven-reliability recover --restored`.")
         now, channels = clock.now(), [name for name in settings.CHANNELS if channel in (None, name)]
         leases = expired_leases(now).filter(agent__in=settings.AGENTS, turn__channel__name__in=channels)
         attempts = expired_attempts(now).filter(message__channel__name__in=channels)
         count = self._leases(leases.filter(Q(turn__in=ids) if ids else Q()), now, dry_run)
         count += self._attempts(attempts.filter(Q(message__delivery__turn_id__in=ids) if ids else Q()), dry_run)
         self.stdout.write(f"Dry run: {count} expired." if dry_run else f"Recovered {count}.")
+
+    def _restored(self, dry_run: bool) -> None:
+        if advice := orphans.advice():
+            raise CommandError(advice)
+        if not dry_run:
+            restoring.begin()
+        turns, messages = restoring.doubtful_turns().count(), restoring.doubtful_messages().count()
+        if dry_run:
+            self.stdout.write(f"Dry run: {turns} turns would be parked, and {messages} messages count as maybe sent.")
+            return
+        batches = restoring.doubtful_deliveries()
+        for ids in with_progress(batches, len(batches), "Recovering"):
+            restoring.doubt(ids)
+        restoring.finish()
+        self.stdout.write(f"Parked {turns} turns as interrupted; {messages} messages count as maybe sent.")
 
     def _leases(self, expired: QuerySet[Lease], now: datetime, dry_run: bool) -> int:
         if dry_run:

@@ -1,0 +1,65 @@
+"""Copy every row between this database and a SQLite file, whichever kind this one is."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from django.apps import apps
+from django.db.backends.base.base import BaseDatabaseWrapper as Database
+from django.db.models import Model, QuerySet
+from django.db.utils import ConnectionHandler
+
+from outbox.management.base import with_progress
+from turns.models import Heartbeat
+
+ROWS_AT_ONCE = 200  # a turn can hold 2 MiB
+
+
+@contextmanager
+def opened(path: Path, mode: str) -> Iterator[Database]:
+    file = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{path.absolute().as_uri()}?mode={mode}"}
+    with closing(ConnectionHandler({"default": file})["default"]) as database:
+        database.ensure_connection()
+        database.execute_wrappers.clear()  # the turnstile is for the service's own database
+        yield database
+
+
+def tables() -> list[type[Model]]:
+    return [
+        model for model in apps.get_models(include_auto_created=True) if model._meta.managed and not model._meta.proxy
+    ]
+
+
+def read(database: Database, query: QuerySet[Any, Any]) -> Iterator[Any]:
+    """The ORM reads only from the databases in the settings, and a file is not one of them."""
+    compiler = query.query.get_compiler(connection=database)
+    return iter(compiler.results_iter(chunked_fetch=True, chunk_size=ROWS_AT_ONCE))
+
+
+def count(database: Database, model: type[Model]) -> int:
+    with database.cursor() as cursor:
+        cursor.execute(f'SELECT count(*) FROM "{model._meta.db_table}"')
+        return int(cursor.fetchone()[0])
+
+
+def copy_rows(source: Database, target: Database, models: list[type[Model]]) -> None:
+    """The caller holds a transaction on each. Heartbeats stay behind with their processes."""
+    for model in models:
+        if model is not Heartbeat:
+            _copy_table(source, target, model)
+
+
+def _copy_table(source: Database, target: Database, model: type[Model]) -> None:
+    table, fields = model._meta.db_table, model._meta.concrete_fields
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    insert = f'INSERT INTO "{table}" ({columns}) VALUES ({", ".join(["%s"] * len(fields))})'
+    stored = read(source, QuerySet(model).order_by().values_list(*(field.attname for field in fields)))
+    rows = (
+        [field.get_db_prep_save(value, target) for field, value in zip(fields, row, strict=True)]
+        for row in with_progress(stored, count(source, model), table)
+    )
+    with target.cursor() as cursor:
+        while some := list(islice(rows, ROWS_AT_ONCE)):
+            cursor.executemany(insert, some)

@@ -1,0 +1,94 @@
+"""Work whose channel or agent has left the configuration, so that there is no transport or runner for it."""
+
+from collections.abc import Sequence
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from outbox.batch import Batch, transition
+from outbox.errors import WrongState
+from outbox.messages import close_message
+from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
+from outbox.outcomes import close_attempt
+from outbox.settling import touch
+from turns import endings
+from turns.lanes import lock_turns
+from turns.models import Lease, RemoteCancel, Turn
+
+KINDS = ("channel", "agent")
+
+
+def configured(kind: str) -> list[str]:
+    return list(settings.CHANNELS if kind == "channel" else settings.AGENTS)
+
+
+def unfinished_turns() -> QuerySet[Turn]:
+    return Turn.objects.filter(deadline_at__isnull=False)
+
+
+def advice() -> str:
+    """What to do about each name that is gone, or nothing. Channels come first: an agent's senders are told on them."""
+    unfinished, owed = unfinished_turns(), Message.objects.filter(queued_at__isnull=False)
+    channels = {name for rows in (unfinished, owed) for name in rows.values_list("channel__name", flat=True).distinct()}
+    named = {"channel": channels, "agent": set(unfinished.values_list("agent", flat=True).distinct())}
+    return "\n".join(
+        f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. "
+        f"Put [{kind}s.{name}] back, or run one of:\n"
+        f"  raven-reliability rename {kind} {name} NEW_NAME\n"
+        f"  raven-reliability abandon {kind} {name}"
+        for kind in KINDS
+        for name in sorted(named[kind] - {*configured(kind)})
+    )
+
+
+def check_rename(kind: str, old: str, new: str) -> None:
+    if new not in configured(kind):
+        raise WrongState(f"the new name is not among the configuration's {kind}s")
+    if kind == "channel" and Conversation.objects.filter(channel__name=new).exists():
+        raise WrongState("the new channel has conversations of its own, and two channels cannot be merged")
+
+
+@transition
+def rename(batch: Batch, kind: str, old: str, new: str) -> None:
+    """Conversations and dedupe keys hang on a channel's row, not on its name, so they and the cursor follow."""
+    check_rename(kind, old, new)
+    if kind == "channel":
+        Channel.objects.filter(name=new).delete()
+        Channel.objects.filter(name=old).update(name=new)
+    else:
+        for model in (Turn, Lease, RemoteCancel):
+            model.objects.filter(agent=old).update(agent=new)
+    batch.note(f"{kind}.renamed", old=old, new=new)
+
+
+def owed_on(channel: str) -> QuerySet[DeliveryRecord]:
+    unfinished = Q(id__in=unfinished_turns().values("delivery"))
+    return DeliveryRecord.objects.filter(
+        Q(settled_at=None) | Q(failed_at__isnull=False) | unfinished, channel__name=channel
+    )
+
+
+@transition
+def abandon_deliveries(batch: Batch, ids: Sequence[str]) -> None:
+    """Nothing can be said or cleaned up on their channel. Replies stay, to be redelivered should it return."""
+    for delivery in batch.lock_rows(DeliveryRecord, ids):
+        delivery.abandoned = True
+        touch(batch, delivery.id)
+    for message in batch.load(Message.objects.filter(delivery__in=ids)):
+        if message.queued_at or message.state == Message.State.FAILED:
+            message.unknowns += message.state == Message.State.SENDING
+            close_message(message, Message.State.CANCELLED, "cancelled")
+        if message.is_mark:
+            message.showing = Message.Showing.CLEARED
+    for attempt in batch.load(Attempt.objects.filter(message__delivery__in=ids, expires_at__isnull=False)):
+        close_attempt(batch, attempt, batch.get(Message, attempt.message_id), "unknown", "abandoned")
+    for turn in batch.load(unfinished_turns().filter(delivery__in=ids)):
+        endings.abandon(batch, turn)
+
+
+@transition
+def abandon_turns(batch: Batch, ids: Sequence[str]) -> None:
+    """Their agent is gone, but their senders can still be told."""
+    for turn in lock_turns(batch, ids):
+        if not turn.ended_at:
+            endings.cancel(batch, turn, "abandoned")

@@ -1,0 +1,74 @@
+"""Erase old content, and later delete old rows. Nothing unsettled is touched, nor a delivery that failed."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+from django.contrib.admin.models import LogEntry
+from django.db.models import Exists, OuterRef, QuerySet
+
+from outbox import clock
+from outbox.batch import Batch, transition
+from outbox.models import Conversation, DeliveryRecord, Message
+from turns.models import Turn
+
+BATCH_SIZE = 100
+Deliveries = QuerySet[DeliveryRecord]
+
+
+def to_erase() -> Deliveries:
+    return _settled_for(settings.RETENTION.text_days).filter(erased=False)
+
+
+def to_delete() -> Deliveries:
+    return _settled_for(settings.RETENTION.record_days)
+
+
+def erase_some() -> int:
+    return _some(to_erase, _erase)
+
+
+def delete_some() -> int:
+    return _some(to_delete, _delete)
+
+
+def _settled_for(days: float) -> Deliveries:
+    cutoff = clock.after(clock.now(), -days * 86400)
+    # An operator can withdraw a delivery, which settles it, while its turn goes on.
+    unfinished = Turn.objects.filter(delivery=OuterRef("pk"), ended_at=None)
+    # `created_at` adds nothing but its index.
+    return DeliveryRecord.objects.filter(
+        ~Exists(unfinished), created_at__lt=cutoff, settled_at__lt=cutoff, failed_at=None
+    )
+
+
+def _some(due: Callable[[], Deliveries], change: Callable[[list[str]], None]) -> int:
+    """Look without a transaction, so that finding nothing takes no lock."""
+    lanes = dict(due().order_by("created_at").values_list("id", "conversation")[:BATCH_SIZE])
+    return _change_if_still_due(lanes, due, change) if lanes else 0
+
+
+@transition
+def _change_if_still_due(
+    batch: Batch, lanes: dict[str, str], due: Callable[[], Deliveries], change: Callable[[list[str]], None]
+) -> int:
+    batch.lock(set(lanes.values()))
+    ids = list(due().filter(id__in=lanes).values_list("id", flat=True))  # a retry may have reopened one
+    change(ids)
+    return len(ids)
+
+
+def _erase(ids: list[str]) -> None:
+    Turn.objects.filter(delivery__in=ids).update(
+        text="", attachments=[], reply="", handle=None, question="", answer=None
+    )
+    Message.objects.filter(delivery__in=ids).update(part={})
+    DeliveryRecord.objects.filter(id__in=ids).update(context={}, erased=True)
+
+
+def _delete(ids: list[str]) -> None:
+    deliveries = DeliveryRecord.objects.filter(id__in=ids)
+    owners = list(deliveries.values_list("turn_id", "conversation"))
+    LogEntry.objects.filter(object_id__in=[*ids, *(turn for turn, _ in owners if turn)]).delete()
+    deliveries.delete()
+    in_use = DeliveryRecord.objects.filter(conversation=OuterRef("pk"))
+    Conversation.objects.filter(~Exists(in_use), id__in=[lane for _, lane in owners]).delete()
