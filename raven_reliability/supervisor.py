@@ -78,10 +78,15 @@ class Child:
             file.unlink(missing_ok=True)
 
     def _start(self) -> None:
-        for folder in (self.folder.parent, self.folder):  # a cleaner of temporary files may have been here
-            folder.mkdir(mode=0o700, exist_ok=True)
         copy = self.folder.with_suffix(".toml")
-        copy.write_bytes(self._config)
+        try:
+            for folder in (self.folder.parent, self.folder):  # a cleaner of temporary files may have been here
+                folder.mkdir(mode=0o700, exist_ok=True)
+            copy.write_bytes(self._config)
+        except OSError as error:  # a full disk must not take the other half of the service down too
+            log.warning("serve.cannot_start", extra={"fields": {"process": self.role, "cause": error.strerror}})
+            self._next_start_at = time.monotonic() + LONGEST_RESTART_WAIT_SECONDS
+            return
         environment = os.environ | {
             "RAVEN_RELIABILITY_ROLE": self.role,
             vitals.FOLDER_VARIABLE: str(self.folder),

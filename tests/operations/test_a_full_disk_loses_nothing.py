@@ -1,0 +1,87 @@
+"""For a while, no process of the service can write to its database, its log or its temporary folder."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from raven_reliability.supervisor import Child
+from tests.harness.service import TOKEN
+from tests.harness.waiting import until
+
+AGENT = '[agents.assistant]\nkind = "echo"\n'
+CLIENT = f'[clients.test]\ntoken = "{TOKEN}"\nchannels = ["shop"]\n'
+
+pytestmark = pytest.mark.sqlite  # PostgreSQL's disk is not written by our processes
+
+
+@contextmanager
+def full_disk(service):
+    def limit(size):
+        for _ in range(2):  # the second time for any process that was started during the first
+            for process in service.processes():
+                with suppress(psutil.NoSuchProcess):
+                    process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+
+    limit(0)
+    yield
+    limit(psutil.RLIM_INFINITY)
+
+
+def test_nothing_is_acknowledged_while_the_disk_is_full_and_all_goes_on_after(make_service, receiver):
+    filled = threading.Event()
+
+    async def answer_once_full(event, request):
+        await asyncio.to_thread(filled.wait, 60)
+
+    receiver.answer = answer_once_full
+    service = make_service(AGENT + receiver.config() + CLIENT).start()
+    service.say("one")
+    service.say("two")
+    third = {"channel": "shop", "conversation": "c1", "message_id": "m3", "text": "three"}
+    until(lambda: receiver.calls)
+    with full_disk(service):
+        filled.set()  # so the worker has a receipt that it cannot store
+        until(receiver.replies)
+        for _ in range(20):
+            refused = service.api("POST", "/turns", third)
+            assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+        assert receiver.replies() == ["one"]
+    accepted = service.api("POST", "/turns", third)
+    assert accepted.status == 201
+    service.wait_for(accepted.json()["id"], delivery="delivered")
+    assert receiver.replies() == ["one", "two", "three"]
+    assert "serve.restarting" not in service.log
+
+
+def test_a_process_that_dies_while_the_disk_is_full_is_replaced_afterwards(make_service, receiver):
+    def tried_to_restart():
+        return list(service.home.glob("raven-reliability-*/web.toml"))
+
+    service = make_service(AGENT + receiver.config() + CLIENT).start()
+    (web,) = service.pids("web")
+    with full_disk(service):
+        os.killpg(os.getpgid(web), signal.SIGKILL)
+        until(lambda: service.process.poll() is not None or tried_to_restart())
+    until(lambda: service.process.poll() is not None or service.answers("/healthz"))
+    assert service.process.poll() is None
+    service.wait_for(service.say("one"), delivery="delivered")
+    assert receiver.replies() == ["one"]
+
+
+def test_a_start_that_cannot_write_its_files_is_tried_again(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("raven_reliability.supervisor.LONGEST_RESTART_WAIT_SECONDS", 0)
+    program = "import time; from raven_reliability import vitals; vitals.show_life(); time.sleep(60)"
+    child = Child("web", [sys.executable, "-c", program], tmp_path / "not-yet" / "serve", b"")
+    try:
+        child.tend()
+        assert caplog.messages == ["serve.cannot_start"]
+        (tmp_path / "not-yet").mkdir()
+        until(lambda: (child.tend(), child.is_up)[1])
+    finally:
+        child.kill()
