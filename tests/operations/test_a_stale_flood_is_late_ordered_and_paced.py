@@ -1,0 +1,49 @@
+"""A channel returns after 15 hours, to 110 replies."""
+
+import time
+
+from outbox.models import Channel, DeliveryRecord
+from raven_reliability.worker.loop import Loop
+from tests.factories import TurnFactory
+from tests.fakes.telegram import FakeTelegram
+from tests.harness import steps
+from tests.harness.waiting import until
+
+CHATS, REPLIES = range(1, 23), range(5)
+
+
+def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_rate(transactional_db, configure, clock):
+    def run_until(condition):
+        def step():
+            began = time.monotonic()
+            loop.step(0.01)
+            clock.advance(time.monotonic() - began)  # the platform counts its rates in real seconds
+            return condition()
+
+        until(step, 180)
+
+    with FakeTelegram() as telegram:
+        configure(f'[agents.assistant]\nkind = "echo"\n{telegram.config()}')
+        telegram.down()
+        for number in REPLIES:
+            for chat in CHATS:
+                TurnFactory(conversation=str(chat))
+            for run in steps.claim():
+                steps.complete(run, f"reply {number}")
+        loop = Loop()
+        try:
+            run_until(Channel.objects.exclude(held_at=None).exists)
+        finally:
+            loop.drain(0)
+        clock.advance(15 * 3600)  # with no worker running, or it would take this for a step of the clock
+        telegram.up()
+        loop = Loop()
+        try:
+            run_until(lambda: not DeliveryRecord.objects.filter(settled_at=None).exists())
+        finally:
+            loop.drain(0)
+
+    expected = [f"(Sent late) reply {number}" for number in REPLIES]
+    assert {chat: telegram.shown(chat) for chat in CHATS} == dict.fromkeys(CHATS, expected)
+    assert telegram.floods == 0
+    assert DeliveryRecord.objects.filter(state="delivered").count() == 110
