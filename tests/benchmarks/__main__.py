@@ -3,7 +3,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import drain, pickup, polls, render, slack, slow
+from tests.benchmarks import drain, history, pickup, polls, render, slack, slow
 from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "polls": polls.measure,
     "render": render.measure,
     "slack": slack.measure,
+    "history": history.measure,
 }
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description="Measure the real service.")
