@@ -4,6 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.cookies import SimpleCookie
+from itertools import cycle
 from urllib.parse import urlencode
 
 from tests.benchmarks.rig import DATABASES, HEADERS, median, message, post_all, rig
@@ -72,11 +73,13 @@ def milliseconds(action, *arguments, **options):
 
 
 def accept_beside_retry(postgres, database):
-    """One client posts 50 messages a second, alone and then while the turns are retried and the worker runs them."""
+    """One client posts every 20 ms: alone, and then while the turns are retried and the worker runs them."""
+
+    conversations = cycle(map(str, range(200)))
 
     def accept():
         time.sleep(0.02)
-        return milliseconds(service.say)
+        return milliseconds(service.say, conversation=next(conversations))
 
     with rig(postgres, database) as (service, sink), ThreadPoolExecutor(1) as pool:
         store_history(service, RETRIED, "failed")
