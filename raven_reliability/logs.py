@@ -53,6 +53,7 @@ def configure(level: str, format: str) -> None:
     logging.getLogger(OURS).setLevel(level.upper())
     logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info))  # not every 4xx
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # its report of a failed write would bypass our formatter
 
 
 def catch_the_uncaught() -> None:
