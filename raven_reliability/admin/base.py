@@ -47,6 +47,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     searchable = True
 
     def for_listing(self, rows: Rows) -> Rows:
+        """Prefetch, never join: PostgreSQL may start a join from the conversation, and read all of its history."""
         return rows
 
     def describe(self, request: HttpRequest, row: Any) -> dict[str, Any]:

@@ -26,8 +26,8 @@ class TurnAdmin(ReadOnlyAdmin):
     ordering = ["-accepted_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:
-        content = ("text", "reply", "question", "answer", "attachments", "handle", "delivery__context")
-        return rows.select_related("channel", "conversation", "delivery").defer(*content)
+        content = ("text", "reply", "question", "answer", "attachments", "handle")
+        return rows.prefetch_related("channel", "conversation", "delivery").defer(*content)
 
     def fitting(self, row: Turn) -> list[str]:
         return ["retry"] * row.can_retry + ["cancel"] * (row.ended_at is None)
@@ -77,7 +77,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
     ordering = ["-created_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:
-        return rows.select_related("channel", "conversation").defer("context")
+        return rows.prefetch_related("channel", "conversation").defer("context")
 
     def fitting(self, row: DeliveryRecord) -> list[str]:
         offered = {"failed": ["redeliver", "withdraw"], "cancelled": ["redeliver"], "pending": ["withdraw"]}

@@ -15,7 +15,7 @@ def duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.2g} s" if seconds >= 0.01 else "0 s"
+    return f"{round(max(seconds, 0), 0 if seconds >= 10 else 1):g} s"
 
 
 def age(instant: datetime | None, now: datetime) -> str:
@@ -23,7 +23,7 @@ def age(instant: datetime | None, now: datetime) -> str:
 
 
 def moment(instant: datetime | None) -> str:
-    return f"{instant:%Y-%m-%d %H:%M:%S}" if instant else ""
+    return f"{instant:%b %d %H:%M:%S}" if instant else ""
 
 
 def size(text: str, attachments: Any = ()) -> str:

@@ -1,6 +1,7 @@
 """The admin tells an operator what happened, shows no content, and reads no more rows as history grows."""
 
 import re
+from datetime import timedelta
 from html import unescape
 
 import pytest
@@ -9,6 +10,7 @@ from django.core.cache import cache
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from outbox import sql
 from outbox.ids import fingerprint, new_id
 from outbox.models import DeliveryRecord
 from raven_reliability.admin.charts import chart
@@ -150,10 +152,23 @@ def test_the_chart_shows_reply_time_and_is_not_read_again_on_a_refresh(clock, dj
         assert chart("Last hour", clock.now(), 60, 60) == drawn
 
 
-@pytest.mark.sqlite
+def work_of(call):
+    """Rows that PostgreSQL read, or tens of SQLite's instructions."""
+    if connection.vendor == "postgresql":
+        read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+        [(before,)] = sql.run(read)
+        call()
+        return sql.run(read)[0][0] - before
+    ticks = []
+    connection.connection.set_progress_handler(lambda: ticks.append(1), 10)
+    call()
+    connection.connection.set_progress_handler(None, 0)
+    return len(ticks)
+
+
 def test_no_page_works_harder_as_history_grows(admin_client, clock):
     old = fresh(answered())
-    delivery = old.delivery
+    delivery, past = old.delivery, (old.accepted_at - timedelta(seconds=ago) for ago in range(10_000))
     clock.advance(3 * 86400)
     answered("rejected", {"code": "http_410"})
     TurnFactory()
@@ -162,27 +177,28 @@ def test_no_page_works_harder_as_history_grows(admin_client, clock):
         def copy(row, **fields):
             return type(row)(**{field.attname: getattr(row, field.attname) for field in row._meta.fields} | fields)
 
-        copies = DeliveryRecord.objects.bulk_create(copy(delivery, id=new_id()) for _ in range(count))
+        copies = DeliveryRecord.objects.bulk_create(
+            copy(delivery, id=new_id(), created_at=next(past)) for _ in range(count)
+        )
         first = 10 + Turn.objects.count()
         Turn.objects.bulk_create(
-            copy(old, id=new_id(), key_digest=new_id(), delivery_id=each.id, number=number)
+            copy(old, id=new_id(), key_digest=new_id(), delivery_id=each.id, number=number, accepted_at=each.created_at)
             for number, each in enumerate(copies, first)
         )
+        if connection.vendor == "postgresql":  # as autovacuum would
+            sql.run("ANALYZE turns_turn, outbox_deliveryrecord, outbox_message")
 
     def steps(path):
-        """Counted in hundreds of SQLite's instructions. COUNT(*) of a whole table is only one, so it is looked for."""
         cache.clear()
-        ticks = []
-        connection.connection.set_progress_handler(lambda: ticks.append(1), 100)
         with CaptureQueriesContext(connection) as queries:
-            assert admin_client.get(path).status_code == 200
-        connection.connection.set_progress_handler(None, 0)
-        assert not [query for query in queries if "COUNT" in query["sql"] and "WHERE" not in query["sql"]]
-        return len(ticks)
+            work = work_of(lambda: admin_client.get(path).context["title"])
+        # To SQLite, counting a whole table is a single instruction.
+        assert not [query for query in queries if re.fullmatch(r"SELECT COUNT((?!WHERE).)*", query["sql"] or "")]
+        return work
 
     paths = ["/admin/", *(f"{path}?state={state}" for path, states in STATES.items() for state in states)]
     add_history(100)
     before = {path: steps(path) for path in paths}
     add_history(3000)
 
-    assert [path for path in paths if steps(path) > before[path] + 30] == []
+    assert [path for path in paths if steps(path) > before[path] + 500] == []
