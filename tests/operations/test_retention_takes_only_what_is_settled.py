@@ -1,0 +1,124 @@
+import pytest
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.core import serializers
+
+from outbox.errors import WrongState
+from outbox.models import Attempt, Conversation, DeliveryRecord, Message
+from outbox.operations import cancel_delivery, redeliver
+from outbox.queueing import amend_context
+from tests.factories import TurnFactory
+from tests.fakes import agents
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.waiting import until
+from tests.operations.test_commands import run
+from tests.service.configs import client
+from turns import retention
+from turns.models import Lease, Turn
+from turns.operations import cancel_turn
+from turns.results import emit, finish
+from turns.runners.base import Question
+
+pytestmark = pytest.mark.django_db
+
+DAY = 86400
+MODELS = (Turn, Lease, DeliveryRecord, Message, Attempt, Conversation)
+
+
+def everything():
+    return "".join(serializers.serialize("json", model.objects.order_by("pk")) for model in MODELS)
+
+
+def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(clock):
+    said = {"message_id": "m", "text": "canary", "attachments": [{"name": "canary", "url": "https://x.example/"}]}
+    turn = TurnFactory(**said, context={"to": "canary"})
+    finish([(claim()[0].lease_id, Question("canary?", handle="canary"))])
+    deliver()
+    TurnFactory(text="canary")
+    complete(*claim(), "canary")
+    clock.advance(5 * DAY)
+    deliver()
+
+    clock.advance(29 * DAY)
+    assert run("purge") == "Deleted 0 deliveries, and erased the content of 0.\n"
+    clock.advance(2 * DAY)
+    assert run("purge", "--dry-run").endswith("erase the content of 2.\n")
+    assert "canary" in everything()
+    run("purge")
+    amend_context(turn.delivery_id, {"late": "canary"})
+
+    assert "canary" not in everything()
+    assert TurnFactory(**said).id == turn.id
+
+
+def test_records_go_with_their_log_entries_and_emptied_conversations(clock, admin_user, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH_SIZE", 2)
+    old = [TurnFactory(conversation=name) for name in ("a", "b", "lively")]
+    for claimed in claim():
+        complete(claimed)
+    deliver()
+    clock.advance(181 * DAY)
+    new = TurnFactory(conversation="lively")
+    for pk in (old[0].id, old[1].delivery_id, new.id):
+        LogEntry.objects.create(user=admin_user, object_id=pk, action_flag=CHANGE)
+
+    assert run("purge") == "Deleted 3 deliveries, and erased the content of 0.\n"
+
+    assert [model.objects.count() for model in MODELS] == [1, 0, 1, 0, 0, 1]
+    assert LogEntry.objects.get().object_id == new.id
+
+
+def test_nothing_unsettled_or_failed_is_purged(clock):
+    TurnFactory(conversation="failed")
+    complete(*claim())
+    report(*sends(), "rejected")
+    running = TurnFactory(conversation="withdrawn while it runs")
+    emit(claim()[0].lease_id, "k", "so far", ())
+    cancel_delivery(running.delivery_id)
+    TurnFactory(conversation="pending")
+    complete(*claim())
+    TurnFactory(conversation="waiting")
+    before = everything()
+    clock.advance(400 * DAY)
+
+    run("purge")
+
+    assert everything() == before
+
+
+def test_an_erased_turn_is_neither_retried_nor_redelivered(clock, api):
+    turn = TurnFactory()
+    cancel_turn(turn.id, 1)
+    cancel_delivery(turn.delivery_id)
+    clock.advance(31 * DAY)
+    run("purge")
+
+    assert api("POST", f"/turns/{turn.id}/retry", {"runs": 1}).status_code == 409
+    assert run("retry", "--all") == "Retried 0; skipped 0.\n"
+    with pytest.raises(WrongState, match="erased"):
+        redeliver(turn.delivery_id)
+    TurnFactory(text="/retry")
+    assert deliver() == [("notice", "There is nothing to retry.")]
+    assert not fresh(turn).can_retry
+
+
+def test_an_erased_turn_drops_out_of_history(clock, configure):
+    model = '[agents.assistant]\nkind = "openai"\nurl = "http://127.0.0.1:9/v1"\nmodel = "m"\n'
+    configure(f'{model}[channels.shop]\nkind = "pull"\nagent = "assistant"')
+    for text in ("old", "recent"):
+        TurnFactory(text=text)
+        complete(*claim())
+        deliver()
+        clock.advance(20 * DAY)
+    run("purge")
+
+    TurnFactory()
+    assert claim()[0].history == (("recent", "done"),)
+
+
+def test_a_worker_purges_by_itself(make_service, receiver):
+    service = make_service(f"{agents.table()}{receiver.config()}{client('shop')}[retention]\ntext_days = 1e-9").start()
+    service.wait_for(service.say(), "completed", "delivered")
+
+    service.restart()  # it looks when it starts, and then once a minute
+
+    until(lambda: service.rows("SELECT text, reply FROM turns_turn") == [("", "")])
