@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from django.apps import apps
-from django.db.backends.base.base import BaseDatabaseWrapper as Database
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.utils import ConnectionHandler
 
 from outbox.management.base import with_progress
 from turns.models import Heartbeat
+
+Database = BaseDatabaseWrapper
 
 ROWS_AT_ONCE = 200  # a turn can hold 2 MiB
 
@@ -35,7 +37,7 @@ def tables() -> list[type[Model]]:
 def read(database: Database, query: QuerySet[Any, Any]) -> Iterator[Any]:
     """The ORM reads only from the databases in the settings, and a file is not one of them."""
     compiler = query.query.get_compiler(connection=database)
-    return iter(compiler.results_iter(chunked_fetch=True, chunk_size=ROWS_AT_ONCE))
+    yield from compiler.results_iter(chunked_fetch=True, chunk_size=ROWS_AT_ONCE)
 
 
 def count(database: Database, model: type[Model]) -> int:

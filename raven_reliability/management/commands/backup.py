@@ -63,7 +63,7 @@ def _copy_sqlite(draft: Path) -> None:
 
 
 def _copy_postgresql(draft: Path) -> None:
-    models = [*copying.tables(), MigrationRecorder.Migration]
+    models: list[Any] = [*copying.tables(), MigrationRecorder.Migration]
     with copying.opened(draft, "rw") as target, transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
