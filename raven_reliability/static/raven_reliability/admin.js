@@ -1,6 +1,6 @@
 "use strict";
-// A long action goes on in slices.
-document.getElementById("continue")?.submit();
+// A long action goes on in slices. Wait a moment first, or the progress so far might never be painted.
+setTimeout(() => document.getElementById("continue")?.submit(), 200);
 
 // Swap the content rather than reload: a reload that fails would leave the browser's error page, for good.
 async function refresh() {
