@@ -31,7 +31,7 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
             message.place, message.unknowns = conversation.next_number(), min(message.unknowns, 1)
         else:
             message.due_at = batch.now
-    delivery.abandoned = False
+    delivery.abandoned, delivery.settled_at = False, None
     touch(batch, delivery.id)
     return delivery
 

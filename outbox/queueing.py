@@ -46,7 +46,7 @@ def say(
     ]
     if messages:
         messages[0].key_digest = key_digest
-    delivery.ended, delivery.abandoned = final, False
+    delivery.ended, delivery.abandoned, delivery.settled_at = final, False, None
     if final or type != MessageType.REPLY:
         withdraw_progress(batch, delivery)
     touch(batch, delivery.id)

@@ -12,7 +12,7 @@ from django.db import connection
 from outbox import clock
 from outbox.errors import OUTAGE
 from outbox.wakeups import Alarm
-from raven_reliability import vitals
+from raven_reliability import alerts, vitals
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.listeners import Listeners
@@ -38,7 +38,7 @@ class Loop:
         self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
         self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
         self.listeners = Listeners(self.pulse.name, self.tasks, self.calls)
-        self._next_beat_at = self._next_ping_at = self._next_purge_at = 0.0
+        self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
         self._out = False
 
@@ -53,6 +53,7 @@ class Loop:
                 self.calls.commit,
                 self._claim,
                 self._purge,
+                self._alert,
             )
             if not (worked := any([_shielded(duty) for duty in duties])):  # noqa: C419 - every duty runs
                 self.alarm.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
@@ -116,6 +117,12 @@ class Loop:
             return self.sends.claim(now) | self.runs.claim(now)
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
+
+    def _alert(self) -> bool:
+        if time.monotonic() >= self._next_alert_at:
+            self._next_alert_at = time.monotonic() + alerts.LOOK_EVERY_SECONDS
+            alerts.raise_alerts()
+        return False
 
     def _purge(self) -> bool:
         if self._drain_until is not None or time.monotonic() < self._next_purge_at:

@@ -9,6 +9,7 @@ from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.harness.waiting import until
+from turns.results import emit
 
 pytestmark = pytest.mark.django_db
 
@@ -99,3 +100,16 @@ def test_commands_work_beside_a_running_service_without_its_secrets(make_service
     until(lambda: receiver.seen("notice"))
     assert service.command("retry", turn, env=without_secrets).stdout == "Retried 1; skipped 0.\n"
     assert service.wait_for(turn, "running")["runs"] == 2
+
+
+@pytest.mark.parametrize("then", ["redeliver", "emit"])
+def test_a_running_turn_whose_early_words_were_withdrawn_can_still_speak(then):
+    turn = TurnFactory()
+    (running,) = claim()
+    emit(running.lease_id, "first", "early", ())
+    run("cancel", "--deliveries", turn.id)
+
+    run("redeliver", turn.id) if then == "redeliver" else emit(running.lease_id, "second", "early", ())
+    complete(running)
+
+    assert deliver() == [("reply", "early"), ("reply", "done")]

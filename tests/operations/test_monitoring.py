@@ -10,6 +10,7 @@ from django.core.management import CommandError, call_command
 from prometheus_client.parser import text_string_to_metric_families
 
 from raven_reliability.alerts import raise_alerts
+from raven_reliability.worker.loop import Loop
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
@@ -146,3 +147,14 @@ def test_a_channel_that_is_down_for_a_moment_wakes_nobody(clock):
     wait(clock, 61)
     raise_alerts()
     assert "shop cannot send" in deliver("ops")[0][1]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_worker_raises_the_alerts_unasked():
+    refuse_a_reply("c1")
+    loop = Loop()
+
+    loop.step(0)
+    loop.drain(0)
+
+    assert "1 delivery on shop failed" in deliver("ops")[0][1]

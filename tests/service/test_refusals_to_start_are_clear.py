@@ -80,9 +80,9 @@ def test_work_that_it_could_not_finish_keeps_it_from_starting(make_service, rece
     service.kill()
 
     service.configure(ECHO + client())
-    agent, channel = refusal(service)
-    assert "Put [agents.assistant] back" in agent
-    assert "Put [channels.shop] back" in channel
+    said = "\n".join(refusal(service))
+    assert "raven-reliability rename channel shop NEW_NAME" in said
+    assert "raven-reliability abandon agent assistant" in said
 
     service.configure(two_agents(receiver))
     with closing(service.connect()) as database:
