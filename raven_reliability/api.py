@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI, Swagger
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from pydantic import BaseModel
 
 import outbox.api
 import turns.api
 import turns.lease_api
+from outbox.access import caller
 from outbox.errors import OUTAGE, Refused
 from raven_reliability.auth import ClientToken
 from raven_reliability.middleware import refusal, unavailable
@@ -29,6 +32,33 @@ api = NinjaAPI(
 api.add_router("", turns.api.router)
 api.add_router("", turns.lease_api.router)
 api.add_router("", outbox.api.router)
+
+
+class ChannelGrant(BaseModel):
+    kind: str
+    agent: str
+    max_length: int | None
+
+
+class AgentGrant(BaseModel):
+    kind: str
+    replay_safe: bool
+
+
+class Grants(BaseModel):
+    channels: dict[str, ChannelGrant]
+    agents: dict[str, AgentGrant]
+
+
+@api.get("/client", response=Grants, tags=["Client"])
+def describe_client(request: HttpRequest) -> dict[str, Any]:
+    """What this token may touch, so that a program can check its set-up before it takes any message."""
+    client = caller(request)
+    channels = {name: settings.CHANNELS[name] for name in client.channels}
+    return {
+        "channels": {name: vars(one) | {"max_length": one.length_limit} for name, one in channels.items()},
+        "agents": {name: vars(settings.AGENTS[name]) for name in client.agents},
+    }
 
 
 @api.exception_handler(Refused)

@@ -33,6 +33,8 @@ channels = ["shop"]
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("raven") and not os.environ.get("RAVEN_PYTHON"):
+        pytest.skip("needs Raven: set RAVEN_PYTHON to an interpreter that has it")
     if item.get_closest_marker("postgresql") and not DATABASE_URL:
         pytest.skip("needs PostgreSQL: set DATABASE_URL, or see docs/development.md")
     if item.get_closest_marker("sqlite") and DATABASE_URL:

@@ -39,7 +39,9 @@ class Outcome:
 Send = Callable[[Outgoing], Awaitable[Outcome | None]]
 
 
-async def deliver(client: Client, channel: str, send: Send, *, concurrency: int = 16) -> None:
+async def deliver(
+    client: Client, channel: str, send: Send, *, concurrency: int = 16, stop: asyncio.Event | None = None
+) -> None:
     """Call `send` for each message. Returning None means sent; raising, or running out of time, means unknown."""
 
     async def attempt(claim: dict[str, Any]) -> None:
@@ -52,7 +54,7 @@ async def deliver(client: Client, channel: str, send: Send, *, concurrency: int 
             if refusal.status != 409:  # 409: the claim has lapsed, and the message will be offered again
                 raise
 
-    await serve_claims(client, "/attempts", {"channel": channel}, attempt, concurrency)
+    await serve_claims(client, "/attempts", {"channel": channel}, attempt, concurrency, stop)
 
 
 def _outgoing(claim: dict[str, Any]) -> Outgoing:

@@ -13,7 +13,7 @@ from tests.factories import TurnFactory
 from tests.harness.steps import deliver
 from turns.heartbeats import Pulse, Role
 
-pytestmark = pytest.mark.django_db
+pytestmark = pytest.mark.django_db(transaction=True)  # transitions are logged once committed
 
 TOKEN = "canary-token"
 CONFIG = f"""

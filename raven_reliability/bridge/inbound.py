@@ -1,0 +1,114 @@
+"""Store each message before its adapter moves on. Nothing is dropped: a failure is waited out, or answered."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from raven_reliability.bridge.host import Host, Inbound, Place
+from raven_reliability.bridge.names import channel_name
+from raven_reliability.client import Client, Refused
+from raven_reliability.client.connection import BAD_INPUT
+
+log = logging.getLogger("raven_reliability.bridge")
+
+Answer = TypeVar("Answer")
+
+RESTART = "/restart"
+MISCONFIGURED_SECONDS = 5
+MAX_EXTRAS_BYTES = 32 * 1024
+REFUSAL = "I cannot take this message: it is too long, or has too many attachments."
+
+
+async def insist(call: Callable[[], Awaitable[Answer]]) -> Answer:
+    """A token or a channel that the service stops knowing is its operator's to mend. Wait for that."""
+    while True:
+        try:
+            return await call()
+        except Refused as refusal:
+            if refusal.status in (*BAD_INPUT, 409):
+                raise
+            log.warning("The service refuses us (%s); check its config.toml. Trying again.", refusal.code)
+            await asyncio.sleep(MISCONFIGURED_SECONDS)
+
+
+class Intake:
+    def __init__(self, client: Client, agent: str, host: Host, on_cancelled: Callable[[str], None]) -> None:
+        self.client, self.agent, self.host, self.on_cancelled = client, agent, host, on_cancelled
+        # Some adapters publish from a task for each message, and retries would shuffle those.
+        self._in_order: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def accept(self, message: Inbound) -> None:
+        place, command = _storable(message.place), message.text.strip().lower()
+        channel, message_id = channel_name(self.agent, place.adapter), _short(message.message_id or uuid.uuid4().hex)
+        # A turn like any other, so that its redelivery is a duplicate; but in a lane of its own, to wait for nothing.
+        conversation = f"{place.conversation} {RESTART}" if command == RESTART else place.conversation
+        async with self._in_order[channel]:
+            try:
+                status: Any = await insist(
+                    lambda: self.client.accept(
+                        channel,
+                        _short(conversation),
+                        message_id,
+                        message.text,
+                        sender=_short(message.sender),
+                        origin="user",
+                        attachments=[{"path": path} for path in message.files],
+                        context=place.context,
+                    )
+                )
+            except Refused as refusal:
+                if refusal.status == 409:  # seen before, in other words: a file is saved under a new name each time
+                    await self.host.stop_typing(place)
+                else:
+                    await self.announce(place, f"refused {message_id}", REFUSAL)
+                return
+        if status["reason"] == "command" and command in ("/stop", "!stop"):
+            await self._stop_the_rest(channel, place, before=status["accepted_at"])
+        if status["delivery"]["state"] == "delivered":  # a redelivery, which no reply will follow
+            await self.host.stop_typing(place)
+
+    async def announce(self, place: Place, key: str, text: str, file: str | None = None) -> None:
+        channel, context = channel_name(self.agent, place.adapter), _storable(place).context
+        attachments: Any = [{"path": file}] if file else []
+        try:
+            await insist(
+                lambda: self.client.announce(
+                    channel, _short(place.conversation), _short(key), text, attachments=attachments, context=context
+                )
+            )
+        except Refused as refusal:
+            log.warning("A message for %s was refused (%s).", channel, refusal.code)
+
+    async def _stop_the_rest(self, channel: str, place: Place, before: str) -> None:
+        """The service stops the sender's latest turn. In Raven, /stop means all that the chat has under way."""
+        query = urlencode({"channel": channel, "conversation": _short(place.conversation), "limit": 200})
+        for turn in (await insist(lambda: self.client.call("GET", f"/turns?{query}")))["items"]:
+            under_way = turn["state"] in ("accepted", "running") or turn["reason"] == "question"
+            if under_way and datetime.fromisoformat(turn["accepted_at"]) <= datetime.fromisoformat(before):
+                with suppress(Refused):  # it has just ended
+                    turn = await self.client.call("POST", f"/turns/{turn['id']}/cancel", {"runs": turn["runs"]})
+            if turn["state"] == "cancelled":
+                self.on_cancelled(turn["id"])
+        await self.host.stop_background_work(place)
+
+
+def _storable(place: Place) -> Place:
+    """Extras are an adapter's own objects. They must never be the reason that a message is refused."""
+    try:
+        encoded = json.dumps(place.extras, default=str, skipkeys=True, allow_nan=False)
+    except ValueError:
+        encoded = "{}"
+    return replace(place, extras=json.loads(encoded) if len(encoded) <= MAX_EXTRAS_BYTES else {})
+
+
+def _short(value: str) -> str:
+    return value if len(value) <= 500 else hashlib.sha256(value.encode(errors="replace")).hexdigest()

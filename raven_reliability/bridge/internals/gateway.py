@@ -1,0 +1,122 @@
+"""Start `raven gateway` with its intake, its scheduler and its outlets joined to the bridge."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from raven_reliability.bridge.host import Host, Inbound, Place, Voice
+from raven_reliability.bridge.internals.adapters import TRAITS, Adapter
+from raven_reliability.bridge.internals.hooks import hook
+from raven_reliability.bridge.internals.spine import Spine, lane_of, words_of
+from raven_reliability.bridge.link import Link
+from raven_reliability.client import Outcome
+from raven_reliability.errors import SetupError
+
+
+def enabled_adapters(config_path: str | None) -> dict[str, int]:
+    """Each channel that Raven's configuration enables, with the most characters that it sends at once."""
+    load = hook("load_config")
+    if config_path and not Path(config_path).expanduser().is_file():
+        raise SetupError(f"--config: there is no file {config_path}.")
+    with redirect_stdout(sys.stderr):  # standard output may be on its way into config.toml
+        channels = load(config_path).channels
+    enabled = [name for name, section in channels if getattr(section, "enabled", False)]
+    if unknown := set(enabled) - set(TRAITS):
+        raise SetupError(f"The bridge does not know Raven's channel {min(unknown)}; disable it.")
+    if not enabled:
+        raise SetupError("Raven's configuration enables no channel. Enable one, or name another file with --config.")
+    return {name: TRAITS[name].max_length for name in enabled}
+
+
+class Gateway:
+    """Raven, as the bridge's `Host`."""
+
+    def __init__(self, agent: Any, channels: Mapping[str, Any], scheduler: Any, turns_at_once: int) -> None:
+        self._adapters = {name: _adapter_for(name)(channel) for name, channel in channels.items()}
+        self.adapters: Sequence[str] = list(channels)
+        self.turns_at_once, self._spine = turns_at_once, Spine(agent, scheduler)
+
+    async def run(self, message: Inbound, voice: Voice) -> str:
+        return await self._spine.run(message, voice)
+
+    async def stop_background_work(self, place: Place) -> None:
+        await self._spine.agent.subagents.cancel_by_session(lane_of(place))
+
+    def is_connected(self, adapter: str) -> bool:
+        return self._adapters[adapter].is_connected()
+
+    async def send(self, place: Place, text: str, files: Sequence[str]) -> Outcome | None:
+        return await self._adapters[place.adapter].send(place, text, files)
+
+    async def stop_typing(self, place: Place) -> None:
+        await self._adapters[place.adapter].stop_typing(place.chat_id)
+
+    def inbound(self, request: Any) -> Inbound:
+        source, adapter = request.source, self._adapters[request.source.channel]
+        place = Place(source.channel, source.chat_id, request.conversation, dict(source.extras))
+        files = [media.path for media in request.media]
+        return Inbound(place, source.sender_id, adapter.text(request.text), files, adapter.message_id(source.extras))
+
+
+def _adapter_for(name: str) -> type[Adapter]:
+    """These two import what only their own extras of Raven install."""
+    if name == "weixin":
+        from raven_reliability.bridge.internals.weixin import Weixin
+
+        return Weixin
+    if name == "telegram":
+        from raven_reliability.bridge.internals.telegram import Telegram
+
+        return Telegram
+    return Adapter
+
+
+def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:
+    """Return the exit code, once the link has left and Raven has shut down."""
+    build, serving = hook("build_gateway"), list[asyncio.Task[None]]()
+
+    def build_and_join(agent: Any, channels: Mapping[str, Any], **options: Any) -> Any:
+        built = build(agent, channels, **options)
+        gateway = Gateway(agent, channels, built[0], options["user_pool"])
+        link, main = join(gateway), asyncio.current_task()
+        _divert(gateway, link)
+        serving.append(asyncio.create_task(_serve(link)))
+        serving[0].add_done_callback(lambda _: main and main.cancel())  # which runs Raven's own shutdown
+        return built
+
+    hook("gateway_spine").build_gateway = build_and_join
+    sys.argv = [sys.argv[0], "gateway", *arguments]
+    try:
+        hook("app")()
+    except asyncio.CancelledError:
+        if not serving[0].cancelled():
+            serving[0].result()
+    except SystemExit as exit:
+        if not isinstance(exit.code, int | None):
+            raise
+        return exit.code or 0
+    return 0
+
+
+async def _serve(link: Link) -> None:
+    async with link.client:
+        await link.run()
+
+
+def _divert(gateway: Gateway, link: Link) -> None:
+    set_submit = hook("Intake").set_submit
+
+    async def accept(request: Any) -> None:
+        await link.accept(gateway.inbound(request))
+
+    async def announce(_: Any, event: Any) -> None:
+        if words := words_of(event):
+            source = event.source
+            await link.announce(Place(source.channel, source.chat_id, extras=dict(source.extras)), *words)
+
+    # On the class, since the gateway sets its own dispatch on every channel after this.
+    hook("Intake").set_submit = lambda intake, _: set_submit(intake, accept)
+    hook("Outlet").deliver = announce

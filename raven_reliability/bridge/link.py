@@ -1,0 +1,76 @@
+"""Join a gateway to the service: take its messages in, run its turns, and send on each of its channels."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from raven_reliability.bridge.host import Host, Inbound, Place
+from raven_reliability.bridge.inbound import Intake, insist
+from raven_reliability.bridge.names import channel_name
+from raven_reliability.bridge.runs import Runs
+from raven_reliability.client import Client, Outcome, Outgoing, deliver, work
+
+DRAIN_SECONDS = 25
+RESTART_DRAIN_SECONDS = 5  # whoever types /restart probably has a turn that is stuck
+LAST_SENDS_SECONDS = 5
+
+
+class Link:
+    def __init__(self, client: Client, agent: str, host: Host) -> None:
+        self.client, self.agent, self.host = client, agent, host
+        self.runs = Runs(client, agent, host, partial(self.leave, restart=True))
+        self.intake = Intake(client, agent, host, self.runs.stop)
+        self.restarting = False
+        self._leaving, self._stop_sending = asyncio.Event(), asyncio.Event()
+
+    async def accept(self, message: Inbound) -> None:
+        await self.intake.accept(message)
+
+    async def announce(self, place: Place, text: str, files: Sequence[str]) -> None:
+        """Queue what answers no turn of ours: cron, the heartbeat, a subagent's result."""
+        for path in files:
+            await self.intake.announce(place, uuid.uuid4().hex, "", path)
+        if text.strip():
+            await self.intake.announce(place, uuid.uuid4().hex, text)
+
+    def leave(self, *, restart: bool = False) -> None:
+        self.restarting = restart
+        self._leaving.set()
+
+    async def run(self) -> None:
+        """Return after `leave`, once what is under way has finished or has had its time."""
+        # More than the gateway runs at once, so that /restart gets through when all of those are stuck.
+        options: dict[str, Any] = {"concurrency": 2 * self.host.turns_at_once, "defer_start": True}
+        async with asyncio.TaskGroup() as group:
+            claiming = partial(work, self.client, self.agent, self.runs.handle, stop=self._leaving, **options)
+            working = group.create_task(insist(claiming))
+            sending = [group.create_task(self._send_on(adapter)) for adapter in self.host.adapters]
+            await self._leaving.wait()
+            await asyncio.wait([working], timeout=RESTART_DRAIN_SECONDS if self.restarting else DRAIN_SECONDS)
+            working.cancel()
+            await asyncio.sleep(0.5)  # for the last replies to be claimed
+            self._stop_sending.set()
+            await asyncio.wait([working, *sending], timeout=LAST_SENDS_SECONDS)
+            for task in sending:
+                task.cancel()
+
+    async def _send_on(self, adapter: str) -> None:
+        # Several adapters drop a message in silence while they are not connected.
+        while not (self.host.is_connected(adapter) or self._stop_sending.is_set()):
+            await asyncio.sleep(0.05)
+        channel, send = channel_name(self.agent, adapter), partial(self._send, adapter)
+        await insist(partial(deliver, self.client, channel, send, stop=self._stop_sending))
+
+    async def _send(self, adapter: str, message: Outgoing) -> Outcome | None:
+        place = Place.of(adapter, message.conversation, message.context)
+        if message.type == "clear":
+            await self.host.stop_typing(place)
+        if message.type in ("clear", "progress"):  # a placeholder could never be taken back
+            return None
+        if not self.host.is_connected(adapter):
+            return Outcome("blocked", "not_connected")
+        links = [file["url"] for file in message.attachments if "path" not in file]
+        files = [file["path"] for file in message.attachments if "path" in file]
+        return await self.host.send(place, "\n".join(filter(None, [message.text, *links])), files)

@@ -1,0 +1,40 @@
+"""The bridge's tables in the service's configuration: their names, their text, and whether the service has them."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from raven_reliability.errors import SetupError
+
+
+def channel_name(agent: str, adapter: str) -> str:
+    return f"{agent}-{adapter}"
+
+
+def config_lines(agent: str, max_lengths: Mapping[str, int]) -> str:
+    lines = [f"[agents.{agent}]", 'kind = "pull"', ""]
+    for adapter, length in max_lengths.items():
+        lines += [f"[channels.{channel_name(agent, adapter)}]", 'kind = "pull"', f'agent = "{agent}"']
+        lines += [f"max_length = {length}", ""]
+    channels = ", ".join(f'"{channel_name(agent, adapter)}"' for adapter in max_lengths)
+    client = [f"[clients.{agent}]", f'token = "{secrets.token_hex(24)}"', f"channels = [{channels}]"]
+    return "\n".join(["", *lines, *client, f'agents = ["{agent}"]'])
+
+
+def check_grants(granted: dict[str, Any], agent: str, max_lengths: Mapping[str, int]) -> None:
+    """`granted` is the answer of GET /client."""
+    faults = []
+    if granted["agents"].get(agent, {}).get("kind") != "pull":
+        faults.append(f'This token needs agents = ["{agent}"], and [agents.{agent}] needs kind = "pull".')
+    elif granted["agents"][agent]["replay_safe"]:
+        faults.append(f"[agents.{agent}] must not be replay_safe: Raven's tools have side effects.")
+    for adapter, length in max_lengths.items():
+        name = channel_name(agent, adapter)
+        channel = granted["channels"].get(name)
+        if not channel:
+            faults.append(f"Raven has {adapter} enabled, but this token has no channel {name}.")
+        elif (channel["kind"], channel["agent"]) != ("pull", agent) or (channel["max_length"] or 1e9) > length:
+            faults.append(f'[channels.{name}] needs kind = "pull", agent = "{agent}" and max_length = {length}.')
+    if faults:
+        fix = "`raven-reliability-gateway --print-config` prints the lines for config.toml. Restart the service after."
+        raise SetupError("\n".join([*faults, fix]))

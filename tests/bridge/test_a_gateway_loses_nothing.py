@@ -1,0 +1,159 @@
+"""The bridge's own logic, with a real service and no Raven."""
+
+import tomllib
+
+import pytest
+
+from raven_reliability.bridge.host import Place
+from raven_reliability.bridge.inbound import REFUSAL
+from raven_reliability.bridge.names import check_grants, config_lines
+from raven_reliability.client import Outcome
+from raven_reliability.errors import SetupError
+from tests.bridge.gateway import MAX_LENGTHS, Gateway
+from tests.harness.waiting import until
+from turns.notices import Notices
+
+CONFIG = config_lines("raven", MAX_LENGTHS)
+TOKEN = tomllib.loads(CONFIG)["clients"]["raven"]["token"]
+NOTICES = Notices()
+
+
+@pytest.fixture
+def service(make_service):
+    return make_service(CONFIG).start()
+
+
+@pytest.fixture
+def start(service):
+    gateways = []
+
+    def start():
+        gateways.append(Gateway(service, TOKEN))
+        return gateways[-1]
+
+    yield start
+    for gateway in gateways:
+        gateway.crash()
+
+
+def hears(gateway, chat, text):
+    """Chunks are joined, since the channels here take only 100 characters."""
+    until(lambda: text in "".join(gateway.sent[chat]), what=f"{text!r} in {chat}")
+
+
+def test_what_a_turn_says_and_what_cron_says_arrive_in_order_and_in_size(start):
+    gateway = start()
+    gateway.connected.remove("telegram")
+    gateway.hear("waits", "hello", adapter="telegram").result()
+    for _ in range(2):
+        gateway.hear("once", "say", "same-id", unserialisable=object()).result()
+    gateway.hear("long", "word " * 60).result()
+    gateway.hear("fails", "fail").result()
+    gateway.hear("huge", "x" * 2**21).result()
+    gateway.call(gateway.link.announce(Place("weixin", "cron"), "Reminder", ["/c.png"])).result()
+
+    until(lambda: gateway.sent["once"] == ["/a.png", "/b.png", "early", "say"])
+    until(lambda: gateway.sent["cron"] == ["/c.png", "Reminder"])
+    hears(gateway, "long", "word " * 60)
+    hears(gateway, "fails", NOTICES.failure("model_error"))
+    hears(gateway, "huge", REFUSAL)
+    assert max(map(len, gateway.sent["long"])) <= 100
+    assert (gateway.began.count("say"), gateway.sent["waits"]) == (1, [])
+    gateway.connected.add("telegram")
+    hears(gateway, "waits", "hello")
+
+
+def test_a_crash_is_unseen_before_a_tool_and_reported_after_one(start):
+    first = start()
+    for chat, text in {"before": "think tool", "after": "tool think", "asked": "ask"}.items():
+        first.hear(chat, text).result()
+    until(lambda: len(first.began) == 3 and first.effects and first.sent["asked"])
+
+    first.crash()
+    second = start()
+    second.may_go_on.set()
+    second.hear("asked", "yes").result()
+
+    hears(second, "after", NOTICES.interrupted)
+    hears(second, "asked", NOTICES.session_gone)
+    until(lambda: second.sent["before"] == ["think tool"])
+    assert (first.effects, second.effects) == (["tool think"], ["think tool"])
+
+
+def test_nobody_notices_a_restart_of_the_service(start, service):
+    gateway = start()
+    gateway.hear("running", "tool think").result()
+    gateway.hear("asked", "ask tool").result()
+    until(lambda: gateway.effects and gateway.sent["asked"])
+    until(lambda: service.rows("SELECT count(*) FROM outbox_attempt WHERE closed_at IS NULL") == [(0,)])
+
+    service.kill()
+    accepting = [gateway.hear("meanwhile", text) for text in ("one", "two")] + [gateway.hear("asked", "yes")]
+    gateway.may_go_on.set()
+    assert not any(future.done() for future in accepting)
+    service.start()
+
+    expected = {"running": ["tool think"], "asked": ["Sure?", "ask tool / yes"], "meanwhile": ["one", "two"]}
+    until(lambda: gateway.sent == expected)
+    assert gateway.effects == ["tool think", "ask tool"]
+
+
+def test_stop_really_stops_and_restart_does_not_loop(start, service):
+    gateway = start()
+    for chat, text in [("busy", "think tool"), ("busy", "queued"), ("asked", "ask tool"), ("other", "ask again")]:
+        gateway.hear(chat, text).result()
+    until(lambda: gateway.sent["asked"] and gateway.sent["other"] and "think tool" in gateway.began)
+
+    gateway.hear("busy", "/stop").result()
+    gateway.hear("asked", "/stop").result()
+    other = service.api("GET", "/turns?conversation=other", token=TOKEN).json()["items"][0]
+    service.api("POST", f"/turns/{other['id']}/cancel", {"runs": 1}, token=TOKEN)
+
+    until(lambda: sorted(gateway.stopped) == ["ask again", "ask tool", "think tool"])
+    assert (gateway.effects, "queued" in gateway.began) == ([], False)
+
+    gateway.hear("admin", "/restart", "restart-id").result()
+    until(gateway.has_left)
+    assert gateway.link.restarting
+    restarted = start()
+    restarted.hear("admin", "/restart", "restart-id").result()
+    restarted.hear("admin", "hello").result()
+    hears(restarted, "admin", "hello")
+    assert not restarted.link.restarting
+
+
+def test_a_refused_reply_is_held_until_that_person_writes(start, service):
+    gateway = start()
+    gateway.refusals["held"] = Outcome("blocked", "ret_-2", retry_after=3600, scope="conversation")
+    gateway.hear("held", "one").result()
+    until(lambda: service.rows("SELECT held_code FROM outbox_conversation") == [("ret_-2",)])
+    gateway.hear("free", "hello").result()
+    hears(gateway, "free", "hello")
+
+    gateway.refusals.clear()
+    gateway.hear("held", "two").result()
+
+    until(lambda: gateway.sent["held"] == ["one", "two"])
+
+
+@pytest.mark.parametrize(
+    ("config", "fault"),
+    [
+        (CONFIG, None),
+        (config_lines("raven", {"weixin": 100}), "no channel raven-telegram"),
+        (CONFIG.replace("max_length = 100", ""), "max_length = 100"),
+        (CONFIG.replace('kind = "pull"', 'kind = "pull"\nreplay_safe = true', 1), "replay_safe"),
+        (CONFIG.replace('agents = ["raven"]', ""), 'agents = \\["raven"\\]'),
+    ],
+    ids=["as printed", "a channel is missing", "too long", "replay-safe", "no agent"],
+)
+def test_a_service_that_is_not_set_up_for_the_gateway_is_refused_with_the_fix(config, fault, configure, api):
+    token = configure(config).clients["raven"].token[0].reveal()
+    answer = api("GET", "/client", token=token)
+    assert token not in answer.text
+
+    if fault:
+        with pytest.raises(SetupError, match=f"(?s){fault}.*--print-config"):
+            check_grants(answer.json(), "raven", MAX_LENGTHS)
+    else:
+        check_grants(answer.json(), "raven", MAX_LENGTHS)
