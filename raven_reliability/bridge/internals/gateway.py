@@ -102,8 +102,9 @@ def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:
 
 
 async def _serve(link: Link) -> None:
-    async with link.client:
-        await link.run()
+    # Never closed: adapters listen on while Raven shuts down, and acknowledge a message whose acceptance raises.
+    await link.client.__aenter__()
+    await link.run()
 
 
 def _divert(gateway: Gateway, link: Link) -> None:

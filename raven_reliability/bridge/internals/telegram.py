@@ -51,11 +51,13 @@ class Telegram(Adapter):
             try:
                 if offset is None:
                     await bot.delete_webhook(drop_pending_updates=False)
+                # An album's pictures are gathered for a moment, in a task that Raven forgets before it publishes them.
+                albums = set()
                 for update in await bot.get_updates(offset, timeout=POLL_SECONDS, allowed_updates=["message"]):
                     await application.process_update(update)
+                    albums.update(self.channel._group_tasks.values())
                     offset = update.update_id + 1
-                # An album's pictures are gathered for a moment, in tasks, before they are published as one message.
-                await asyncio.gather(*self.channel._group_tasks.values(), return_exceptions=True)
+                await asyncio.gather(*albums)  # one that a shutdown cancels ends the polling, unconfirmed
                 offset, failures = offset or 0, 0
             except Exception as error:  # its text can hold the token
                 log.warning("Polling Telegram failed (%s).", type(error).__name__)

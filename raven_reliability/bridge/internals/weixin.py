@@ -19,6 +19,7 @@ log = logging.getLogger("raven_reliability.bridge")
 
 STATE_FILE = "account.json"
 BUSY, NOT_NOW, SESSION_EXPIRED = -1, -2, -14
+NOT_NOW_SECONDS = 60  # each try flashes "typing" in the chat; a message from that person ends the wait
 
 
 class SendRefused(httpx.TransportError):
@@ -96,7 +97,7 @@ class Weixin(Adapter):
 
 def _refused(number: object) -> Outcome:
     if number == NOT_NOW:  # too many replies, or that person has not written for a day
-        return Outcome("blocked", "ret_-2", scope="conversation")
+        return Outcome("blocked", "ret_-2", retry_after=NOT_NOW_SECONDS, scope="conversation")
     if number == SESSION_EXPIRED:
         return Outcome("blocked", "session_expired")
     return Outcome("retry" if number == BUSY else "rejected", f"ret_{number}" if isinstance(number, int) else "refused")
