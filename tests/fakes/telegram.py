@@ -1,6 +1,7 @@
 """A stand-in for the Bot API, with its limits and its errors."""
 
 import asyncio
+import json
 import re
 import time
 from collections import defaultdict
@@ -23,12 +24,24 @@ def units(text):
     return len(text.encode("utf-16-le")) // 2
 
 
+async def arguments_of(request):
+    """They come as JSON or as a form, in which all but text is JSON."""
+    if request.content_type == "application/json":
+        return await request.json()
+    form = await request.post()
+    plain = ("text", "parse_mode", "action", "document", "file_id")
+    return {
+        key: getattr(value, "filename", value) if key in plain else json.loads(value) for key, value in form.items()
+    }
+
+
 class FakeTelegram(FakeServer):
     """`faults[method]` is used up one a call: a Refused, "drop" (apply the call, then hang up) or None."""
 
     def __init__(self, bot_id=4242):
         super().__init__()
         self.me = {"id": bot_id, "is_bot": True, "username": "Raven_bot", "can_read_all_group_messages": False}
+        self.me["first_name"] = "Raven"
         self.token, self.webhook = f"{bot_id}:never-to-be-logged", ""
         self.updates, self.update_ids, self.message_ids = [], count(5000), count(1)
         self.log, self.faults = [], defaultdict(list)
@@ -64,7 +77,7 @@ class FakeTelegram(FakeServer):
 
     async def handle(self, request):
         token, _, method = request.path.removeprefix("/bot").partition("/")
-        arguments = await request.json()
+        arguments = await arguments_of(request)
         self.log.append((method, arguments))
         fault = self.faults[method].pop(0) if self.faults[method] else None
         try:
@@ -99,6 +112,12 @@ class FakeTelegram(FakeServer):
     def _do(self, method, arguments):
         if method in ("getMe", "getWebhookInfo"):
             return self.me if method == "getMe" else {"url": self.webhook}
+        if method == "deleteWebhook" and arguments.get("drop_pending_updates"):
+            self.updates.clear()
+        if method in ("deleteWebhook", "setMyCommands"):
+            return True
+        if method == "getFile":
+            raise Refused(400, "Bad Request: file is too big")
         chat = arguments["chat_id"]
         if chat in self.upgraded:
             words = "Bad Request: group chat was upgraded to a supergroup chat"
@@ -107,6 +126,8 @@ class FakeTelegram(FakeServer):
             raise Refused(400, "Bad Request: message thread not found")
         if method == "sendMessage":
             return self._send(chat, arguments)
+        if method == "sendDocument":
+            return self._send(chat, arguments | {"text": arguments["document"]})
         if method == "setMessageReaction":
             emoji = {one["emoji"] for one in arguments["reaction"]}
             if len(emoji) > 1 or emoji - REACTIONS:
@@ -131,4 +152,5 @@ class FakeTelegram(FakeServer):
                 raise Refused(429, "Too Many Requests", retry_after=seconds)
         self._sent_at.append((chat, now))
         self.sent[chat].append(arguments)
-        return {"message_id": next(self.message_ids), "chat": {"id": chat}, "text": text}
+        where = {"id": chat, "type": "private" if chat > 0 else "supergroup"}
+        return {"message_id": next(self.message_ids), "date": int(time.time()), "chat": where, "text": text}

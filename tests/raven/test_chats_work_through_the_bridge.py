@@ -1,0 +1,156 @@
+from datetime import datetime, timedelta
+
+import pytest
+
+from raven_reliability.bridge.internals.weixin import NOT_NOW_SECONDS
+from tests.fakes.telegram import Refused
+from tests.harness.waiting import until
+from tests.raven.script import ASK, HOLD, LEAK, UNAUTHORIZED
+from turns.notices import Notices
+
+pytestmark = pytest.mark.raven
+COMPLETED = ("completed", None)
+
+
+@pytest.mark.parametrize("chat", ["plain", 11])
+def test_a_message_runs_its_tool_once_and_is_answered(rig, chat):
+    rig.say(chat, rig.effect(chat))
+    assert rig.settled(chat) == [COMPLETED]
+    assert (rig.shown(chat), rig.effects(chat)) == ([f"done {chat}"], 1)
+
+
+def test_a_message_sent_in_mid_turn_waits_its_turn(rig):
+    rig.say("busy", HOLD)
+    rig.holds("busy")
+    rig.say("busy", job="second")
+    until(lambda: len(rig.turns("busy")) == 2)
+    rig.model.released.add("busy")
+    assert rig.hears("busy", 2) == ["done busy", "done second"]
+
+
+@pytest.mark.parametrize("chat", ["file", 12])
+def test_a_file_goes_through_the_outbox(rig, chat):
+    (path := rig.workspace / "report.txt").write_text("figures")
+    rig.say(chat, ("message", {"content": "Here it is", "media": [str(path)]}))
+    assert rig.settled(chat) == [COMPLETED]
+    assert sorted(rig.shown(chat)) == ["Here it is", "report.txt"]
+
+
+def test_a_long_message_is_split_before_raven_sees_it(rig):
+    rig.say("long", ("message", {"content": "word " * 2000}))
+    assert rig.settled("long") == [COMPLETED]
+    assert " ".join(rig.shown("long")).split() == ["word"] * 2000
+    assert rig.turns("long")[0]["delivery"]["attempts"] >= len(rig.shown("long")) == 3
+
+
+def test_an_album_is_one_turn(rig):
+    async def together():
+        for caption in ("first", "job:album"):
+            photo = {"file_id": caption, "file_unique_id": caption, "width": 1, "height": 1}
+            rig.write(18, "", caption=caption, photo=[photo], media_group_id="1")
+
+    rig.telegram.call(together())
+    assert rig.settled(18) == [COMPLETED]
+    assert rig.shown(18) == ["done album"]
+
+
+def test_a_model_error_fails_the_turn_and_its_text_reaches_nobody(rig):
+    rig.say("denied", UNAUTHORIZED)
+    assert rig.settled("denied") == [("failed", "model_error")]
+    assert rig.shown("denied") == [Notices().failure("model_error")]
+    assert LEAK not in rig.service.log
+
+
+@pytest.mark.parametrize("chat", ["asked", 13])
+def test_a_question_waits_for_its_answer(rig, chat):
+    rig.say(chat, ASK, rig.effect(chat))
+    assert rig.hears(chat) == ["Which one?\n1. red\n2. blue"]
+    assert (rig.turns(chat)[0]["reason"], rig.effects(chat)) == ("question", 0)
+    rig.write(chat, "turquoise")
+    assert rig.hears(chat, 2)[1:] == [f"done {chat}"]
+    assert "turquoise" in rig.model.results[str(chat)][0]
+    assert rig.effects(chat) == 1
+
+
+def test_open_questions_do_not_use_up_the_gateway(rig):
+    chats = [f"pondering{number}" for number in range(5)]  # Raven runs four turns at once
+    for chat in chats:
+        rig.say(chat, ASK)
+    for chat in chats:
+        rig.hears(chat)
+    for chat in chats:
+        rig.write(chat, "red")
+    assert [rig.hears(chat, 2)[1] for chat in chats] == [f"done {chat}" for chat in chats]
+
+
+@pytest.mark.parametrize(("chat", "wait"), [("stop_asking", ASK), ("stop_thinking", HOLD), (14, ASK)])
+def test_stop_really_stops(rig, chat, wait):
+    rig.say(chat, wait, rig.effect(chat))
+    until(lambda: rig.shown(chat) or rig.model.holding[chat])
+    rig.write(chat, "/stop")
+    until(lambda: Notices().cancelled in rig.shown(chat))
+    rig.say(chat, job="next")  # Raven's lane is free only once the stopped turn has ended
+    until(lambda: "done next" in rig.shown(chat))
+    assert (rig.turns(chat)[0]["state"], rig.effects(chat)) == ("cancelled", 0)
+    assert f"done {chat}" not in rig.shown(chat)
+
+
+def test_ret_minus_2_holds_that_conversation_until_the_person_writes(rig):
+    rig.weixin.refusals["held"] = -2
+    rig.say("held")
+    until(lambda: rig.weixin.refused["held"])
+    rig.say("other")
+    assert rig.settled("other") == [COMPLETED]
+    assert (rig.turns("held")[0]["delivery"]["state"], rig.weixin.refused["held"]) == ("pending", 1)
+    del rig.weixin.refusals["held"]
+    rig.say("held", job="again")
+    until(lambda: rig.shown("held"), NOT_NOW_SECONDS / 2, "the message, rather than the clock, to end the hold")
+    assert rig.hears("held", 2) == ["done held", "done again"]
+
+
+def test_a_send_that_telegram_refuses_is_not_delivered(rig):
+    rig.telegram.faults["sendMessage"].append(Refused(403, "Forbidden: bot was blocked by the user"))
+    rig.say(15)
+    assert rig.settled(15, delivery="failed") == [COMPLETED]
+    assert rig.shown(15) == []
+
+
+def test_a_send_that_telegram_throttles_comes_later(rig):
+    rig.telegram.faults["sendMessage"].append(Refused(429, "Too Many Requests", retry_after=1))
+    rig.say(16)
+    assert rig.settled(16) == [COMPLETED]
+    assert (rig.shown(16), rig.turns(16)[0]["delivery"]["attempts"]) == (["done 16"], 2)
+
+
+def test_a_cron_message_goes_through_the_outbox(rig):
+    rig.model.jobs["reminder"] = [HOLD]
+    soon = (datetime.now() + timedelta(seconds=5)).isoformat()
+    rig.say("cron", ("cron", {"action": "add", "message": "job:reminder", "at": soon}))
+    assert rig.settled("cron") == [COMPLETED]
+    rig.holds("reminder")
+    rig.weixin.refusals["cron"] = -2  # which Raven alone would count as sent
+    rig.model.released.add("reminder")
+    until(lambda: rig.weixin.refused["cron"])
+    del rig.weixin.refusals["cron"]
+    rig.say("cron", job="back")
+    assert rig.hears("cron", 3) == ["done cron", "done reminder", "done back"]
+
+
+def test_nobody_notices_a_restart_of_the_service(rig):
+    rig.say("midway", rig.effect("midway"), HOLD)
+    rig.say("waiting", ASK)
+    rig.holds("midway")
+    rig.hears("waiting")
+    until(lambda: rig.turns("waiting")[0]["delivery"]["state"] == "open")
+    rig.service.kill()
+    rig.model.released.add("midway")
+    rig.say("meanwhile")
+    rig.say(17)
+    until(lambda: rig.weixin.served == len(rig.weixin.inbox))
+    rig.service.start()
+    for chat in ("midway", "meanwhile", 17):
+        assert rig.settled(chat) == [COMPLETED]
+        assert rig.shown(chat) == [f"done {chat}"]
+    rig.write("waiting", "red")
+    assert rig.hears("waiting", 2)[1:] == ["done waiting"]
+    assert rig.effects("midway") == 1
