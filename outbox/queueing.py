@@ -1,5 +1,6 @@
 """Open a delivery and queue what it has to say. The caller holds the conversation's lock."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.conf import settings
@@ -85,11 +86,11 @@ def withdraw_progress(batch: Batch, delivery: DeliveryRecord) -> None:
         delivery.withdrawn_through = batch.get(Conversation, delivery.conversation_id).last_number
 
 
-def reopen(batch: Batch, delivery: DeliveryRecord) -> None:
-    """Work starts again and will have an ending of its own, which supersedes any speech that was not sent."""
+def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[MessageType]) -> None:
+    """Work starts again and will have an ending of its own, which supersedes unsent speech of some types."""
     unsent = Message.objects.filter(delivery=delivery, state__in=[Message.State.FAILED, Message.State.CANCELLED])
     for message in batch.load(unsent):
-        if message.is_speech:
+        if message.type in superseded:
             close_message(message, Message.State.CANCELLED, "superseded")
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None
     show_progress(batch, delivery)

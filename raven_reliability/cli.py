@@ -2,7 +2,7 @@
 
 import os
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
 
 from raven_reliability import home, logs
 from raven_reliability.errors import SetupError
@@ -42,6 +42,9 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments in ([], ["help"], ["-h"], ["--help"]):
         print(USAGE.format(home=home.location()))
+        return
+    if arguments[0] in ("--version", "version"):
+        print(f"raven-reliability {metadata.version('raven-reliability')}")
         return
     try:
         if arguments[0] in STANDALONE:

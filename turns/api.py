@@ -6,10 +6,11 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
+from ninja.errors import ValidationError
 from pydantic import BaseModel, Field
 
 from outbox.access import caller, find, require_channel
-from outbox.content import Id, Strict
+from outbox.content import Id, Strict, clean
 from outbox.conversations import conversation_id
 from outbox.errors import Refused
 from outbox.ids import ID_PATTERN
@@ -74,6 +75,8 @@ def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
 @router.get("/turns", response=TurnPage)
 def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
     """Newest first."""
+    if unknown := request.GET.keys() - TurnFilters.model_fields.keys():  # ignored, it would list too much
+        raise ValidationError([{"loc": ["query", clean(min(unknown))], "msg": "is not a filter"}])
     turns = _visible(request).order_by("-accepted_at", "-id")
     if filters.channel:
         require_channel(request, filters.channel)

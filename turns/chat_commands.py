@@ -1,16 +1,19 @@
 """`/status`, `/stop` and `/retry`. They skip the lane, and act on their sender's latest fitting turn."""
 
 import re
+from datetime import datetime
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
+from outbox import clock
 from outbox.batch import Batch
 from turns import endings
-from turns.models import INTERRUPTED, Turn
+from turns.models import INTERRUPTED, LATE, Turn
 
 # `!` as well, since Slack swallows a leading slash.
 COMMAND = re.compile(r"\s*[/!](status|stop|retry)\s*", re.IGNORECASE | re.ASCII)
+RETRY_WITHIN_SECONDS = 86400
 
 FITTING = {
     "status": Q(),
@@ -30,7 +33,8 @@ def obey(batch: Batch, command: str, conversation_id: str, sender: str) -> str:
     notices = settings.NOTICES
     batch.flush()
     theirs = Turn.objects.filter(conversation=conversation_id, sender=sender, for_agent=True)
-    turn = next(iter(batch.load(theirs.filter(FITTING[command]).order_by("-number")[:1])), None)
+    fitting = FITTING[command] & _still_meant(theirs, batch.now) if command == "retry" else FITTING[command]
+    turn = next(iter(batch.load(theirs.filter(fitting).order_by("-number")[:1])), None)
 
     if not turn:
         nothing = {"status": notices.status_none, "stop": notices.nothing_to_stop, "retry": notices.nothing_to_retry}
@@ -45,3 +49,10 @@ def obey(batch: Batch, command: str, conversation_id: str, sender: str) -> str:
         return str(notices.retrying)
     waiting = turn.state == Turn.State.AWAITING_CONFIRMATION
     return str(notices.status(turn.reason if waiting else turn.state, turn.reason))
+
+
+def _still_meant(theirs: QuerySet[Turn], now: datetime) -> Q:
+    """A `/retry` that comes twice, or just after a late answer, must not revive something stopped long before."""
+    dealt_with = theirs.filter(Q(runs__gt=1) | Q(reason=LATE)).order_by("-number").values_list("number", flat=True)
+    recent = Q(ended_at__gt=clock.after(now, -RETRY_WITHIN_SECONDS), number__gte=dealt_with.first() or 0)
+    return Q(ended_at=None) | recent

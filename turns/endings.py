@@ -9,17 +9,17 @@ from outbox import clock
 from outbox.batch import Batch
 from outbox.content import Attachments, stored
 from outbox.queueing import reopen, say, say_last
-from outbox.transport import MessageType
+from outbox.transport import SPEECH, MessageType
 from turns import remote_cancels
 from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
-from turns.models import INTERRUPTED, QUESTION, Turn
+from turns.models import INTERRUPTED, LATE, QUESTION, Turn
 
 State = Turn.State
 
 
 def complete(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
     turn.reply = text
-    _end(batch, turn, State.COMPLETED, "")
+    _end(batch, turn, State.COMPLETED, LATE if turn.is_interrupted else "")
     say_last(batch, delivery_of(batch, turn), text, attachments)
 
 
@@ -34,7 +34,8 @@ def complete_ourselves(batch: Batch, turn: Turn, reason: str, notice: str = "") 
 
 
 def fail(batch: Batch, turn: Turn, code: str) -> None:
-    if code in ("deadline", "unanswered", "unconfirmed", "never_started"):  # we stopped waiting; the agent has not
+    if code in ("deadline", "unanswered", "question_undelivered", "unconfirmed", "never_started"):
+        # We have stopped waiting, but the agent has not.
         remote_cancels.request(batch, turn)
     _end(batch, turn, State.FAILED, code)
     _tell(batch, turn, settings.NOTICES.failure(code), final=True)
@@ -78,7 +79,7 @@ def take_answer(batch: Batch, turn: Turn, text: str, attachments: Attachments) -
     turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
     turn.answer, turn.answer_state = {"text": text, "attachments": stored(attachments)}, Turn.Answer.WAITING
     turn.started = False
-    reopen(batch, delivery_of(batch, turn))
+    reopen(batch, delivery_of(batch, turn), superseded={MessageType.QUESTION})
 
 
 def begin_run(batch: Batch, turn: Turn) -> None:
@@ -98,7 +99,7 @@ def retry(batch: Batch, turn: Turn) -> None:
     turn.question, turn.answer, turn.answer_state = "", None, ""
     turn.claimed_at = turn.ended_at = None
     begin_run(batch, turn)
-    reopen(batch, delivery_of(batch, turn))
+    reopen(batch, delivery_of(batch, turn), superseded=SPEECH)
 
 
 def _end(batch: Batch, turn: Turn, state: State, reason: str) -> None:

@@ -93,6 +93,8 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: 
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "answer")
     elif is_addressed(message) and take_room(batch, batch.channels[conversation.channel_id]):
+        if asking and _never_got_through(batch, asking):
+            endings.fail(batch, asking, "question_undelivered")
         turn = _store(batch, message, conversation)
         endings.begin_run(batch, turn)
         show_progress(batch, delivery_of(batch, turn))
@@ -120,6 +122,12 @@ def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:
     if written_at and question.first_tried_at and written_at < question.first_tried_at:
         return False
     return question.may_be_seen or (question.state == Message.State.SENDING and question.first_tried_at is not None)
+
+
+def _never_got_through(batch: Batch, asking: Turn) -> bool:
+    """Nobody can answer such a question, so it must not keep its lane waiting for a day."""
+    question = batch.get(Message, asking.question_message_id) if asking.question_message_id else None
+    return question is not None and question.queued_at is None and not question.may_be_seen
 
 
 def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:

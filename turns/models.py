@@ -10,6 +10,7 @@ from turns.runners.base import Runner
 
 QUESTION = "question"
 INTERRUPTED = "interrupted"
+LATE = "late"  # completed after its sender was told that it was interrupted
 
 
 class Turn(models.Model):

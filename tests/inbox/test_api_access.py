@@ -114,3 +114,10 @@ def test_only_the_probes_answer_under_any_host_name(client):
     Pulse(Role.WORKER).beat()
     assert probes(client, host="replica-7.example") == [200, 200]
     assert client.get("/api/v1/docs", headers={"host": "replica-7.example"}).status_code == 400
+
+
+def test_a_null_is_a_field_left_out_but_a_mistyped_filter_is_refused(api):
+    message = {"channel": "shop", "conversation": "c", "message_id": "m", "text": "hi"}
+
+    assert api("POST", "/turns", message | {"context": None, "attachments": None}).status_code == 201
+    assert api("GET", "/turns?status=failed").json()["detail"] == "status: is not a filter"

@@ -92,7 +92,7 @@ def test_a_parked_turn_takes_its_late_answer_and_no_other_write(wait):
     wait(16)
     assert finish([(run.lease_id, Failure("late"))]) == [False]
     assert complete(run, "late")
-    assert standing(turn) == ("completed", "")
+    assert standing(turn) == ("completed", "late")
     assert deliver()[1:] == [("reply", "late")]
 
 

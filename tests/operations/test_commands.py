@@ -54,6 +54,7 @@ def test_cancel_and_retry_follow_their_filter_and_keep_the_order():
     assert run("cancel", "--conversation", "c1") == "Cancelled 2; skipped 0.\n"
     assert fresh(other).state == "accepted"
 
+    assert run("retry", "--all") == "Retried 0; skipped 0.\n"
     output = run("retry", second.id, first.id, other.id)
     assert output == f"Skipped {other.id}: it is accepted\nRetried 2; skipped 1.\n"
     assert {claimed.turn_id for claimed in claim()} == {first.id, other.id}

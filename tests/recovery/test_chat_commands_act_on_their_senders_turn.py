@@ -77,3 +77,20 @@ def test_configuration_replaces_a_sentence_and_fills_in_only_its_code(configure)
 def test_the_manual_lists_every_sentence():
     rows = re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", (ROOT / "docs/chat.md").read_text(), re.MULTILINE)
     assert dict(rows) == NOTICES.model_dump()
+
+
+@pytest.mark.parametrize("since", ["a late answer", "a retry", "a day"])
+def test_a_stray_retry_does_not_revive_what_its_sender_stopped(clock, since):
+    stopped = TurnFactory()
+    TurnFactory(text="/stop")
+    if since == "a day":
+        clock.advance(86401)
+    else:
+        TurnFactory()
+        (run,) = claim()
+        clock.advance(16)
+        sweep(clock.now())
+        complete(run) if since == "a late answer" else TurnFactory(text="/retry")
+
+    assert told("/retry") == [NOTICES.nothing_to_retry]
+    assert fresh(stopped).state == "cancelled"

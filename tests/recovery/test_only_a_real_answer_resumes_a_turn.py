@@ -2,7 +2,7 @@ import pytest
 
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
-from turns.results import finish
+from turns.results import emit, finish
 from turns.runners.base import Question
 from turns.sweep import sweep
 
@@ -82,3 +82,25 @@ def test_an_expired_question_says_so_and_takes_no_answer(asking, clock, settings
     sweep(clock.now())
     assert deliver() == [("notice", settings.NOTICES.unanswered)]
     assert [(run.turn_id, run.mode) for run in claim()] == [(late.id, "run")]
+
+
+def test_a_question_that_the_channel_refused_does_not_block_its_lane(asking):
+    report(*sends(), "rejected")
+
+    later = TurnFactory(text="yes")
+
+    assert (fresh(asking).reason, [run.turn_id for run in claim()]) == ("question_undelivered", [later.id])
+
+
+def test_an_answer_does_not_hide_an_earlier_reply_that_failed():
+    turn = TurnFactory()
+    (run,) = claim()
+    emit(run.lease_id, "report", "the report", ())
+    report(*sends(), "rejected", code="http_410")
+    finish([(run.lease_id, Question("Sure?"))])
+    deliver()
+    TurnFactory(text="yes")
+    complete(*claim())
+    deliver()
+
+    assert (fresh(turn).delivery.state, fresh(turn).delivery.code) == ("failed", "http_410")

@@ -102,7 +102,8 @@ def _welcome() -> str:
     server, password = settings.CONFIG.server, settings.HOME / "initial-admin-password"
     url = (server.public_url or server.local_url).rstrip("/")
     login = f"  (user admin; the first password is in {password})" if password.exists() else ""
-    step = "raven-reliability chat" if settings.CHANNELS else "add a channel to the configuration, which has none"
+    step = f"raven-reliability {'chat' if 'local' in settings.CHANNELS else 'doctor'}"
+    step = step if settings.CHANNELS else "add a channel to the configuration, which has none"
     return (
         f"raven-reliability is running.\n"
         f"  Admin          {url}/admin/{login}\n"

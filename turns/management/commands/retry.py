@@ -2,10 +2,14 @@ from typing import Any
 
 from turns.actions import RETRY
 from turns.management.base import TurnsCommand
+from turns.models import Turn
 
 
 class Command(TurnsCommand):
-    help = "Run interrupted, failed or cancelled turns again. Their side effects may repeat."
+    help = "Run interrupted or failed turns again, and cancelled ones if asked for. Their side effects may repeat."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.act(RETRY, self.turns(options), options)
+        turns = self.turns(options)
+        if not (options["ids"] or options["state"] or options["code"]):  # someone stopped those on purpose
+            turns = turns.exclude(state=Turn.State.CANCELLED)
+        self.act(RETRY, turns, options)
