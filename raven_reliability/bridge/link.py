@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from raven_reliability.bridge.host import Host, Inbound, Place
 from raven_reliability.bridge.inbound import Intake, insist
 from raven_reliability.bridge.names import channel_name
 from raven_reliability.bridge.runs import Runs
-from raven_reliability.client import Client, Outcome, Outgoing, deliver, work
+from raven_reliability.client import Client, Outcome, Outgoing, Refused, deliver, work
 
 DRAIN_SECONDS = 25
 RESTART_DRAIN_SECONDS = 5  # whoever types /restart probably has a turn that is stuck
@@ -50,11 +51,17 @@ class Link:
             await self._leaving.wait()
             await asyncio.wait([working], timeout=RESTART_DRAIN_SECONDS if self.restarting else DRAIN_SECONDS)
             working.cancel()
-            await asyncio.sleep(0.5)  # for the last replies to be claimed
+            await self._let_last_replies_out()
             self._stop_sending.set()
             await asyncio.wait([working, *sending], timeout=LAST_SENDS_SECONDS)
             for task in sending:
                 task.cancel()
+
+    async def _let_last_replies_out(self) -> None:
+        with suppress(TimeoutError, Refused):  # what is held or stuck waits for the next start
+            async with asyncio.timeout(LAST_SENDS_SECONDS):
+                while (await self.client.call("GET", "/turns?delivery_state=pending&limit=1"))["items"]:
+                    await asyncio.sleep(0.1)
 
     async def _send_on(self, adapter: str) -> None:
         # Several adapters drop a message in silence while they are not connected.
