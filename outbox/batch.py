@@ -13,7 +13,7 @@ from django.db import InternalError, OperationalError, connection, transaction
 from django.db.models import Model
 from psycopg.errors import DeadlockDetected, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 
-from outbox import clock, rows, sql, wakeups
+from outbox import clock, rows, sql
 from outbox.errors import OUTAGE
 from outbox.models import Channel, Conversation
 
@@ -36,7 +36,6 @@ class Batch:
         self._stored: dict[tuple[type[Model], Any], dict[str, Any]] = {}
         self._reconcilers: dict[Reconciler, set[str]] = {}
         self._events: list[tuple[str, dict[str, object]]] = []
-        self._wrote = False
 
     def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool = False) -> set[str]:
         """Lock first, and read state afterwards: PostgreSQL does not recheck a joined filter after waiting."""
@@ -113,12 +112,8 @@ class Batch:
             else:
                 continue
             self._stored[key] = values.copy()
-        # Updates first: closing a claim frees the unique slot that a new one takes.
-        for (model, names), group in changed.items():
-            rows.update(model, names, group)
-        for model, group in added.items():
-            rows.insert(model, group)
-        self._wrote |= bool(added or changed)
+        if changed or added:
+            rows.write(changed, added)
 
     def close(self) -> None:
         self.flush()
@@ -126,8 +121,6 @@ class Batch:
             reconciler = next(iter(self._reconcilers))
             reconciler(self, self._reconcilers.pop(reconciler))
             self.flush()
-        if self._wrote:
-            wakeups.announce()
         transaction.on_commit(self._log)
 
     def _log(self) -> None:

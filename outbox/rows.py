@@ -1,7 +1,7 @@
 """Read and write many rows of a model in one statement, at a fraction of the ORM's cost per row."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from operator import itemgetter
@@ -12,8 +12,12 @@ from django.db.models.base import ModelState
 from pydantic_core import from_json, to_json
 
 from outbox import sql
+from outbox.wakeups import ANNOUNCE
 
 Row = TypeVar("Row", bound=models.Model)
+Table = type[models.Model]
+Names = tuple[str, ...]
+Rows = Sequence[models.Model]
 Converters = tuple[tuple[str, Callable[[Any], Any]], ...]
 
 
@@ -32,27 +36,50 @@ def select(model: type[Row], condition: str, *values: Any) -> list[Row]:
     return found
 
 
-def insert(model: type[models.Model], rows: Sequence[models.Model]) -> None:
-    names = _columns(model)
-    table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in names)
-    if connection.vendor == "postgresql":
-        sql.run(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {_recordset(table)}", _as_json(names, rows))
-    else:
-        _send_each(f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(names))})", model, names, rows)
+def write(changed: Mapping[tuple[Table, Names], Rows], added: Mapping[Table, Rows]) -> None:
+    """Update the named columns of some rows, insert others, and tell whoever waits."""
+    if connection.vendor == "sqlite":
+        for (model, names), group in changed.items():
+            _send_each(_sqlite_update(model, names), model, (*names, "id"), group)
+        for model, group in added.items():
+            _send_each(_sqlite_insert(model), model, _columns(model), group)
+        return
+    # One statement, since a round trip costs more than a row. Its parts run in no set order, so no batch may
+    # free a unique slot and fill it again.
+    parts = [(_postgresql_update(*key), _as_json((*key[1], "id"), group)) for key, group in changed.items()]
+    parts += [(_postgresql_insert(model), _as_json(_columns(model), group)) for model, group in added.items()]
+    writes = ", ".join(f"part{number} AS ({statement})" for number, (statement, _) in enumerate(parts))
+    sql.run(f"WITH {writes} SELECT {ANNOUNCE}", *(records for _, records in parts))
 
 
-def update(model: type[models.Model], names: tuple[str, ...], rows: Sequence[models.Model]) -> None:
+@cache
+def _sqlite_update(model: Table, names: Names) -> str:
+    changes = ", ".join(f'"{name}" = %s' for name in names)
+    return f"UPDATE {model._meta.db_table} SET {changes} WHERE id = %s"
+
+
+@cache
+def _sqlite_insert(model: Table) -> str:
+    return f"INSERT INTO {model._meta.db_table} ({_listed(model)}) VALUES ({', '.join(['%s'] * len(_columns(model)))})"
+
+
+@cache
+def _postgresql_update(model: Table, names: Names) -> str:
+    table, changes = model._meta.db_table, ", ".join(f'"{name}" = changed."{name}"' for name in names)
+    return f"UPDATE {table} SET {changes} FROM {_recordset(table)} changed WHERE {table}.id = changed.id"
+
+
+@cache
+def _postgresql_insert(model: Table) -> str:
     table = model._meta.db_table
-    if connection.vendor == "postgresql":
-        changes = ", ".join(f'"{name}" = changed."{name}"' for name in names)
-        source = f"{_recordset(table)} changed WHERE {table}.id = changed.id"
-        sql.run(f"UPDATE {table} SET {changes} FROM {source}", _as_json((*names, "id"), rows))
-    else:
-        changes = ", ".join(f'"{name}" = %s' for name in names)
-        _send_each(f"UPDATE {table} SET {changes} WHERE id = %s", model, (*names, "id"), rows)
+    return f"INSERT INTO {table} ({_listed(model)}) SELECT {_listed(model)} FROM {_recordset(table)}"
 
 
-def promote_heads(model: type[models.Model], waiting: str, conversation_ids: set[str], now: datetime) -> None:
+def _listed(model: Table) -> str:
+    return ", ".join(f'"{name}"' for name in _columns(model))
+
+
+def promote_heads(model: Table, waiting: str, conversation_ids: set[str], now: datetime) -> None:
     """Make the first in each lane due, if it is `waiting`. Only heads are due, so a backlog slows no claim."""
     table = model._meta.db_table
     head = f"SELECT id FROM {table} WHERE conversation_id = lane.id AND place IS NOT NULL ORDER BY place LIMIT 1"
@@ -65,13 +92,13 @@ def _recordset(table: str) -> str:
     return f"json_populate_recordset(NULL::{table}, %s::json)"
 
 
-def _as_json(names: tuple[str, ...], rows: Sequence[models.Model]) -> str:
+def _as_json(names: Names, rows: Rows) -> str:
     """A missing key reads as NULL."""
     records = [{name: value for name in names if (value := row.__dict__[name]) is not None} for row in rows]
     return to_json(records).decode()
 
 
-def _send_each(statement: str, model: type[models.Model], names: tuple[str, ...], rows: Sequence[models.Model]) -> None:
+def _send_each(statement: str, model: Table, names: Names, rows: Rows) -> None:
     pick = itemgetter(*names)
     records = [list(pick(row.__dict__)) for row in rows]
     for position, name in enumerate(names):
@@ -86,12 +113,12 @@ def _send_each(statement: str, model: type[models.Model], names: tuple[str, ...]
 
 
 @cache
-def _columns(model: type[models.Model]) -> tuple[str, ...]:
+def _columns(model: Table) -> Names:
     return tuple(field.attname for field in model._meta.concrete_fields)
 
 
 @cache
-def _reader(model: type[models.Model], vendor: str) -> tuple[tuple[str, ...], str, Converters]:
+def _reader(model: Table, vendor: str) -> tuple[Names, str, Converters]:
     columns = []
     converters: list[tuple[str, Callable[[Any], Any]]] = []
     for name in _columns(model):
@@ -106,7 +133,7 @@ def _reader(model: type[models.Model], vendor: str) -> tuple[tuple[str, ...], st
 
 
 @cache
-def _sqlite_adapter(model: type[models.Model], name: str) -> Callable[[Any], Any] | None:
+def _sqlite_adapter(model: Table, name: str) -> Callable[[Any], Any] | None:
     field = model._meta.get_field(name)
     if isinstance(field, models.JSONField):
         return json.dumps

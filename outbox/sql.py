@@ -9,17 +9,18 @@ from functools import cache
 from typing import Any
 
 import psycopg
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connections
 
 
 def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
-    if connection.vendor == "sqlite":
-        with connection.cursor() as cursor:
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.vendor == "sqlite":
+        with database.cursor() as cursor:
             cursor.execute(_for_sqlite(statement), [sqlite_value(value) for value in values])
             return list(cursor.fetchall())
-    with connection.cursor() as cursor:
+    with database.cursor() as cursor:
         # Django's own cursor quotes each value into the text, and reads results as text.
-        cursor.cursor = _PreparedCursor(connection.connection)
+        cursor.cursor = _PreparedCursor(database.connection)
         cursor.execute(statement, values)
         return cursor.fetchall() if cursor.rownumber is not None else []
 

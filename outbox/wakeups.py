@@ -8,16 +8,10 @@ from typing import Any
 
 from django.db import connection
 
-from outbox import sql
-
 TOPIC = "raven_reliability"
+# Part of every write of a transition. SQLite needs nothing: each commit moves its `data_version`.
+ANNOUNCE = f"pg_notify('{TOPIC}', '')"
 SQLITE_POLL_SECONDS = 0.01
-
-
-def announce() -> None:
-    """Call inside the transaction. SQLite needs nothing: every commit moves its `data_version`."""
-    if connection.vendor == "postgresql":
-        sql.run(f"NOTIFY {TOPIC}")
 
 
 class Alarm:

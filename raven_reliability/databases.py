@@ -49,6 +49,7 @@ def postgresql(url: str, *, pooled: bool) -> dict[str, Any]:
         "enable_bitmapscan": "off",
         "enable_hashjoin": "off",
         "enable_mergejoin": "off",
+        "plan_cache_mode": "force_generic_plan",  # planning a hot statement costs more than running it
     }
     options["options"] = " ".join(
         [*(f"-c {key}={value}" for key, value in session.items()), options.get("options", "")]

@@ -19,6 +19,11 @@ from turns.incoming import Heard, Incoming, is_addressed
 from turns.lanes import delivery_of
 from turns.models import Turn
 
+REPEATED_OR_ASKING = """id = ANY(ARRAY(
+    SELECT id FROM turns_turn WHERE key_digest = ANY(%s) UNION ALL
+    SELECT id FROM turns_turn WHERE conversation_id = ANY(%s) AND question_message_id IS NOT NULL
+))"""
+
 
 @dataclass(frozen=True)
 class Accepted:
@@ -37,9 +42,8 @@ def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
     lanes = [conversation_id(channel_named(batch, message.channel), message.conversation) for message in messages]
     locked = _lock_lanes(batch, messages, lanes)
     keys = [digest(lane, message.message_id) for message, lane in zip(messages, lanes, strict=True)]
-    known = {turn.key_digest: turn for turn in batch.select(Turn, "key_digest = ANY(%s)", keys)}
-    questions = batch.select(Turn, "conversation_id = ANY(%s) AND question_message_id IS NOT NULL", list(locked))
-    asking = {turn.conversation_id: turn for turn in questions}
+    known = {turn.key_digest: turn for turn in batch.select(Turn, REPEATED_OR_ASKING, keys, list(locked))}
+    asking = {turn.conversation_id: turn for turn in known.values() if turn.question_message_id}
 
     verdicts: list[Verdict] = []
     for message, lane, key in zip(messages, lanes, keys, strict=True):
