@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from tests.benchmarks.peers import PEERS, peer_rig
 from tests.benchmarks.rig import DATABASES, median, preload, rig
 
 CONVERSATIONS = 200
@@ -13,17 +14,32 @@ def measure(postgres, runs):
         database: {str(count): median(runs, drain, postgres, database, count) for count in BACKLOGS}
         for database in DATABASES
     }
+    rates |= {peer: {str(BACKLOGS[0]): median(runs, drain_peer, postgres, peer, BACKLOGS[0])} for peer in PEERS}
     return {"drain_turns_per_second": rates}
 
 
 def drain(postgres, database, count):
-    """From the first claim to the last reply's arrival."""
     with rig(postgres, database) as (service, sink):
-        preload(service, count, CONVERSATIONS)
-        service.launch()
-        ended = sink.wait_for(count)
-        service.stop()
+        return drain_service(service, sink, count)
+
+
+def drain_service(service, sink, count, round_number=0):
+    """From the first claim to the last reply's arrival. Each round on one service needs a number of its own."""
+    sink.arrivals.clear()
+    preload(service, count, CONVERSATIONS, round_number)
+    ((first,),) = service.rows("SELECT id FROM turns_turn WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1")
+    service.launch()
+    ended = sink.wait_for(count)
+    service.stop()
+    sink.check(count, CONVERSATIONS)
+    ((began,),) = service.rows(f"SELECT claimed_at FROM turns_turn WHERE id = '{first}'")
+    began = datetime.fromisoformat(began).replace(tzinfo=UTC) if isinstance(began, str) else began
+    return count / (ended - began.timestamp())
+
+
+def drain_peer(postgres, name, count):
+    with peer_rig(postgres, name) as (peer, sink):
+        peer.preload(count, CONVERSATIONS)
+        began, ended = peer.start().began_at(), sink.wait_for(count)
         sink.check(count, CONVERSATIONS)
-        ((began,),) = service.rows("SELECT min(claimed_at) FROM turns_lease")
-        began = datetime.fromisoformat(began).replace(tzinfo=UTC) if isinstance(began, str) else began
-        return count / (ended - began.timestamp())
+        return count / (ended - began)

@@ -1,4 +1,4 @@
-"""`python -m tests.benchmarks.preload COUNT CONVERSATIONS`, in a service's environment."""
+"""`python -m tests.benchmarks.preload COUNT CONVERSATIONS ROUND`, in a service's environment."""
 
 import os
 import sys
@@ -17,8 +17,10 @@ from raven_reliability.startup import prepare_database  # noqa: E402
 from turns.incoming import Incoming  # noqa: E402
 from turns.intake import accept  # noqa: E402
 
-count, conversations = map(int, sys.argv[1:])
+count, conversations, round_number = map(int, sys.argv[1:])
 prepare_database()
-messages = (Incoming(**message(number, conversations)) for number in range(count))
+messages = (
+    Incoming(**message(number, conversations) | {"message_id": f"{round_number}-{number}"}) for number in range(count)
+)
 while batch := list(islice(messages, 200)):
     accept(batch)

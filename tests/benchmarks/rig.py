@@ -45,9 +45,9 @@ def rig(postgres, database, *, delay_seconds=0, concurrency=1000, extra=""):
         yield service, sink
 
 
-def preload(service, count, conversations):
+def preload(service, count, conversations, round_number=0):
     """Accept messages into a service that is not running."""
-    command = [sys.executable, "-m", "tests.benchmarks.preload", str(count), str(conversations)]
+    command = [sys.executable, "-m", "tests.benchmarks.preload", str(count), str(conversations), str(round_number)]
     subprocess.run(command, env=service.env, check=True)
 
 

@@ -1,0 +1,40 @@
+"""With nothing else to do: the time from a POST to its webhook, and the processor that waiting costs."""
+
+import json
+import random
+import statistics
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+
+from tests.benchmarks.peers import PEERS, peer_rig
+from tests.benchmarks.rig import DATABASES, HEADERS, median, message, rig
+
+WARM_UP, MESSAGES, CONVERSATIONS = 10, 100, 10
+IDLE_SECONDS = 5
+
+
+def measure(postgres, runs):
+    return {"idle": {name: median(runs, idle, postgres, name) for name in (*DATABASES, *PEERS)}}
+
+
+def idle(postgres, name):
+    dice, waits = random.Random(1), []
+    with (peer_rig if name in PEERS else rig)(postgres, name) as (service, sink):
+        with closing(HTTPConnection("127.0.0.1", service.start().port)) as http:
+            for number in range(WARM_UP + MESSAGES):
+                time.sleep(dice.uniform(0.02, 0.06))  # out of step with any poll
+                began = time.time()
+                http.request("POST", "/api/v1/turns", json.dumps(message(number, CONVERSATIONS)), HEADERS)
+                http.getresponse().read()
+                waits.append((sink.wait_for(number + 1) - began) * 1000)
+        sink.check(WARM_UP + MESSAGES, CONVERSATIONS)
+        before = _processor_seconds(service)
+        time.sleep(IDLE_SECONDS)
+        used = _processor_seconds(service) - before
+    cuts = statistics.quantiles(waits[WARM_UP:], n=100, method="inclusive")
+    return {"p50_ms": cuts[49], "p99_ms": cuts[98], "percent_of_a_core": 100 * used / IDLE_SECONDS}
+
+
+def _processor_seconds(service):
+    return sum(sum(process.cpu_times()[:2]) for process in service.processes())
