@@ -7,6 +7,7 @@ from http.cookies import SimpleCookie
 from itertools import cycle
 from urllib.parse import urlencode
 
+from tests.benchmarks.drain import drain_service
 from tests.benchmarks.rig import DATABASES, HEADERS, median, message, post_all, rig
 from tests.benchmarks.stored import store_history
 from tests.harness.waiting import until
@@ -24,9 +25,13 @@ LOADS = 9  # of each page, in each run
 
 
 def measure(postgres, runs):
+    """Pages and `status` in milliseconds, and a drain of 2,000 in turns a second."""
+    return {"by_turns_stored": {database: compare(postgres, database, runs) for database in DATABASES}}
+
+
+def measure_bulk(postgres, runs):
     return {
-        "milliseconds_by_turns_stored": {database: compare(postgres, database, runs) for database in DATABASES},
-        "acceptance_while_retrying_10000": {db: median(runs, accept_beside_retry, postgres, db) for db in DATABASES},
+        "acceptance_while_retrying_10000": {db: median(runs, accept_beside_retry, postgres, db) for db in DATABASES}
     }
 
 
@@ -51,7 +56,10 @@ def look(postgres, database, count, runs):
             assert (status := service.request("GET", path, headers=headers).status) == 200, (path, status)
 
         figures = {path: median(runs * LOADS, milliseconds, load, path) for path in PAGES}
-        return figures | {"status": median(runs, milliseconds, service.command, "status", check=True)}
+        figures["status"] = median(runs, milliseconds, service.command, "status", check=True)
+        service.stop()
+        rounds = iter(range(runs))
+        return figures | {"drain": median(runs, lambda: drain_service(service, sink, 2000, next(rounds)))}
 
 
 def log_in(service):

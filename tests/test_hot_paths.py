@@ -1,0 +1,61 @@
+"""What every turn passes through costs a fixed number of statements, however many rows a batch or the tables hold."""
+
+import pytest
+from django.db import connection
+
+from outbox.outcomes import settle
+from outbox.transport import Outcome
+from tests.factories import IncomingFactory
+from tests.harness.steps import claim, sends
+from turns.intake import accept
+from turns.results import finish
+from turns.runners.base import Reply
+
+pytestmark = pytest.mark.usefixtures("db")
+
+# Each includes the test's savepoint and its release. SQLite writes each table apart, and needs no clock or lock.
+BUDGETS = {
+    "sqlite": {"accept": 9, "claim": 11, "finish": 16, "claim sends": 12, "settle": 13},
+    "postgresql": {"accept": 8, "claim": 13, "finish": 13, "claim sends": 12, "settle": 12},
+}
+
+
+def one_round(size):
+    """Take `size` turns from acceptance to delivery. Returns each step's statements."""
+    statements = {}
+
+    def counted(step, action, *arguments, **options):
+        def record(execute, sql, values, many, context):
+            statements.setdefault(step, []).append((sql, values, many))
+            return execute(sql, values, many, context)
+
+        with connection.execute_wrapper(record):
+            return action(*arguments, **options)
+
+    counted("accept", accept, [IncomingFactory(conversation=f"c{number}") for number in range(size)])
+    runs = counted("claim", claim, limit=size)
+    counted("finish", finish, [(run.lease_id, Reply("done")) for run in runs])
+    messages = counted("claim sends", sends, limit=size)
+    assert counted("settle", settle, [(m.attempt_id, Outcome(outcome="sent")) for m in messages]) == [True] * size
+    return statements
+
+
+@pytest.mark.parametrize("size", [1, 60])
+def test_a_batch_of_any_size_keeps_to_its_budget(size, monkeypatch):
+    monkeypatch.setattr("turns.backlog.TRUST_SECONDS", 3600)
+    one_round(size)  # makes the conversations, and counts the backlog
+
+    assert {step: len(made) for step, made in one_round(size).items()} == BUDGETS[connection.vendor]
+
+
+@pytest.mark.sqlite
+def test_no_hot_statement_reads_a_whole_table_or_sorts_a_backlog():
+    one_round(3)
+    for step, made in one_round(3).items():
+        for sql, values, many in made:
+            if not many and "SAVEPOINT" not in sql and "COUNT(*)" not in sql:
+                with connection.cursor() as cursor:
+                    plan = [row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()]
+                scans = [line for line in plan if line.startswith(("SCAN turns_", "SCAN outbox_"))]
+                assert [line for line in scans if "outbox_channel" not in line] == [], (step, sql)
+                assert "LIMIT" not in sql or "USE TEMP B-TREE FOR ORDER BY" not in plan, (step, sql)
