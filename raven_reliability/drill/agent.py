@@ -8,6 +8,7 @@ from typing import Any
 from raven_reliability.drill.evidence import answer_to
 
 FOLDER_VARIABLE = "RAVEN_RELIABILITY_DRILL"
+NODE_VARIABLE = "RAVEN_RELIABILITY_DRILL_NODE"
 
 
 class Desk:
@@ -25,9 +26,17 @@ class Desk:
         """While this file exists, the run of that message does not finish."""
         return self._folder / f"hold-{name}"
 
+    def sign(self, name: str, node: str) -> None:
+        (self._folder / f"holder-{name}-{node}").touch()
+
+    def has_held(self, name: str, node: str) -> bool:
+        return (self._folder / f"holder-{name}-{node}").exists()
+
 
 async def answer(run: Any) -> str:
     desk = Desk(Path(os.environ[FOLDER_VARIABLE]))
+    if desk.hold(run.text).exists():
+        desk.sign(run.text, os.environ[NODE_VARIABLE])
     desk.record(run.text)
     await asyncio.sleep(run.context["seconds"])
     while desk.hold(run.text).exists():

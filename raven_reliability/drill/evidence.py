@@ -6,6 +6,8 @@ from raven_reliability.client import TurnStatus
 
 # Each names a channel and its agent.
 SAFE, EFFECTS = "safe", "effects"
+# What a drill of several nodes counts as it happens, so that a fault which missed cannot pass for one survived.
+WITNESSED = ("started_together", "takeovers", "crash_recoveries", "cut_before_commit", "cut_after_commit")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Evidence:
     ledger: list[str] = field(default_factory=list)  # a message's name, each time that an agent began on it
     statuses: dict[str, TurnStatus] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    witnessed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(WITNESSED, 0))
     trouble: str | None = None  # why the drill could not go on
 
 

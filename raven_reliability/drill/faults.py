@@ -2,22 +2,36 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
 from raven_reliability.drill.channel import Channel
 from raven_reliability.drill.nodes import LEASE_SECONDS, Node
+from raven_reliability.drill.postgres import Cluster
+from raven_reliability.drill.proxy import AFTER, BEFORE, Proxy
 from raven_reliability.drill.waiting import until
 
 
 @dataclass(frozen=True)
+class Database:
+    cluster: Cluster
+    proxy: Proxy
+
+
+@dataclass(frozen=True)
 class Target:
-    node: Node
+    node: Node  # one that holds a turn in mid-run
     channel: Channel
     seconds: float  # how long a fault lasts, unless it is over at once
+    database: Database | None
+    taken_over: Callable[[], Awaitable[None]]  # waits until that turn's conversation has moved on
+    witnessed: dict[str, int]
+
+
+Fault = Callable[[Target], AbstractAsyncContextManager[None]]
 
 
 @asynccontextmanager
@@ -67,7 +81,53 @@ async def channel_hangs_up(target: Target) -> AsyncIterator[None]:
     channel.hangs_up = False
 
 
-FAULTS: dict[str, Callable[[Target], AbstractAsyncContextManager[None]]] = {
+@asynccontextmanager
+async def kill_node(target: Target) -> AsyncIterator[None]:
+    async with kill_serve(target):
+        yield
+        await target.taken_over()
+
+
+@asynccontextmanager
+async def freeze_node(target: Target) -> AsyncIterator[None]:
+    target.node.freeze(True)
+    yield
+    await asyncio.sleep(target.seconds)
+    await target.taken_over()
+    target.node.freeze(False)
+
+
+@asynccontextmanager
+async def end_database(number: int, target: Target) -> AsyncIterator[None]:
+    assert target.database
+    cluster = target.database.cluster
+    before = cluster.recoveries()
+    cluster.end(number)
+    yield
+    await asyncio.sleep(target.seconds)
+    await cluster.up()
+    if number == signal.SIGKILL:
+        await until(lambda: cluster.recoveries() > before, "PostgreSQL to log its crash recovery")
+        target.witnessed["crash_recoveries"] += 1
+
+
+@asynccontextmanager
+async def cut_commits(side: str, target: Target) -> AsyncIterator[None]:
+    assert target.database
+    before = target.witnessed[side]
+    target.database.proxy.cut(side)
+    yield
+    await asyncio.sleep(target.seconds)
+    await until(lambda: target.witnessed[side] > before, "a commit to cut")
+    target.database.proxy.cut(None)
+
+
+def briefly(fault: Fault) -> Fault:
+    """For a fault that need not outlast a lease, so that a drill fits more of them."""
+    return lambda target: fault(replace(target, seconds=target.seconds / 6))
+
+
+FAULTS: dict[str, Fault] = {
     "kill-serve": kill_serve,
     "kill-worker": partial(kill_child, "workers"),
     "kill-web": partial(kill_child, "web"),
@@ -76,6 +136,20 @@ FAULTS: dict[str, Callable[[Target], AbstractAsyncContextManager[None]]] = {
     "channel-down": channel_down,
     "channel-hangs-up": channel_hangs_up,
 }
+FAULTS_ACROSS_NODES: dict[str, Fault] = {
+    "kill-node": kill_node,
+    "freeze-node": freeze_node,
+    "restart-database": briefly(partial(end_database, signal.SIGINT)),
+    "kill-database": partial(end_database, signal.SIGKILL),
+    "cut-before-commit": briefly(partial(cut_commits, BEFORE)),
+    "cut-after-commit": briefly(partial(cut_commits, AFTER)),
+    "channel-down": briefly(channel_down),
+    "channel-hangs-up": briefly(channel_hangs_up),
+}
+
+
+def faults_for(nodes: int) -> dict[str, Fault]:
+    return FAULTS if nodes == 1 else FAULTS_ACROSS_NODES
 
 
 def schedule(seed: int, names: Sequence[str]) -> Iterator[tuple[str, float]]:

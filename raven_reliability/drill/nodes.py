@@ -2,24 +2,21 @@
 
 import base64
 import os
-import secrets
-import subprocess
+import signal
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from raven_reliability import vitals
 from raven_reliability.drill import agent
 from raven_reliability.drill.evidence import EFFECTS, SAFE
+from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
-from raven_reliability.drill.waiting import PATIENCE_SECONDS, Trouble, until
+from raven_reliability.drill.waiting import Trouble, until
 
 LEASE_SECONDS = 2
 # Whatever could lead a node to the user's data, configuration or database.
-NOT_INHERITED = ("RAVEN_RELIABILITY_", "DATABASE_URL", "DJANGO_")
-# Becomes `serve`, beside a guard that reads a pipe from the drill. However the drill dies, `serve` is killed.
-GUARDED = ["/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-', "sh"]
+NOT_INHERITED = ("RAVEN_RELIABILITY_", "DATABASE_URL", "DJANGO_", "PG")
 
 SERVER = """\
 [server]
@@ -48,9 +45,9 @@ placeholder_after_seconds = 0.3
 
 
 class Node:
-    def __init__(self, folder: Path, name: str, channel_url: str, token: str) -> None:
-        self._home, bind = folder / name, f"{HOST}:{free_port()}"
-        self.url = f"http://{bind}"
+    def __init__(self, folder: Path, name: str, channel_url: str, token: str, database_url: str | None) -> None:
+        self.name, self._home, bind = name, folder / name, f"{HOST}:{free_port()}"
+        self.url, self.is_live = f"http://{bind}", False
         self._home.mkdir()
         (self._home / "config.toml").write_text(_config(bind, channel_url, token))
         self._environment = {key: value for key, value in os.environ.items() if not key.startswith(NOT_INHERITED)}
@@ -58,41 +55,41 @@ class Node:
             "RAVEN_RELIABILITY_HOME": str(self._home),
             "TMPDIR": str(self._home),
             agent.FOLDER_VARIABLE: str(folder),
+            agent.NODE_VARIABLE: name,
         }
-        self._serve: subprocess.Popen[bytes] | None = None
+        if database_url:
+            self._environment["DATABASE_URL"] = database_url
+        self._serve: Guarded | None = None
 
     async def start(self) -> None:
-        self._serve = serve = subprocess.Popen(
-            [*GUARDED, sys.executable, "-P", "-m", "raven_reliability", "serve"],
-            env=self._environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        self._scribe = threading.Thread(target=self._keep_log, args=[serve], daemon=True)
-        self._scribe.start()
+        command = [sys.executable, "-P", "-m", "raven_reliability", "serve"]
+        self._serve = Guarded(command, self._home / "serve.log", "KILL", env=self._environment)
+        serve = self._serve.process
         await until(lambda: serve.poll() is not None or (self.pids("web") and self.pids("workers")), "serve to start")
         if serve.returncode is not None:
-            raise Trouble(f"serve exited with status {serve.returncode} as it started; see serve.log.")
+            raise Trouble(f"serve exited with status {serve.returncode} as it started; see {self.name}/serve.log.")
+        self.is_live = True
 
     async def terminate(self) -> None:
-        serve = self._serve
-        assert serve
+        assert self._serve
+        serve = self._serve.process
         serve.terminate()
         await until(lambda: serve.poll() is not None, "serve to obey SIGTERM")
         self.kill()
 
     def kill(self) -> None:
-        """kill -9 `serve`, and return once all that it started has followed. No cancellation can cut this short."""
-        serve, self._serve = self._serve, None
-        if serve and serve.stdin:
-            serve.kill()
-            serve.stdin.close()
-            serve.wait()
-            self._scribe.join(PATIENCE_SECONDS)
-            if self._scribe.is_alive():
-                raise Trouble(f"Processes of session {serve.pid} outlived their serve.")
+        serve, self._serve, self.is_live = self._serve, None, False
+        if serve:
+            serve.end(signal.SIGKILL)
+
+    def freeze(self, frozen: bool) -> None:
+        """Stop or continue `serve` and all that it started. Only the drill's guard stays awake."""
+        assert self._serve
+        self.is_live, number = not frozen, signal.SIGSTOP if frozen else signal.SIGCONT
+        self._serve.process.send_signal(number)
+        for pid in self.pids("web") | self.pids("workers"):
+            with suppress(ProcessLookupError):
+                os.killpg(os.getpgid(pid), number)
 
     def pids(self, role: str) -> set[int]:
         """The processes that do the work of "web" or "workers"."""
@@ -100,7 +97,7 @@ class Node:
         for folder in self._home.glob(f"raven-reliability-*/{role}"):
             for pid in vitals.read(folder):
                 with suppress(ProcessLookupError, PermissionError):
-                    if self._serve and os.getsid(pid) == self._serve.pid:  # a dead one's id may be someone else's
+                    if self._serve and os.getsid(pid) == self._serve.process.pid:  # ids are reused
                         found.add(pid)
         return found
 
@@ -112,15 +109,9 @@ class Node:
                 os.kill(pid, number)
         return pids
 
-    def _keep_log(self, serve: subprocess.Popen[bytes]) -> None:
-        """Every descendant holds this pipe, so its end means that the last of them is gone."""
-        assert serve.stdout
-        with serve.stdout, (self._home / "serve.log").open("ab", buffering=0) as log:
-            log.writelines(serve.stdout)
-
 
 def _config(bind: str, url: str, token: str) -> str:
-    secret, target = base64.b64encode(secrets.token_bytes(24)).decode(), f"{agent.__name__}.answer"
+    secret, target = base64.b64encode(token.encode()).decode(), f"{agent.__name__}.answer"
     return SERVER.format(bind=bind, lease=LEASE_SECONDS, token=token, channels=[SAFE, EFFECTS]) + "".join(
         ROUTE.format(name=name, target=target, safe=str(name == SAFE).lower(), url=url, secret=secret)
         for name in (SAFE, EFFECTS)

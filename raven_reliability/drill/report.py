@@ -28,6 +28,10 @@ SUMMARY = """\
 {acknowledged} messages acknowledged, {posted_again} posts repeated, {replied} replies, {placeholders} placeholders.
 {faults} faults: {interrupted} turns interrupted and their senders told, {run_again} run again.
 {sent_again} sends repeated under the same id, which a receiver shows once."""
+ACROSS_NODES = """\
+{started_together} nodes started at once on an empty database. {takeovers} takeovers from a dead or frozen node.
+{crash_recoveries} crash recoveries of PostgreSQL. {cut_before_commit} connections cut before a COMMIT arrived, \
+{cut_after_commit} before its answer."""
 
 
 @contextmanager
@@ -39,13 +43,14 @@ def progress(plan: Plan, evidence: Evidence) -> Iterator[Callable[[str], None]]:
     def line(step: str) -> str:
         acknowledged = len({ack.message.name for ack in evidence.acks[:]})
         answered = len({call.name for call in evidence.calls[:] if call.type in SPEECH})
-        return f"{time.monotonic() - started_at:4.0f} s  {step:<17}{acknowledged:5} acknowledged {answered:5} answered"
+        return f"{time.monotonic() - started_at:4.0f} s  {step:<18}{acknowledged:5} acknowledged {answered:5} answered"
 
     def totals() -> Spinner:
         spinner.update(text=line("")[2:])
         return spinner
 
-    console.print(f"Drill with seed {plan.seed}, on a scratch service. Your own data is not touched.")
+    where = "a scratch service" if plan.nodes == 1 else f"{plan.nodes} scratch nodes and a scratch PostgreSQL"
+    console.print(f"Drill with seed {plan.seed}, on {where}. Your own data is not touched.")
     with Live(console=console, get_renderable=totals, transient=True, auto_refresh=console.is_terminal):
         yield lambda step: console.print(line(step))
 
@@ -56,7 +61,10 @@ def show(plan: Plan, evidence: Evidence, judgement: Judgement, kept: Path | None
     for kind, found in judgement.findings.items():
         table.add_row(kind, str(len(found)), MEANINGS[kind], style="bold red" if found else None)
     console.print(table)
-    console.print(SUMMARY.format(faults=len(evidence.faults), **judgement.counts), end="\n\n")
+    console.print(SUMMARY.format(faults=len(evidence.faults), **judgement.counts))
+    if plan.nodes > 1:
+        console.print(ACROSS_NODES.format(**evidence.witnessed))
+    console.print()
     for kind, found in judgement.findings.items():
         for name, why in islice(found.items(), EXAMPLES):
             console.print(f"{kind} {name}: {why}")
@@ -71,6 +79,7 @@ def show(plan: Plan, evidence: Evidence, judgement: Judgement, kept: Path | None
 def show_json(plan: Plan, evidence: Evidence, judgement: Judgement, kept: Path | None) -> None:
     totals = {kind: len(found) for kind, found in judgement.findings.items()}
     result = {"passed": judgement.passed, "seed": plan.seed, **totals, **judgement.counts, "faults": evidence.faults}
+    result |= {"nodes": plan.nodes, **(evidence.witnessed if plan.nodes > 1 else {})}
     details = {"findings": judgement.findings, "trouble": judgement.trouble, "kept": kept and str(kept)}
     print(json.dumps(result | details, indent=2))
 

@@ -5,15 +5,20 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from random import Random
 
 from raven_reliability.client import Client, Refused
 from raven_reliability.drill.agent import Desk
 from raven_reliability.drill.channel import Channel
 from raven_reliability.drill.evidence import EFFECTS, SAFE, Evidence, Message, is_settled
-from raven_reliability.drill.faults import FAULTS, Target, schedule
+from raven_reliability.drill.faults import Database, Target, faults_for, schedule
+from raven_reliability.drill.judge import SPEECH
 from raven_reliability.drill.nodes import Node
+from raven_reliability.drill.postgres import Cluster
+from raven_reliability.drill.proxy import Proxy
 from raven_reliability.drill.traffic import Traffic
 from raven_reliability.drill.waiting import Trouble, until
 
@@ -27,6 +32,8 @@ class Plan:
     seconds: float
     turns: int
     faults: Sequence[str]
+    least_faults: int
+    nodes: int
 
 
 class Scenario:
@@ -56,20 +63,36 @@ class Scenario:
         self._channel = Channel(self._evidence.calls)
         stack.push_async_callback(self._channel.down)
         await self._channel.up()
-        self._node = Node(self._folder, "node", self._channel.url, token)
-        stack.callback(self._node.kill)
-        await self._node.start()
-        self._traffic = Traffic(await stack.enter_async_context(Client(self._node.url, token)), self._evidence.acks)
+        self._database, url, names = None, None, ["node"]
+        if self._plan.nodes > 1:
+            cluster = stack.enter_context(Cluster(secrets.token_hex(24), self._folder / "postgresql.log"))
+            await cluster.up()
+            proxy = await stack.enter_async_context(Proxy(cluster.port, self._plan.nodes, self._evidence.witnessed))
+            self._database = Database(cluster, proxy)
+            url = f"{cluster.url_at(proxy.port)}?sslmode=disable&gssencmode=disable"  # the proxy reads the wire
+            names = [f"node{number + 1}" for number in range(self._plan.nodes)]
+        self._nodes = [Node(self._folder, name, self._channel.url, token, url) for name in names]
+        async with asyncio.TaskGroup() as group:
+            for node in self._nodes:
+                stack.callback(node.kill)
+                group.create_task(node.start())
+        clients = {node: await stack.enter_async_context(Client(node.url, token)) for node in self._nodes}
+        self._traffic = Traffic(clients, self._evidence.acks)
 
     async def _inject(self) -> None:
-        ends_at = time.monotonic() + self._plan.seconds
-        for number, (name, seconds) in enumerate(schedule(self._plan.seed, self._plan.faults)):
-            if number >= len(self._plan.faults) and time.monotonic() >= ends_at:
+        plan, witnessed = self._plan, self._evidence.witnessed
+        ends_at, random = time.monotonic() + plan.seconds, Random(f"victims {plan.seed}")
+        for number, (name, seconds) in enumerate(schedule(plan.seed, plan.faults)):
+            if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at:
                 return
             held = await self._hold_turns(number)
+            victim = random.choice(held)
+            node = max(self._nodes, key=lambda node: self._desk.has_held(victim.name, node.name))
+            taken_over = partial(self._await_takeover, _behind(victim))
+            target = Target(node, self._channel, seconds, self._database, taken_over, witnessed)
             self._announce(name)
             self._evidence.faults.append(name)
-            async with FAULTS[name](Target(self._node, self._channel, seconds)):
+            async with faults_for(plan.nodes)[name](target):
                 for message in held:
                     self._desk.hold(message.name).unlink()
             for message in held:  # the platform redelivers across the fault
@@ -81,7 +104,7 @@ class Scenario:
         for message in held:
             self._desk.hold(message.name).touch()
             await self._traffic.post(message)
-            await self._traffic.post(Message(f"{message.channel}-next{number}", message.channel, message.conversation))
+            await self._traffic.post(_behind(message))
 
         def under_way() -> bool:
             # On a loaded machine a run can lapse by itself, and then gets a notice and perhaps no placeholder.
@@ -92,6 +115,13 @@ class Scenario:
 
         await until(under_way, "the agents to start and their placeholders to show")
         return held
+
+    async def _await_takeover(self, waiting: Message) -> None:
+        def is_answered() -> bool:
+            return any(call.name == waiting.name and call.type in SPEECH for call in self._evidence.calls)
+
+        await until(is_answered, f"another node to take over and answer {waiting.name}")
+        self._evidence.witnessed["takeovers"] += 1
 
     async def _settle(self) -> None:
         self._announce("settling")
@@ -109,3 +139,7 @@ class Scenario:
             error = error.exceptions[0]
         why = f"The service refused a call: {error}." if isinstance(error, Refused) else str(error)
         self._evidence.trouble = self._evidence.trouble or why
+
+
+def _behind(held: Message) -> Message:
+    return replace(held, name=held.name.replace("held", "next"))

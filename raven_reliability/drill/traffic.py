@@ -1,26 +1,36 @@
 """Post messages as a platform would: until acknowledged, sometimes twice at once, and sometimes again later."""
 
 import asyncio
+from contextlib import suppress
+from itertools import count
 from random import Random
 
 from raven_reliability.client import Client, TurnStatus
 from raven_reliability.drill.evidence import EFFECTS, SAFE, Ack, Message
+from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.waiting import patiently
 
 TURNS_PER_CONVERSATION = 12
 RACING, REDELIVERED = 0.1, 0.2
 RUN_SECONDS = (0, 0, 0.1, 0.5)  # the last is long enough for a placeholder
+FAIL_OVER_SECONDS = 3
 
 
 class Traffic:
-    def __init__(self, client: Client, acks: list[Ack]) -> None:
-        self._client, self._acks = client, acks
+    def __init__(self, clients: dict[Node, Client], acks: list[Ack]) -> None:
+        self._clients, self._acks = clients, acks
+        self._tries = count()
+        self._last_node: dict[str, Node] = {}
 
     async def post(self, message: Message, run_seconds: float = 0) -> None:
-        name = message.name
+        name, status = message.name, None
+        context = {"name": name, "seconds": run_seconds}
         async with patiently(f"{name} to be acknowledged"):
-            context = {"name": name, "seconds": run_seconds}
-            status = await self._client.accept(message.channel, message.conversation, name, name, context=context)
+            while not status:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
+                        client = self._route(name)
+                        status = await client.accept(message.channel, message.conversation, name, name, context=context)
         self._acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
@@ -37,11 +47,18 @@ class Traffic:
         after = ""
         while True:
             async with patiently("the turns' statuses"):
-                page = await self._client.call("GET", f"/turns?limit=1000{after}")
+                page = await self._route("statuses").call("GET", f"/turns?limit=1000{after}")
             found |= {status["id"]: status for status in page["items"]}
             if not page["next"]:
                 return found
             after = f"&after={page['next']}"
+
+    def _route(self, name: str) -> Client:
+        """Take the live nodes in turn, as a load balancer would. A repeat goes to another than the last time."""
+        live = [node for node in self._clients if node.is_live] or list(self._clients)
+        choices = [node for node in live if node is not self._last_node.get(name)] or live
+        self._last_node[name] = node = choices[next(self._tries) % len(choices)]
+        return self._clients[node]
 
     async def _converse(self, random: Random, messages: list[Message], seconds: float) -> None:
         """Each message waits for the last one's acknowledgement, which is what gives them an order."""

@@ -1,55 +1,43 @@
 """A PostgreSQL cluster of our own. `python -m tests.harness.postgres COMMAND…` runs a command beside one."""
 
+import asyncio
 import os
-import shutil
+import signal
 import subprocess
 import sys
-import tempfile
 import uuid
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 import psycopg
 
-from tests.harness.waiting import free_port
+from raven_reliability.drill import postgres
+
+binaries = postgres.binaries
+STOPS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
-def binaries():
-    """The folder of the server's programs: Debian keeps them off the PATH."""
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True), shutil.which("initdb")]
-    return Path(found[0]).parent if found[0] else None
+class Cluster(postgres.Cluster):
+    """The drill's cluster, for callers without an event loop. It is running once entered."""
 
-
-class Cluster:
-    def __init__(self):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="raven-postgres-")), free_port()
-        self.data = self.folder / "data"
-        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    @property
+    def url(self):
+        return self.url_at(self.port)
 
     def __enter__(self):
-        if self.user:
-            shutil.chown(self.folder, self.user)
-        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        self.start()
+        super().__enter__()
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.start()
+            on_failure.pop_all()
         return self
 
-    def __exit__(self, *_):
-        self._run("pg_ctl", "stop", "--mode=immediate", check=False)
-        shutil.rmtree(self.folder)
-
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -N 300"
-        self._run("pg_ctl", "start", "--wait", "-o", options, "--log", self.folder / "log")
+        asyncio.run(self.up())
 
     def stop(self, mode="fast"):
         """The mode `immediate` is a crash: the next start replays the log."""
-        self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
-
-    def _run(self, program, *arguments, check=True):
-        command = [binaries() / program, "-D", self.data, *arguments]
-        subprocess.run(command, user=self.user, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
+        self.end(STOPS[mode])
 
 
 @contextmanager
