@@ -1,86 +1,22 @@
 """Short drills, on the service as it is and on copies that are broken on purpose."""
 
 import json
-import os
-import shutil
 import signal
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from raven_reliability.drill.command import main
-from tests.harness.service import COMMAND, ROOT, is_alive
 from tests.harness.waiting import until
 
 SHORT = ["--seed", "1", "--seconds", "1", "--turns", "20", "--fault", "kill-worker"]
 
 
-class User:
-    """Someone whose own home and database are unusable, so that a drill which reached for them would fail."""
-
-    def __init__(self, folder):
-        self.folder, self.home, self.scratch, self.code = folder, folder / "home", folder / "tmp", ROOT
-        self.home.mkdir()
-        self.scratch.mkdir()
-        (self.home / "config.toml").write_text("not TOML")
-        self.drill = None
-
-    def breaks(self, module, addition):
-        self.code = self.folder / "code"
-        for package in ("raven_reliability", "turns", "outbox", "templates"):
-            if (ROOT / package).exists():
-                shutil.copytree(ROOT / package, self.code / package)
-        with (self.code / module).open("a") as source:
-            source.write(f"\n{addition}\n")
-
-    def starts(self, *arguments):
-        env = os.environ | {"RAVEN_RELIABILITY_HOME": str(self.home), "DATABASE_URL": "not a URL"}
-        env |= {"TMPDIR": str(self.scratch), "PYTHONPATH": str(self.code)}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.drill = subprocess.Popen([*COMMAND, "drill", *arguments], env=env, cwd=self.folder, **pipes)
-        return self.drill
-
-    def runs(self, *arguments):
-        out, err = self.starts(*arguments).communicate(timeout=300)
-        print(out, err)
-        return self.drill.returncode, out, err
-
-    def freezes_a_worker(self):
-        drill = self.starts("--fault", "freeze-worker")
-        assert any("freeze-worker" in line for line in drill.stderr)
-        until(lambda: any(process.status() == psutil.STATUS_STOPPED for process in self.processes()))
-        return drill
-
-    def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("TMPDIR", "").startswith(str(self.scratch)) and is_alive(process):
-                    found.append(process)
-        return found
-
-    def leftovers(self):
-        return [*self.processes(), *self.scratch.iterdir()]
-
-
-@pytest.fixture
-def user(tmp_path):
-    user = User(tmp_path)
-    yield user
-    if user.drill:
-        with user.drill:
-            user.drill.kill()
-
-
 def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user):
-    status, out, err = user.runs(*SHORT, "--fault", "channel-hangs-up", "--json")
+    status, out, err = user.runs(*SHORT, "--fault", "channel-hangs-up", "--faults", "3", "--json")
 
     result = json.loads(out)
-    assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 28)
+    assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 32)
     assert all(result[count] for count in ("interrupted", "run_again", "placeholders", "posted_again", "sent_again"))
     assert ("kill-worker" in err, "\x1b" in err) == (True, False)
     assert {file.name: file.read_text() for file in user.home.iterdir()} == {"config.toml": "not TOML"}
@@ -119,7 +55,7 @@ def test_a_service_that_cannot_start_fails_the_drill_and_its_log_is_kept(user):
 
 
 def test_ctrl_c_leaves_nothing_not_even_a_frozen_worker(user):
-    drill = user.freezes_a_worker()
+    drill = user.freezes("freeze-worker")
     drill.send_signal(signal.SIGINT)
 
     assert "Traceback" not in drill.communicate(timeout=120)[1]
@@ -127,11 +63,23 @@ def test_ctrl_c_leaves_nothing_not_even_a_frozen_worker(user):
 
 
 def test_no_process_outlives_a_drill_that_is_killed(user):
-    user.freezes_a_worker().kill()
+    user.freezes("freeze-worker").kill()
     until(lambda: not user.processes(), what="the scratch service to die")
 
 
-@pytest.mark.parametrize("option", ["--seconds=nan", "--seconds=-1", "--turns=-1", "--fault=flood", "--seed=x"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--seconds=nan",
+        "--seconds=-1",
+        "--turns=-1",
+        "--fault=flood",
+        "--seed=x",
+        "--nodes=0",
+        "--faults=-1",
+        "--fault=kill-database",
+    ],
+)
 def test_a_bad_option_is_refused_by_name(option, capsys):
     with pytest.raises(SystemExit, match="2"):
         main([option])
