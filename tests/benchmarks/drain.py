@@ -28,7 +28,7 @@ def drain_service(service, sink, count, round_number=0):
     sink.arrivals.clear()
     preload(service, count, CONVERSATIONS, round_number)
     ((first,),) = service.rows("SELECT id FROM turns_turn WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1")
-    service.launch()
+    service.launch("--only", "workers")  # or the web process's start-up would fall inside the time
     ended = sink.wait_for(count)
     service.stop()
     sink.check(count, CONVERSATIONS)

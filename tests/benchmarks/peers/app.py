@@ -1,36 +1,22 @@
-"""What both peers share: the agent, the send, and the endpoint."""
+"""What both peers share: their settings, the reply, and the endpoint."""
 
-import asyncio
+import json
 import os
 import time
 from functools import cache
 
-import aiohttp
 from aiohttp import web
 
 DATABASE_URL, SINK, DELAY = os.environ["DATABASE_URL"], os.environ["SINK"], float(os.environ["DELAY"])
 
 
 @cache
-def _note_first_turn():
+def note_first_turn():
     print(time.time(), flush=True)
 
 
-@cache
-def _session(loop):
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-
-
-async def answer(text):
-    _note_first_turn()
-    await asyncio.sleep(DELAY)
-    return text
-
-
-async def send(conversation, text):
-    body = {"data": {"conversation": conversation, "text": text}}
-    async with _session(asyncio.get_running_loop()).post(SINK, json=body, raise_for_status=True):
-        pass
+def event(conversation, text):
+    return json.dumps({"data": {"conversation": conversation, "text": text}}).encode()
 
 
 async def listen(port, enqueue):

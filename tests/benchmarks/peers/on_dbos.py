@@ -1,14 +1,17 @@
-"""A partitioned queue, and a workflow of two steps."""
+"""A partitioned queue, and a workflow of two steps. Synchronous, which drained faster here than async."""
 
 import asyncio
-import os
 import sys
+import threading
+import time
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 from dbos import DBOS, SetEnqueueOptions
 
 from tests.benchmarks.peers import app
 
-POLL_SECONDS = float(os.environ.get("POLL", 0.01))
+POLL_SECONDS = 0.01  # its default of 1 s would set the pace of every conversation
 
 DBOS(
     config={
@@ -19,12 +22,27 @@ DBOS(
         "log_level": "ERROR",
     }
 )
-answer, send = DBOS.step()(app.answer), DBOS.step()(app.send)
+_connections = threading.local()
+
+
+@DBOS.step()
+def answer(text):
+    app.note_first_turn()
+    time.sleep(app.DELAY)
+    return text
+
+
+@DBOS.step()
+def send(conversation, text):
+    if not hasattr(_connections, "sink"):
+        _connections.sink = HTTPConnection(urlsplit(app.SINK).netloc)
+    _connections.sink.request("POST", "/", app.event(conversation, text))
+    _connections.sink.getresponse().read()
 
 
 @DBOS.workflow()
-async def turn(conversation, text):
-    await send(conversation, await answer(text))
+def turn(conversation, text):
+    send(conversation, answer(text))
 
 
 def launch():
@@ -44,7 +62,7 @@ def preload(count, conversations):
 async def work(port):
     async def enqueue(conversation, text):
         with SetEnqueueOptions(queue_partition_key=conversation):
-            await (await queue).enqueue_async(turn, conversation, text)
+            await asyncio.to_thread((await queue).enqueue, turn, conversation, text)
 
     queue = asyncio.get_running_loop().create_future()
     await app.listen(port, enqueue)

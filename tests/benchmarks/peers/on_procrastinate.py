@@ -2,30 +2,38 @@
 
 import asyncio
 import logging
-import os
 import sys
+from functools import cache
 
+import aiohttp
 from procrastinate import App, PsycopgConnector
 
 from tests.benchmarks.peers import app
 
-# A slow agent needs a slot for each turn.
-CONCURRENCY = 1000 if app.DELAY else int(os.environ.get("CONC", 50))
-POLL_SECONDS = float(os.environ.get("POLL", 0.05))
+# A slow agent needs a slot for each turn. With an instant one, 4 drained faster here than 8, 30, 50 or 200.
+CONCURRENCY = 1000 if app.DELAY else 4
+POLL_SECONDS = 0.05
 
 logging.getLogger("procrastinate").setLevel(logging.ERROR)
 jobs = App(connector=PsycopgConnector(conninfo=app.DATABASE_URL, min_size=4, max_size=16))
 
 
+@cache
+def session():
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+
 @jobs.task(name="answer")
 async def answer(conversation, text):
-    reply = await app.answer(text)
-    await send.configure(lock=f"send {conversation}").defer_async(conversation=conversation, text=reply)
+    app.note_first_turn()
+    await asyncio.sleep(app.DELAY)
+    await send.configure(lock=f"send {conversation}").defer_async(conversation=conversation, text=text)
 
 
 @jobs.task(name="send")
 async def send(conversation, text):
-    await app.send(conversation, text)
+    async with session().post(app.SINK, data=app.event(conversation, text), raise_for_status=True):
+        pass
 
 
 async def enqueue(conversation, text):
