@@ -10,11 +10,14 @@ BACKLOGS = (2000, 20000)
 
 
 def measure(postgres, runs):
-    rates = {
-        database: {str(count): median(runs, drain, postgres, database, count) for count in BACKLOGS}
-        for database in DATABASES
-    }
-    rates |= {peer: {str(BACKLOGS[0]): median(runs, drain_peer, postgres, peer, BACKLOGS[0])} for peer in PEERS}
+    def each_once():
+        """In turn, so that a drift in the machine's speed falls on all alike."""
+        rates = {(peer, BACKLOGS[0]): drain_peer(postgres, peer, BACKLOGS[0]) for peer in PEERS}
+        return rates | {(name, count): drain(postgres, name, count) for name in DATABASES for count in BACKLOGS}
+
+    rates = {name: {} for name in (*DATABASES, *PEERS)}
+    for (name, count), rate in median(runs, each_once).items():
+        rates[name][str(count)] = rate
     return {"drain_turns_per_second": rates}
 
 
