@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import time
 from typing import Any
 
 from django.db import models
@@ -12,8 +13,11 @@ ID_PATTERN = "[0-9a-f]{24}"
 
 
 def new_id() -> str:
-    """24 characters, since Discord's idempotency key holds 25."""
-    return secrets.token_hex(12)
+    """The second, then 64 random bits: 24 characters, since Discord's idempotency key holds 25.
+
+    Rows made together then share their index pages, however many are stored. Nothing takes its order from an id.
+    """
+    return f"{int(time.time()):08x}{secrets.token_hex(8)}"
 
 
 def digest(*parts: object) -> str:

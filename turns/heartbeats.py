@@ -1,6 +1,7 @@
 """Notice our own outages and jumps of the clock, and make sure that no holder or sender pays for them."""
 
 import os
+import secrets
 import socket
 import time
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from django.db.models import Max, Q, QuerySet
 
 from outbox import clock
 from outbox.batch import Batch, transition
-from outbox.ids import new_id
 from outbox.models import ADAPTER, Attempt
 from turns.clock_jumps import shift_timers
 from turns.leases import open_leases
@@ -66,7 +66,7 @@ class Pulse:
 
     def __init__(self, role: Role) -> None:
         self.role = role
-        self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{new_id()[:6]}"
+        self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(3)}"
         self._beat_at: float | None = None  # monotonic
 
     def beat(self) -> datetime:

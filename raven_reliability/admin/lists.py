@@ -95,7 +95,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
         return fingerprint(delivery.conversation.address)
 
     def turn(self, delivery: DeliveryRecord) -> str:
-        return link(Turn, delivery.turn_id, (delivery.turn_id or "")[:8]) or "proactive"
+        return link(Turn, delivery.turn_id, f"…{(delivery.turn_id or '')[-8:]}") or "proactive"
 
     @admin.display(description="created (UTC)")
     def created(self, delivery: DeliveryRecord) -> str:

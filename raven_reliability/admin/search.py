@@ -1,12 +1,12 @@
 """Search by a real id. Only the ids of what was found are kept, so the value reaches no URL, page or table."""
 
+import secrets
 from typing import Any
 
 from django.db.models import Q
 from django.http import HttpRequest
 
 from outbox.conversations import conversation_id
-from outbox.ids import new_id
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.admin.filters import Filter, Rows, sorted_after_reading
 from turns.models import Turn
@@ -32,7 +32,7 @@ def find(model: type[Any], value: str) -> list[str]:
 
 
 def keep(request: HttpRequest, ids: list[str]) -> str:
-    token = new_id()[:8]
+    token = secrets.token_hex(4)
     request.session["found"] = [[token, ids], *request.session.get("found", [])][:SEARCHES_KEPT]
     return token
 

@@ -3,11 +3,12 @@
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.cookies import SimpleCookie
 from itertools import cycle
 from urllib.parse import urlencode
 
-from tests.benchmarks.drain import drain_service
+from tests.benchmarks.drain import drain, drain_service
 from tests.benchmarks.rig import DATABASES, HEADERS, median, message, post_all, rig
 from tests.benchmarks.stored import store_history
 from tests.harness.waiting import until
@@ -25,7 +26,7 @@ LOADS = 9  # of each page, in each run
 
 
 def measure(postgres, runs):
-    """Pages and `status` in milliseconds, and a drain of 2,000 in turns a second."""
+    """Pages and `status` in milliseconds, and a drain of 2,000 in turns a second beside one of an empty database."""
     return {"by_turns_stored": {database: compare(postgres, database, runs) for database in DATABASES}}
 
 
@@ -36,13 +37,32 @@ def measure_bulk(postgres, runs):
 
 
 def compare(postgres, database, runs):
-    few, many = (look(postgres, database, count, runs) for count in (FEW, MANY))
+    """In turn, so that a drift in the machine's speed falls on both alike."""
+    with storing(postgres, database, FEW) as (few, _), storing(postgres, database, MANY) as (many, sink):
+        sessions = {service: HEADERS | log_in(service) for service in (few, many)}
+
+        def load(service, path):
+            assert (status := service.request("GET", path, headers=sessions[service]).status) == 200, (path, status)
+
+        def times(action, *arguments):
+            return {str(FEW): milliseconds(action, few, *arguments), str(MANY): milliseconds(action, many, *arguments)}
+
+        def drains():
+            return {"0": drain(postgres, database, 2000), str(MANY): drain_service(many, sink, 2000, next(rounds))}
+
+        figures = {path: median(runs * LOADS, times, load, path) for path in PAGES}
+        figures["status"] = median(runs, times, lambda service: service.command("status", check=True))
+        few.stop()
+        many.stop()
+        rounds = iter(range(runs))
+        figures["drain"] = median(runs, drains)
     return {
-        name: {str(FEW): few[name], str(MANY): many[name], "ratio": round(many[name] / few[name], 2)} for name in few
+        name: pair | {"ratio": round(pair[str(MANY)] / next(iter(pair.values())), 2)} for name, pair in figures.items()
     }
 
 
-def look(postgres, database, count, runs):
+@contextmanager
+def storing(postgres, database, count):
     """The same failed turns and recent traffic, on top of `count` older turns."""
     with rig(postgres, database) as (service, sink):
         store_history(service, count - FAILED)
@@ -50,16 +70,7 @@ def look(postgres, database, count, runs):
         service.start()
         post_all(f"{service.url}/api/v1/turns", (message(number, 200) for number in range(RECENT)))
         sink.wait_for(RECENT)
-        headers = HEADERS | log_in(service)
-
-        def load(path):
-            assert (status := service.request("GET", path, headers=headers).status) == 200, (path, status)
-
-        figures = {path: median(runs * LOADS, milliseconds, load, path) for path in PAGES}
-        figures["status"] = median(runs, milliseconds, service.command, "status", check=True)
-        service.stop()
-        rounds = iter(range(runs))
-        return figures | {"drain": median(runs, lambda: drain_service(service, sink, 2000, next(rounds)))}
+        yield service, sink
 
 
 def log_in(service):

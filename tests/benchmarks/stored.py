@@ -7,6 +7,7 @@ import uuid
 
 import django
 
+from outbox.ids import IdField
 from raven_reliability import home
 
 TURNS_PER_CONVERSATION = 10
@@ -42,23 +43,27 @@ def copy(cursor, row, count, conversation):
     nth = f"(n % {TURNS_PER_CONVERSATION})"
     age = f"({OLDEST_SECONDS} - n * {(OLDEST_SECONDS - NEWEST_SECONDS) / count})"
 
-    def key(column, number):
-        # Spread over the whole key space, as random ids are, but in order, which is far quicker to index.
-        head = f"lpad(to_hex({number} * {step}), 8, '0')" if postgresql else f"printf('%08x', {number} * {step})"
-        return f"{head} || substr({column}, 9)"
+    def digits(number):
+        return f"lpad(to_hex(CAST({number} AS bigint)), 8, '0')" if postgresql else f"printf('%08x', {number})"
+
+    def digest(column, number):
+        # Spread over the whole key space, as real digests are, but in order, which is far quicker to index.
+        return f"{digits(f'{number} * {step}')} || substr({column}, 9)"
 
     def value(field):
         column, original = f'original."{field.column}"', getattr(row, field.attname)
         if original is None:
             return column
         if original in (conversation.id, conversation.address):
-            return key(column, f"(n - {nth})")
+            return digest(column, f"(n - {nth})")
         if field.get_internal_type() == "DateTimeField":
             if postgresql:
                 return f"{column} - {age} * interval '1 second'"
             return f"strftime('%Y-%m-%d %H:%M:%f', {column}, -{age} || ' seconds') || '001'"
-        if (field.target_field if field.is_relation else field).max_length == 24 and field.name != "state":
-            return key(column, "n")
+        if field.name.endswith("_digest"):
+            return digest(column, "n")
+        if isinstance(field.target_field if field.is_relation else field, IdField):
+            return f"{digits(f'{int(original[:8], 16)} - {age}')} || {digits('n')} || substr({column}, 17)"
         if field.name == "number":
             return f"{column} + {nth} * {conversation.last_number}"
         return f"{column} * {TURNS_PER_CONVERSATION}" if field.name == "last_number" else column
