@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property, wraps
 from itertools import compress
-from operator import ne
+from operator import is_not
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from django.db import InternalError, OperationalError, connection, transaction
@@ -108,7 +108,7 @@ class Batch:
                 added[key[0]].append(row)
                 row._state.adding = False
             elif values != stored:
-                changed[key[0], tuple(compress(stored, map(ne, values.values(), stored.values())))].append(row)
+                changed[key[0], tuple(compress(stored, map(is_not, values.values(), stored.values())))].append(row)
             else:
                 continue
             self._stored[key] = values.copy()

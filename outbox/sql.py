@@ -1,6 +1,6 @@
 """The few statements that every turn passes through, written out: the ORM costs more to compile than they cost to run.
 
-Write them for PostgreSQL. `= ANY(%s)` takes a list, so that the text is constant and is prepared only once.
+Write them for PostgreSQL. `= ANY(%s)` takes a list of ids or codes, so that the text is constant and prepared once.
 """
 
 import json
@@ -10,6 +10,8 @@ from typing import Any
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
+from psycopg.types.json import set_json_loads
+from pydantic_core import from_json
 
 
 def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -21,8 +23,13 @@ def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     with database.cursor() as cursor:
         # Django's own cursor quotes each value into the text, and reads results as text.
         cursor.cursor = _PreparedCursor(database.connection)
-        cursor.execute(statement, values)
+        cursor.execute(statement, [_array(value) if isinstance(value, list) else value for value in values])
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def _array(ids: list[str]) -> str:
+    """psycopg would inspect each element in Python. JSON escapes quotes and backslashes as an array does."""
+    return "{" + json.dumps(ids)[1:-1] + "}"
 
 
 def sqlite_value(value: Any) -> Any:
@@ -41,4 +48,5 @@ def _for_sqlite(statement: str) -> str:
 
 class _PreparedCursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
+        set_json_loads(from_json, self)
         return super().execute(query, params, prepare=True, binary=True)
