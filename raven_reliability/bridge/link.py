@@ -37,7 +37,8 @@ class Link:
             await self.intake.announce(place, uuid.uuid4().hex, text)
 
     def leave(self, *, restart: bool = False) -> None:
-        self.restarting = restart
+        """Once asked to exit, it never restarts, whichever request came first."""
+        self.restarting = restart and (self.restarting or not self._leaving.is_set())
         self._leaving.set()
 
     async def run(self) -> None:

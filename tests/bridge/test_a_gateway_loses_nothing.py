@@ -6,6 +6,7 @@ import pytest
 
 from raven_reliability.bridge.host import Place
 from raven_reliability.bridge.inbound import REFUSAL
+from raven_reliability.bridge.link import Link
 from raven_reliability.bridge.names import check_grants, config_lines
 from raven_reliability.client import Outcome
 from raven_reliability.errors import SetupError
@@ -157,3 +158,13 @@ def test_a_service_that_is_not_set_up_for_the_gateway_is_refused_with_the_fix(co
             check_grants(answer.json(), "raven", MAX_LENGTHS)
     else:
         check_grants(answer.json(), "raven", MAX_LENGTHS)
+
+
+@pytest.mark.parametrize("restarts", [(False, True), (True, False), (True, False, True)])
+def test_a_gateway_that_was_told_to_exit_does_not_restart(restarts):
+    link = Link(client=None, agent="raven", host=None)
+
+    for restart in restarts:
+        link.leave(restart=restart)
+
+    assert not link.restarting
