@@ -84,7 +84,7 @@ def _table(key: str, written: Any, problems: Problems) -> Any:
 def _named(group: str, name: str, written: dict[str, Any], problems: Problems) -> Section | None:
     key, kinds = f"{group}.{name}", NAMED_TABLES[group]
     if not NAME.fullmatch(name):
-        problems.append((key, "a name is up to 64 ASCII letters, digits, dots, dashes and underscores"))
+        problems.append((key, "a name is an ASCII letter or digit, then up to 63 of those, dots, dashes or _"))
     elif kinds is None:
         return _section(key, Client, written, problems)
     elif model := kinds.get(str(written.get("kind"))):

@@ -1,4 +1,4 @@
-"""Answers that every route shares: a request that is too large, and a database that is not there."""
+"""Answers that every route shares: a request that is too large or goes nowhere, and a database that is not there."""
 
 import io
 import logging
@@ -30,6 +30,17 @@ def unavailable(error: Exception) -> HttpResponse:
     return refusal(503, "unavailable", "The database did not confirm. It is safe to repeat the request.")
 
 
+def _as_api_error(response: HttpResponse) -> HttpResponse:
+    """Django and ninja refuse a wrong path or method before any handler of ours, and not in JSON."""
+    if response.status_code == 405:
+        wrong = refusal(405, "wrong_method", "method: this path does not take it")
+        wrong["Allow"] = response["Allow"]
+        return wrong
+    if response.status_code == 404 and not isinstance(response, JsonResponse):
+        return refusal(404, "not_found", "path: there is no such call; see /api/v1/docs")
+    return response
+
+
 class Limits:
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -48,7 +59,8 @@ class Limits:
             request._stream, length = io.BytesIO(body), len(body)
         if length > MAX_REQUEST_BYTES:
             return refusal(413, "too_large", "request: must be at most 4 MiB")
-        return self.get_response(request)
+        response = self.get_response(request)
+        return _as_api_error(response) if request.path_info.startswith("/api/") else response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         return unavailable(error) if isinstance(error, OUTAGE) else None

@@ -108,3 +108,17 @@ def test_a_full_backlog_refuses_only_new_turns_of_that_channel_until_there_is_ro
     TurnFactory(channel="other")
     claim()
     until(lambda: api("POST", "/turns", MESSAGE).status_code == 201)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "code"),
+    [
+        ("GET", "/turn", 404, "not_found"),
+        ("POST", "/turns/", 404, "not_found"),
+        ("GET", "/leases", 405, "wrong_method"),
+    ],
+)
+def test_a_wrong_path_or_method_reads_like_any_other_error(api, method, path, status, code):
+    response = api(method, path)
+
+    assert (response.status_code, response.json()["code"]) == (status, code)

@@ -35,6 +35,12 @@ def test_a_dry_recovery_prints_each_verdict_and_changes_nothing(clock):
     assert run("recover") == "Recovered 0.\n"
 
 
+@pytest.mark.parametrize("typo", [["--channel", "shpo"], ["0" * 24]])
+def test_recovery_refuses_a_channel_or_turn_that_does_not_exist(typo):
+    with pytest.raises(CommandError, match=r"no channel|no turn"):
+        run("recover", *typo)
+
+
 def test_recovery_leaves_a_live_lease_and_takes_over_a_lapsed_send(clock):
     TurnFactory(conversation="sending")
     complete(*claim())

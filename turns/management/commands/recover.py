@@ -13,7 +13,7 @@ from outbox.management.base import OperatorCommand, public_id, with_progress
 from outbox.models import Attempt
 from outbox.outcomes import lapse_attempts
 from turns import orphans, restoring
-from turns.models import BackupStamp, Lease
+from turns.models import BackupStamp, Lease, Turn
 from turns.recovery import expired_leases, inspect, recover
 from turns.sweep import BATCH_SIZE
 
@@ -34,6 +34,10 @@ class Command(OperatorCommand):
             return self._restored(dry_run)
         if BackupStamp.objects.exists():
             raise CommandError("This database is a restored backup. Run `raven-reliability recover --restored`.")
+        if channel and channel not in settings.CHANNELS:
+            raise CommandError("--channel: there is no channel of that name.")
+        if missing := set(ids) - set(Turn.objects.filter(id__in=ids).values_list("id", flat=True)):
+            raise CommandError(f"Nothing was changed: no turn matches {min(missing)}.")
         now, channels = clock.now(), [name for name in settings.CHANNELS if channel in (None, name)]
         leases = expired_leases(now).filter(agent__in=settings.AGENTS, turn__channel__name__in=channels)
         attempts = expired_attempts(now).filter(message__channel__name__in=channels)
