@@ -1,9 +1,8 @@
 """The API of turns."""
 
 from datetime import datetime
-from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 from ninja.errors import ValidationError
@@ -19,6 +18,7 @@ from turns.incoming import Incoming
 from turns.intake import Accepted, accept_one
 from turns.models import Turn
 from turns.operations import cancel_turn, retry_turn
+from turns.selections import deliveries_in, sorted_after_reading, turns_in
 
 router = Router(tags=["Turns"])
 
@@ -83,15 +83,7 @@ def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
     if filters.after:
         last = find(turns, filters.after)
         turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
-    conditions: dict[str, Any] = {
-        "channel__name": filters.channel,
-        "conversation__in": filters.conversation
-        and [conversation_id(channel, filters.conversation) for channel in Channel.objects.all()],
-        "message_id": filters.message_id,
-        "state": filters.state,
-        "delivery__state": filters.delivery_state,
-    }
-    page = list(turns.filter(**{key: v for key, v in conditions.items() if v is not None})[: filters.limit + 1])
+    page = list(_narrowed(turns, filters)[: filters.limit + 1])
     items = [_status(turn, turn.delivery) for turn in page[: filters.limit]]
     return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
 
@@ -119,6 +111,23 @@ def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
 def _visible(request: HttpRequest) -> QuerySet[Turn]:
     theirs = Turn.objects.filter(channel__name__in=caller(request).channels).select_related("delivery")
     return theirs.defer("text", "reply", "question", "answer", "attachments", "handle", "delivery__context")
+
+
+def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
+    if filters.channel:
+        turns = turns.filter(channel__name=filters.channel)
+    if filters.message_id:
+        turns = turns.filter(message_id=filters.message_id)
+    if filters.conversation:
+        lanes = [conversation_id(channel, filters.conversation) for channel in Channel.objects.all()]
+        turns = sorted_after_reading(turns.filter(conversation__in=lanes), "accepted_at")
+    if filters.delivery_state == DeliveryRecord.State.DELIVERED:
+        # Given a join, SQLite would start from the deliveries and sort them all.
+        turns = turns.filter(Exists(DeliveryRecord.objects.filter(id=OuterRef("delivery"), state="delivered")))
+    elif filters.delivery_state:
+        few = deliveries_in(filters.delivery_state, DeliveryRecord.objects.all())
+        turns = sorted_after_reading(turns.filter(delivery__in=few), "accepted_at")
+    return turns_in(filters.state, turns) if filters.state else turns
 
 
 def _status(turn: Turn, delivery: DeliveryRecord) -> TurnStatus:

@@ -14,16 +14,13 @@ from outbox.settling import touch
 from turns import endings
 from turns.lanes import lock_turns
 from turns.models import Lease, RemoteCancel, Turn
+from turns.selections import unfinished_turns
 
 KINDS = ("channel", "agent")
 
 
 def configured(kind: str) -> list[str]:
     return list(settings.CHANNELS if kind == "channel" else settings.AGENTS)
-
-
-def unfinished_turns() -> QuerySet[Turn]:
-    return Turn.objects.filter(deadline_at__isnull=False)
 
 
 def advice() -> str:

@@ -4,18 +4,17 @@ Every query reads an index of unfinished or failed rows only, so stored history 
 """
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from django.conf import settings
 from django.db.models import Count, Max, Min, QuerySet
 
 from outbox import clock
-from outbox.models import Channel, DeliveryRecord, Message
+from outbox.models import Channel, Message
 from outbox.transport import MARKS
 from turns.heartbeats import Role, silence_seconds
 from turns.models import INTERRUPTED, QUESTION, BackupStamp, Heartbeat, Turn
-
-ALWAYS = (datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC))
+from turns.selections import failed_deliveries, unfinished_turns
 
 
 @dataclass(frozen=True)
@@ -118,15 +117,6 @@ def read_overview() -> Overview:
     turns = _Groups(unfinished_turns(), "channel", "agent", "state", "reason", timed_by="changed_at")
     restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
     return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), restored_from)
-
-
-def unfinished_turns() -> QuerySet[Turn]:
-    # A range on the indexed column, because a planner with a million rows does not trust IS NOT NULL to be rare.
-    return Turn.objects.filter(deadline_at__range=ALWAYS)
-
-
-def failed_deliveries() -> QuerySet[DeliveryRecord]:
-    return DeliveryRecord.objects.filter(failed_at__range=ALWAYS)
 
 
 def _turns(groups: _Groups, **wanted: object) -> Turns:

@@ -1,4 +1,4 @@
-"""All that a URL can filter by. Each state is read from an index that finished rows are not in."""
+"""All that a URL can filter by."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,19 +6,13 @@ from typing import Any
 from django.conf import settings
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
-from outbox.models import Channel, DeliveryRecord, Message
+from outbox.models import Channel, DeliveryRecord
 from turns.models import INTERRUPTED, QUESTION, Turn
-from turns.overview import failed_deliveries, unfinished_turns
+from turns.selections import deliveries_in, turns_in
 
 Rows = QuerySet[Any]
-
-
-def sorted_after_reading(rows: Rows, column: str) -> Rows:
-    """Newest first, by an expression: given the bare column, a planner may walk its index through all of history."""
-    return rows.order_by(Coalesce(column, column).desc(), "-id")
 
 
 class Filter(admin.SimpleListFilter):
@@ -80,12 +74,9 @@ class ByTurnState(Filter):
         return ["accepted", "running", QUESTION, INTERRUPTED, "completed", "failed", "cancelled"]
 
     def narrow(self, rows: Rows, value: str) -> Rows:
-        if value in (Turn.State.COMPLETED, Turn.State.FAILED, Turn.State.CANCELLED):
-            return rows.filter(state=value)
-        rows = sorted_after_reading(rows & unfinished_turns(), "accepted_at")
         if value in (QUESTION, INTERRUPTED):
-            return rows.filter(state=Turn.State.AWAITING_CONFIRMATION, reason=value)
-        return rows.filter(state=value)
+            return turns_in(Turn.State.AWAITING_CONFIRMATION, rows.filter(reason=value))
+        return turns_in(value, rows)
 
 
 class ByDeliveryState(Filter):
@@ -95,19 +86,7 @@ class ByDeliveryState(Filter):
         return DeliveryRecord.State.values
 
     def narrow(self, rows: Rows, value: str) -> Rows:
-        rows = rows.filter(state=value)
-        match value:
-            case "delivered":
-                return rows
-            case "cancelled":
-                return rows.filter(abandoned=True)
-            case "failed":
-                return (rows & failed_deliveries()).order_by("-failed_at", "-id")
-            case "pending":
-                rows = rows.filter(id__in=Message.objects.filter(queued_at__isnull=False).values("delivery_id"))
-            case _:
-                rows = rows.filter(id__in=unfinished_turns().values("delivery_id"))
-        return sorted_after_reading(rows, "created_at")
+        return deliveries_in(value, rows)
 
 
 class ByNumericId(ById):

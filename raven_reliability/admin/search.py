@@ -8,8 +8,9 @@ from django.http import HttpRequest
 
 from outbox.conversations import conversation_id
 from outbox.models import Channel, DeliveryRecord
-from raven_reliability.admin.filters import Filter, Rows, sorted_after_reading
+from raven_reliability.admin.filters import Filter, Rows
 from turns.models import Turn
+from turns.selections import sorted_after_reading
 
 MOST_FOUND = 1000
 SEARCHES_KEPT = 3

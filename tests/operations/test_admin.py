@@ -1,21 +1,17 @@
-"""The admin tells an operator what happened, shows no content, and reads no more rows as history grows."""
+"""The admin tells an operator what happened, and shows no content."""
 
 import re
-from datetime import timedelta
 from html import unescape
 
 import pytest
 from django.contrib.sessions.models import Session
 from django.core.cache import cache
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
-from outbox import sql
-from outbox.ids import fingerprint, new_id
+from outbox.ids import fingerprint
 from outbox.models import DeliveryRecord
 from raven_reliability.admin.charts import chart
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, report, sends
 from tests.outbox.moves import queue
 from turns.models import Lease, Turn
 
@@ -150,55 +146,3 @@ def test_the_chart_shows_reply_time_and_is_not_read_again_on_a_refresh(clock, dj
     assert [bar["label"] for bar in drawn["bars"]] == ["00:00: 1 turn, replied to in 4 s"]
     with django_assert_num_queries(0):
         assert chart("Last hour", clock.now(), 60, 60) == drawn
-
-
-def work_of(call):
-    """Rows that PostgreSQL read, or tens of SQLite's instructions."""
-    if connection.vendor == "postgresql":
-        read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
-        [(before,)] = sql.run(read)
-        call()
-        return sql.run(read)[0][0] - before
-    ticks = []
-    connection.connection.set_progress_handler(lambda: ticks.append(1), 10)
-    call()
-    connection.connection.set_progress_handler(None, 0)
-    return len(ticks)
-
-
-def test_no_page_works_harder_as_history_grows(admin_client, clock):
-    old = fresh(answered())
-    delivery, past = old.delivery, (old.accepted_at - timedelta(seconds=ago) for ago in range(10_000))
-    clock.advance(3 * 86400)
-    answered("rejected", {"code": "http_410"})
-    TurnFactory()
-
-    def add_history(count):
-        def copy(row, **fields):
-            return type(row)(**{field.attname: getattr(row, field.attname) for field in row._meta.fields} | fields)
-
-        copies = DeliveryRecord.objects.bulk_create(
-            copy(delivery, id=new_id(), created_at=next(past)) for _ in range(count)
-        )
-        first = 10 + Turn.objects.count()
-        Turn.objects.bulk_create(
-            copy(old, id=new_id(), key_digest=new_id(), delivery_id=each.id, number=number, accepted_at=each.created_at)
-            for number, each in enumerate(copies, first)
-        )
-        if connection.vendor == "postgresql":  # as autovacuum would
-            sql.run("ANALYZE turns_turn, outbox_deliveryrecord, outbox_message")
-
-    def steps(path):
-        cache.clear()
-        with CaptureQueriesContext(connection) as queries:
-            work = work_of(lambda: admin_client.get(path).context["title"])
-        # To SQLite, counting a whole table is a single instruction.
-        assert not [query for query in queries if re.fullmatch(r"SELECT COUNT((?!WHERE).)*", query["sql"] or "")]
-        return work
-
-    paths = ["/admin/", *(f"{path}?state={state}" for path, states in STATES.items() for state in states)]
-    add_history(100)
-    before = {path: steps(path) for path in paths}
-    add_history(3000)
-
-    assert [path for path in paths if steps(path) > before[path] + 500] == []

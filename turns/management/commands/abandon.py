@@ -7,6 +7,7 @@ from outbox.management.base import with_progress
 from turns import orphans
 from turns.management.orphans import OrphanCommand
 from turns.models import RemoteCancel
+from turns.selections import unfinished_turns
 from turns.sweep import BATCH_SIZE
 
 
@@ -19,7 +20,7 @@ class Command(OrphanCommand):
             ids = list(orphans.owed_on(name).values_list("id", flat=True))
             change, what = orphans.abandon_deliveries, f"{len(ids)} deliveries and their turns; nobody is told"
         else:
-            turns = orphans.unfinished_turns().filter(agent=name)
+            turns = unfinished_turns().filter(agent=name)
             if stranded := turns.exclude(channel__name__in=settings.CHANNELS).first():
                 raise CommandError(f"Its channel {stranded.channel} is gone too. Rename or abandon that first.")
             ids = list(turns.order_by("accepted_at", "number").values_list("id", flat=True))
