@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 
 import psutil
+import psycopg
 
 from tests.benchmarks.sink import Sink
 from tests.harness.postgres import scratch_database
@@ -28,6 +29,8 @@ class Peer:
 
     def preload(self, count, conversations):
         subprocess.run(self._command("preload", count, conversations), env=self.env, cwd=ROOT, check=True)
+        with psycopg.connect(self.env["DATABASE_URL"], autocommit=True) as database:
+            database.execute("ANALYZE")  # as autovacuum would soon do: both drain faster with fresh statistics
 
     def start(self):
         self.process = subprocess.Popen(

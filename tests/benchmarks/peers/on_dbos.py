@@ -1,4 +1,4 @@
-"""A partitioned queue, and a workflow of two steps. Synchronous, which drained faster here than async."""
+"""A partitioned queue, and a workflow of two steps. Async workflows, or fewer threads, drained more slowly here."""
 
 import asyncio
 import sys

@@ -10,12 +10,13 @@ from procrastinate import App, PsycopgConnector
 
 from tests.benchmarks.peers import app
 
-# A slow agent needs a slot for each turn. With an instant one, 4 drained faster here than 8, 30, 50 or 200.
-CONCURRENCY = 1000 if app.DELAY else 4
-POLL_SECONDS = 0.05
+# A slow agent needs a slot for each turn. With an instant one, anything from 4 to 30 drained alike.
+CONCURRENCY = 1000 if app.DELAY else 8
+POOL = 16 if app.DELAY else CONCURRENCY + 1  # as its docs size it, for long and for short jobs
+POLL_SECONDS = 0.05  # how soon it notices that a lock has come free
 
 logging.getLogger("procrastinate").setLevel(logging.ERROR)
-jobs = App(connector=PsycopgConnector(conninfo=app.DATABASE_URL, min_size=4, max_size=16))
+jobs = App(connector=PsycopgConnector(conninfo=app.DATABASE_URL, min_size=POOL, max_size=POOL))
 
 
 @cache
@@ -50,7 +51,9 @@ async def main(mode, *numbers):
                 await enqueue(str(number % conversations), str(number))
         else:
             await app.listen(*numbers, enqueue)
-            await jobs.run_worker_async(concurrency=CONCURRENCY, fetch_job_polling_interval=POLL_SECONDS)
+            await jobs.run_worker_async(
+                concurrency=CONCURRENCY, fetch_job_polling_interval=POLL_SECONDS, delete_jobs="successful"
+            )
 
 
 if __name__ == "__main__":
