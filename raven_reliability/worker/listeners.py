@@ -51,8 +51,13 @@ class Listeners:
                 if not ours:
                     self.tasks.start({f"listen {name}": Listener(name, self.holder, transport, self.calls).run})
             elif ours:
-                self.tasks.cancel([f"listen {name}"])
-                del self._renewed_at[name]
+                self._drop(name)
+
+    def drop_lapsed(self) -> None:
+        """While we are cut off another worker takes over, and Slack would share its events between both sockets."""
+        for name, renewed_at in list(self._renewed_at.items()):
+            if time.monotonic() - renewed_at > settings.LEASE_SECONDS:
+                self._drop(name)
 
     def stop(self) -> None:
         """Give the claims up, so that another worker need not wait for them to lapse."""
@@ -60,6 +65,10 @@ class Listeners:
         if self._renewed_at:
             listening.release_listeners(self.holder)
         self.channels, self._renewed_at = {}, {}
+
+    def _drop(self, name: str) -> None:
+        self.tasks.cancel([f"listen {name}"])
+        del self._renewed_at[name]
 
 
 class Listener:

@@ -63,6 +63,7 @@ class Loop:
                     "database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}}
                 )
             self._out, self._next_beat_at = True, 0  # once it is back, renew our own leases first
+            self.listeners.drop_lapsed()
             with suppress(Exception):
                 connection.close()
             time.sleep(wait)

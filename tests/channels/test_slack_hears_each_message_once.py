@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from django.conf import settings
+from django.db import OperationalError
 
 from outbox.http import open_session
 from outbox.models import Channel, DeliveryRecord
@@ -121,6 +122,22 @@ def test_a_socket_keeps_order_and_acknowledges_only_what_is_stored(slack, start)
 
     run_until(all_are_acknowledged)
     assert (texts(), Channel.objects.get().skipped_events) == (list("01234"), 1)
+
+
+def test_a_worker_without_its_database_closes_its_socket_until_that_is_back(slack, start, settings, monkeypatch):
+    def cut_off():
+        raise OperationalError
+
+    run_until = start(socket=True)
+    run_until(lambda: slack.sockets)
+    with monkeypatch.context() as outage:
+        outage.setattr("outbox.clock.now", cut_off)
+        lease, settings.LEASE_SECONDS = settings.LEASE_SECONDS, 0.2
+        run_until(lambda: slack.sockets[0].closed)
+        settings.LEASE_SECONDS = lease
+    run_until(lambda: len(slack.sockets) == 2)
+    slack.push(slack.store("D1", "hello"))
+    run_until(lambda: texts() == ["hello"])
 
 
 def test_a_gap_in_the_socket_is_caught_up_before_newer_events(slack, start):
