@@ -39,6 +39,8 @@ def claim_sends(channel: Channel, holder: str, limit: int, now: datetime) -> lis
 def _claim(batch: Batch, channel_id: int, candidates: dict[str, str], holder: str) -> list[Outgoing]:
     locked = batch.lock(set(candidates.values()), skip_locked=True)
     channel = batch.channels[channel_id]
+    if channel.held_at:
+        batch.lock_channel(channel_id)  # one probe at a time
     if channel.paused or (channel.probe_at or batch.now) > batch.now:
         return []
     ids = [pk for pk, lane in candidates.items() if lane in locked]

@@ -35,6 +35,7 @@ class Batch:
         self._rows: dict[tuple[type[Model], Any], Any] = {}
         self._stored: dict[tuple[type[Model], Any], dict[str, Any]] = {}
         self._reconcilers: dict[Reconciler, set[str]] = {}
+        self._locked_channels: set[int] = set()
         self._events: list[tuple[str, dict[str, object]]] = []
 
     def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool = False) -> set[str]:
@@ -53,6 +54,21 @@ class Batch:
         """Wait for other transactions about `subject`. On SQLite, all transactions take turns already."""
         if connection.vendor == "postgresql":
             sql.run("SELECT pg_advisory_xact_lock(hashtext(%s))", subject)
+
+    def try_turn_on(self, subject: str) -> bool:
+        """`take_turns_on`, but False instead of waiting."""
+        if connection.vendor == "sqlite":
+            return True
+        return bool(sql.run("SELECT pg_try_advisory_xact_lock(hashtext(%s))", subject)[0][0])
+
+    def lock_channel(self, pk: int) -> Channel:
+        """`channels` is read without a lock. Call this before a change that depends on what a channel holds now."""
+        channel = self.channels[pk]
+        if pk not in self._locked_channels:
+            self._locked_channels.add(pk)
+            (fresh,) = rows.select(Channel, "id = %s FOR NO KEY UPDATE", pk)
+            channel.__dict__, self._stored[Channel, pk] = fresh.__dict__, fresh.__dict__.copy()
+        return channel
 
     @cached_property
     def now(self) -> datetime:

@@ -23,12 +23,13 @@ def throttled_types(channel: Channel, now: datetime) -> list[MessageType]:
 
 def hold_back(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> datetime:
     """Apply an outcome that calls for another try, and return when the message is next due."""
-    channel, conversation = batch.channels[message.channel_id], batch.get(Conversation, message.conversation_id)
+    conversation = batch.get(Conversation, message.conversation_id)
     failing_since = message.first_tried_at or batch.now
     asked_for = clock.after(batch.now, outcome.retry_after or 0)
     due_at = asked_for if outcome.retry_after else clock.back_off(failing_since, batch.now)
 
     if outcome.outcome == "blocked" and outcome.scope != "conversation":
+        channel = batch.lock_channel(message.channel_id)
         if not channel.held_at:
             channel.held_at = batch.now
             batch.note("channel.held", channel=channel.name, code=outcome.code)
@@ -41,6 +42,7 @@ def hold_back(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome
             due_at = batch.now if _heard_from_during(batch, attempt) else due_at
             conversation.held_code, conversation.resumes_at = outcome.code or "blocked", due_at
     elif outcome.retry_after and outcome.scope == "channel":
+        channel = batch.lock_channel(message.channel_id)
         column = next(column for column, types in THROTTLES.items() if message.type in types)
         setattr(channel, column, max(getattr(channel, column) or due_at, due_at))
     elif outcome.retry_after and message.takes_the_lane:
@@ -57,7 +59,7 @@ def _heard_from_during(batch: Batch, attempt: Attempt) -> bool:
 def release(batch: Batch, message: Message) -> None:
     """The platform judged a message on its merits, so neither its channel nor its conversation is blocked."""
     channel = batch.channels[message.channel_id]
-    if channel.held_at:
+    if channel.held_at and batch.lock_channel(channel.id).held_at:
         channel.held_at, channel.probe_at, channel.held_code = None, None, ""
         batch.note("channel.released", channel=channel.name)
     if message.takes_the_lane:

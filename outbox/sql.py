@@ -43,7 +43,7 @@ def _for_sqlite(statement: str) -> str:
     statement = statement.replace("= ANY(%s)", "IN (SELECT value FROM json_each(%s))").replace(
         "= ANY(ARRAY(", "IN (SELECT * FROM ("
     )
-    return statement.partition(" FOR UPDATE")[0]  # a transaction holds the whole database
+    return statement.partition(" FOR ")[0]  # a transaction holds the whole database
 
 
 class _PreparedCursor(psycopg.Cursor[Any]):

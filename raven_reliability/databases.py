@@ -43,6 +43,10 @@ def postgresql(url: str, *, pooled: bool) -> dict[str, Any]:
     session = {
         "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
         "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+        # The same for a client that freezes or vanishes in mid-result, when its transaction does not count as idle.
+        "tcp_user_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+        "tcp_keepalives_idle": "5",
+        "tcp_keepalives_interval": "2",
         "jit": "off",
         # A queue's statistics are always stale, and a plan made for an empty table would scan it once it is full.
         "enable_seqscan": "off",

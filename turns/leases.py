@@ -46,7 +46,11 @@ def claim(agent: str, holder: str, limit: int, now: datetime) -> list[Run]:
 
 @transition
 def _claim(batch: Batch, agent: str, candidates: list[tuple[str, str]], holder: str) -> list[Run]:
-    batch.take_turns_on(f"agent {agent}")  # or two claimers could each fill the same free slots
+    # Two claimers could each fill the same free slots. A worker looks again soon, and must not wait for a frozen one.
+    if settings.AGENTS[agent].pulled:
+        batch.take_turns_on(f"agent {agent}")
+    elif not batch.try_turn_on(f"agent {agent}"):
+        return []
     candidates = candidates[: _room(agent)]
     locked = batch.lock([lane for _, lane in candidates], skip_locked=True)
     turns = fetch_turns(batch, [pk for pk, lane in candidates if lane in locked])

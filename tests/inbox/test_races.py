@@ -2,16 +2,19 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import pytest
 from django.db import OperationalError, connection, transaction
 
+from outbox import clock, sql
 from outbox.batch import transition
-from outbox.models import Message
+from outbox.models import Channel, Message
 from tests.factories import IncomingFactory, TurnFactory
-from tests.harness.steps import claim, complete, deliver, fresh
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.harness.waiting import PATIENCE_SECONDS, until
+from tests.outbox.moves import queue
 from turns import leases
 from turns.intake import accept
 from turns.models import Lease, Turn
@@ -68,6 +71,53 @@ def test_racing_claimers_share_the_agents_concurrency(agent):
         TurnFactory(conversation=name)
     runs = [run for runs in at_once([partial(claim, holder=name) for name in "wxyz"]) for run in runs]
     assert len(runs) == len({run.turn_id for run in runs}) == 3
+
+
+@pytest.mark.postgresql
+def test_a_worker_does_not_wait_for_one_that_froze_in_mid_claim():
+    for name in "ab":
+        TurnFactory(conversation=name)
+    with ThreadPoolExecutor(1) as pool, transaction.atomic():
+        claim(limit=1)
+        assert pool.submit(connected, claim).result() == []
+    assert len(claim()) == 1
+
+
+@pytest.mark.postgresql
+def test_a_client_that_stops_reading_in_mid_result_loses_its_locks():
+    with closing(connection.copy()) as frozen:
+        frozen.ensure_connection()
+        frozen.connection.execute("BEGIN; SELECT pg_advisory_xact_lock(7)")
+        frozen.connection.pgconn.send_query(b"SELECT repeat('x', 1000000) FROM generate_series(1, 200)")
+
+        until(lambda: sql.run("SELECT pg_try_advisory_xact_lock(7)")[0][0], what="PostgreSQL to give up on it")
+
+
+@pytest.mark.postgresql
+def test_a_hold_that_races_a_release_is_whole():
+    for name in "abc":
+        queue(conversation=name)
+    first, released, blocked = sends()
+    report(first, "blocked", code="unreachable")
+
+    overlapping(partial(report, released), partial(report, blocked, "blocked", code="http_403"))
+
+    channel = Channel.objects.get()
+    assert (channel.held_code, bool(channel.held_at), bool(channel.probe_at)) == ("http_403", True, True)
+
+
+@pytest.mark.postgresql
+def test_a_shorter_retry_after_never_overwrites_a_longer_one():
+    for name in "ab":
+        queue(conversation=name)
+    longer, shorter = (
+        partial(report, message, "retry", scope="channel", retry_after=seconds)
+        for message, seconds in zip(sends(), (3600, 1), strict=True)
+    )
+
+    overlapping(longer, shorter)
+
+    assert Channel.objects.get().speech_resumes_at > clock.after(clock.now(), 3000)
 
 
 @pytest.mark.postgresql
