@@ -99,8 +99,8 @@ def _lost(story: Story) -> Iterator[str]:
     if any(call.type == "reply" and (call.text != answer_to(message.name) or not story.starts) for call in story.shown):
         yield "its reply is not the agent's answer to it"
     for status in story.statuses:
-        # Our agents never fail, but five faults can hit one turn.
-        if status["state"] in ("failed", "cancelled") and status["reason"] != "crash_loop":
+        # Our agents never fail, but five faults can hit one turn that is run again.
+        if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) != ("crash_loop", SAFE):
             yield f"it ended as {status['state']} ({status['reason']})"
 
 

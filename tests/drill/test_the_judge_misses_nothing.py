@@ -58,6 +58,7 @@ WRONG = {
     "another's answer": ("lost", "ship", evidence(calls=swap(SHIP, replace(SHIP, text=answer_to("more"))))),
     "a reply without a run": ("lost", "more", evidence(ledger=LEDGER[:-1])),
     "a needless failure": ("lost", "pay", evidence(pay=status("failed", reason="agent_error"))),
+    "a crash loop that cannot be one": ("lost", "pay", evidence(pay=status("failed", reason="crash_loop"))),
     "two turns": ("repeated", "more", evidence(acks=[*ACKS, Ack(MESSAGES["more"], "twin")], twin=status())),
     "two effects": ("repeated", "pay", evidence(ledger=[*LEDGER, "pay"])),
     "two replies": ("repeated", "more", evidence(calls=[*CALLS, replace(MORE, key="new")])),
