@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -21,12 +22,13 @@ from outbox.conversations import register_channels
 from outbox.models import Channel
 from raven_reliability import config_file, home
 from raven_reliability.errors import SetupError
-from turns import orphans
+from turns import agreement, orphans
 from turns.models import BackupStamp
 
 OUR_APPS = ("turns", "outbox")
 # The processes of a `serve` that was just killed need a moment to go.
 HANDOVER_SECONDS = 2
+STARTUP_LOCK = "hashtext('raven-reliability startup')"
 
 
 def check_config() -> None:
@@ -65,14 +67,16 @@ def claim_sqlite_worker() -> int:
 
 
 def prepare_database() -> None:
+    """Its connection stands for this node's configuration, so keep it until the node's processes have their own."""
     with alone():
+        _refuse_disagreement()
+        agreement.declare()
         migrate()
         _refuse_orphans()
         register_channels(settings.CHANNELS)
         if BackupStamp.objects.exists():  # also the channels that were added since
             Channel.objects.update(paused=True)
         _create_admin()
-    connection.close()
 
 
 @contextmanager
@@ -86,10 +90,25 @@ def alone() -> Iterator[None]:
                 path.touch(mode=0o600)
             yield
     else:
-        with connection.cursor() as cursor:  # both last until the connection is closed
+        with connection.cursor() as cursor:
             cursor.execute("SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0")
-            cursor.execute("SELECT pg_advisory_lock(hashtext('raven-reliability startup'))")
-        yield
+            cursor.execute(f"SELECT pg_try_advisory_lock({STARTUP_LOCK})")
+            if not cursor.fetchone()[0]:
+                print("Waiting for another node, which is starting or migrating.", file=sys.stderr)
+                cursor.execute(f"SELECT pg_advisory_lock({STARTUP_LOCK})")
+            yield  # an error ends the process, and with it the lock
+            cursor.execute(f"SELECT pg_advisory_unlock({STARTUP_LOCK})")
+
+
+def _refuse_disagreement() -> None:
+    until = time.monotonic() + HANDOVER_SECONDS
+    while agreement.others_disagree():
+        if time.monotonic() > until:
+            raise SetupError(
+                f"A node that runs on this database has other agents, channels or retention than "
+                f"{settings.CONFIG_PATH}. Copy its config.toml here. To change those, stop every node first."
+            )
+        time.sleep(0.05)
 
 
 def _refuse_damage() -> None:

@@ -14,6 +14,7 @@ from django.db.models import Max, Q, QuerySet
 from outbox import clock
 from outbox.batch import Batch, transition
 from outbox.models import ADAPTER, Attempt
+from turns import agreement
 from turns.clock_jumps import shift_timers
 from turns.leases import open_leases
 from turns.models import Heartbeat
@@ -68,10 +69,14 @@ class Pulse:
         self.role = role
         self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(3)}"
         self._beat_at: float | None = None  # monotonic
+        self._declared_on: object = None
 
     def beat(self) -> datetime:
         """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
         began, seen_at, now = time.monotonic(), last_seen(self.role), clock.now()
+        if connection.connection is not self._declared_on:
+            agreement.declare()
+            self._declared_on = connection.connection
         if self._beat_at is None or self._was_out(seen_at, now) or not self._mine().update(seen_at=now):
             now = _resume(self)
         self._beat_at = began

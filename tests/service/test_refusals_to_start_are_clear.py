@@ -7,6 +7,8 @@ import pytest
 
 from raven_reliability import config_file
 from raven_reliability.errors import SetupError
+from raven_reliability.startup import STARTUP_LOCK
+from tests.harness.waiting import until
 from tests.service.configs import client, two_agents
 
 ECHO = '[agents.a]\nkind = "echo"\n'
@@ -89,3 +91,28 @@ def test_work_that_it_could_not_finish_keeps_it_from_starting(make_service, rece
         database.execute("INSERT INTO django_migrations (app, name, applied) VALUES ('turns', '9999_x', '2030-01-01')")
     (line,) = refusal(service)
     assert "newer release (it has turns.9999_x)" in line
+
+
+@pytest.mark.postgresql
+def test_a_node_cannot_join_one_that_would_judge_its_turns_otherwise(make_service):
+    first = make_service(f"{ECHO}replay_safe = false").start("--only", "workers")
+    stray = make_service(ECHO, first.database_url)
+    (line,) = refusal(stray)
+    assert "has other agents, channels or retention" in line
+
+    second = make_service(f"{ECHO}replay_safe = false\nconcurrency = 3", first.database_url).start("--only", "web")
+    first.kill()
+    assert refusal(stray) == [line]
+
+    second.kill()
+    stray.start()
+
+
+@pytest.mark.postgresql
+def test_a_node_that_waits_for_another_to_start_says_so(make_service):
+    service = make_service(ECHO)
+    with closing(service.connect()) as other:
+        other.execute(f"SELECT pg_advisory_lock({STARTUP_LOCK})")
+        service.launch()
+        until(lambda: "Waiting for another node" in service.log)
+    until(lambda: service.answers("/readyz"))

@@ -71,6 +71,7 @@ class Command(BaseCommand):
                 child.tend()
             tended_at = time.monotonic()
             if not announced and all(child.is_up for child in children):
+                connection.close()
                 self._say(_welcome() if web else "The workers are running.")
                 announced = True
             time.sleep(TEND_SECONDS)
