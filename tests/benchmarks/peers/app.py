@@ -12,7 +12,7 @@ DATABASE_URL, SINK, DELAY = os.environ["DATABASE_URL"], os.environ["SINK"], floa
 
 @cache
 def note_first_turn():
-    print(time.time(), flush=True)
+    os.write(1, f"{time.time()}\n".encode())  # in one write, since several threads can be first
 
 
 def event(conversation, text):
