@@ -123,7 +123,8 @@ class Batch:
             if stored is None:
                 added[key[0]].append(row)
                 row._state.adding = False
-            elif values != stored:
+            # A replaced JSON value always counts, since to Python {"a": 0} equals {"a": False}.
+            elif values != stored or any(values[name] is not stored[name] for name in rows.json_columns(key[0])):
                 changed[key[0], tuple(compress(stored, map(is_not, values.values(), stored.values())))].append(row)
             else:
                 continue

@@ -113,6 +113,11 @@ def _send_each(statement: str, model: Table, names: Names, rows: Rows) -> None:
 
 
 @cache
+def json_columns(model: Table) -> Names:
+    return tuple(field.attname for field in model._meta.concrete_fields if isinstance(field, models.JSONField))
+
+
+@cache
 def _columns(model: Table) -> Names:
     return tuple(field.attname for field in model._meta.concrete_fields)
 

@@ -88,6 +88,12 @@ def test_amendments_merge_and_one_that_is_too_large_changes_nothing(api, poll):
     assert poll()[0]["data"]["context"] == {"a": 1, "b": big, "c": "\ufffd"}
 
 
+def test_an_amendment_is_stored_even_if_python_finds_it_equal(api):
+    delivery = queue(seen=0)
+    api("PATCH", f"/deliveries/{delivery.id}/context", {"seen": False})
+    assert fresh(delivery).context["seen"] is False
+
+
 @pytest.mark.parametrize(("started", "text"), [(False, "hello"), (True, "(Possible repeat) hello")])
 def test_only_a_claim_that_lapsed_after_start_may_have_been_sent(clock, poll, start, started, text):
     queue()
