@@ -19,13 +19,14 @@ from turns import endings
 from turns.lanes import close_lease
 from turns.models import INTERRUPTED, BackupStamp, Lease, Turn
 from turns.recovery import Verdict
+from turns.selections import unfinished_turns
 from turns.sweep import BATCH_SIZE
 
 RESTORED = "restored"
 
 
 def doubtful_turns() -> QuerySet[Turn]:
-    return Turn.objects.filter(deadline_at__isnull=False).exclude(reason=INTERRUPTED)
+    return unfinished_turns().exclude(reason=INTERRUPTED)
 
 
 def doubtful_messages() -> QuerySet[Message]:
