@@ -30,7 +30,7 @@ class Peer:
     def preload(self, count, conversations):
         subprocess.run(self._command("preload", count, conversations), env=self.env, cwd=ROOT, check=True)
         with psycopg.connect(self.env["DATABASE_URL"], autocommit=True) as database:
-            database.execute("ANALYZE")  # as autovacuum would soon do: both drain faster with fresh statistics
+            database.execute("ANALYZE")  # as autovacuum would soon do
 
     def start(self):
         self.process = subprocess.Popen(
