@@ -1,55 +1,87 @@
 """Keep sends under a platform's rates. It never sleeps: a crash in the wait would make an unknown outcome."""
 
+import math
 import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from outbox.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.transport import SPEECH, MessageType, Outcome, Outgoing
 
-STALE_SECONDS = 2  # a slot that was not used by then is given up, or its latecomers would all go at once
+STALE_SECONDS = 2  # a slot that was not used by then is given up, so that only a few latecomers compete for room
 PRUNE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Rate:
-    """`count` calls in `seconds`, of which `burst` may come at once. `name` says what shares it, such as one chat."""
+    """`count` calls in `seconds`, after a `burst` at once. `name` says what shares it, such as one chat."""
 
     name: str
     count: float
     seconds: float
     burst: int = 1
 
+    @property
+    def most(self) -> int:
+        """How many the platform may see in any span of `seconds`."""
+        return math.ceil(self.count) + self.burst - 1
+
 
 class Pacer:
-    """Each worker paces its own sends. Where several exceed a rate together, the platform's Retry-After is obeyed."""
+    """Each worker paces its own sends. Where several exceed a rate together, the platform's Retry-After is obeyed.
+
+    Slots spread the waiting messages out, but a slow commit or network bunches them up again. So the limit is kept on
+    the calls themselves. The platform may count one at any moment up to its answer, so its span runs from then.
+    """
 
     def __init__(self) -> None:
         self._booked_until: dict[str, float] = {}
         self._slots: dict[tuple[str, str], float] = {}
+        self._counted_until: defaultdict[str, dict[object, float]] = defaultdict(dict)
         self._pruned_at = 0.0
 
-    def admit(self, message: Outgoing, *rates: Rate) -> Outcome | None:
-        """Return None if it may go now, or else the `retry` to report. Name the narrowest rate first."""
-        now = time.monotonic()
+    async def send(self, message: Outgoing, rates: Sequence[Rate], call: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """Make the call if it may go now, or else return the `retry` to report. Name the narrowest rate first."""
+        now, this_call = time.monotonic(), object()
         self._prune(now)
-        # A mark takes only what is free. If it booked a slot, it would delay the answer that makes it pointless.
-        books = message.type in SPEECH or message.type == MessageType.CLEANUP
         for rate in rates:
-            slot = self._slots.get((rate.name, message.key), float("-inf"))
-            if slot < now - STALE_SECONDS:
-                interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
-                slot = booked_until - (rate.burst - 1) * interval
-                if slot > now and not books:
-                    return Outcome(outcome="retry", code="paced")
-                self._booked_until[rate.name] = booked_until + interval
-                self._slots[rate.name, message.key] = slot = max(slot, now)
-            if slot > now:
-                return Outcome(outcome="retry", code="paced", retry_after=min(slot - now, 86400))
+            if wait := self._wait(message, rate, now):
+                return wait
         for rate in rates:
             del self._slots[rate.name, message.key]
+            self._counted_until[rate.name][this_call] = math.inf
+        try:
+            return await call()
+        finally:
+            for rate in rates:
+                self._counted_until[rate.name][this_call] = time.monotonic() + rate.seconds
+
+    def _wait(self, message: Outgoing, rate: Rate, now: float) -> Outcome | None:
+        interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
+        slot = self._slots.get((rate.name, message.key), -math.inf)
+        if unbooked := slot < now - STALE_SECONDS:
+            slot = max(booked_until - (rate.burst - 1) * interval, now)
+        seconds = max(slot, self._room_at(rate, now)) - now
+        # A mark takes only what is free. If it booked a slot, it would delay the answer that makes it pointless.
+        if seconds and message.type not in SPEECH and message.type != MessageType.CLEANUP:
+            return Outcome(outcome="retry", code="paced")
+        if unbooked:
+            self._booked_until[rate.name], self._slots[rate.name, message.key] = booked_until + interval, slot
+        if seconds:
+            return Outcome(outcome="retry", code="paced", retry_after=min(seconds, LONGEST_RETRY_AFTER_SECONDS))
         return None
+
+    def _room_at(self, rate: Rate, now: float) -> float:
+        counted = {call: until for call, until in self._counted_until[rate.name].items() if until > now}
+        self._counted_until[rate.name] = counted
+        return now if len(counted) < rate.most else min(*counted.values(), now + rate.seconds)
 
     def _prune(self, now: float) -> None:
         if now - self._pruned_at > PRUNE_SECONDS:
             self._booked_until = {name: until for name, until in self._booked_until.items() if until > now}
             self._slots = {key: slot for key, slot in self._slots.items() if slot > now - STALE_SECONDS}
+            for name, counted in list(self._counted_until.items()):
+                if all(until <= now for until in counted.values()):
+                    del self._counted_until[name]
             self._pruned_at = now

@@ -9,15 +9,18 @@ from tests.fakes.telegram import FakeTelegram
 from tests.harness import steps
 from tests.harness.waiting import until
 
-CHATS, REPLIES = range(1, 23), range(5)
+CHATS, REPLIES = range(1, 56), range(2)
 
 
 def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_rate(transactional_db, configure, clock):
+    read_at = time.monotonic()
+
     def run_until(condition):
         def step():
-            began = time.monotonic()
+            nonlocal read_at
+            before, read_at = read_at, time.monotonic()
+            clock.advance(read_at - before)  # the platform counts its rates in real seconds
             loop.step(0.01)
-            clock.advance(time.monotonic() - began)  # the platform counts its rates in real seconds
             return condition()
 
         until(step, 180)
@@ -39,6 +42,8 @@ def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_ra
         telegram.up()
         loop = Loop()
         try:
+            run_until(lambda: len(telegram.made("sendMessage")) >= 10)
+            time.sleep(1)  # as behind a slow commit: the replies that were given slots meanwhile all come due at once
             run_until(lambda: not DeliveryRecord.objects.filter(settled_at=None).exists())
         finally:
             loop.drain(0)

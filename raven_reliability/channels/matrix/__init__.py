@@ -66,22 +66,16 @@ class Matrix(ChatTransport):
             return SENT
         if not (place := Place.read(message.conversation, message.context)):
             return Outcome(outcome="rejected", code="unreadable_context")
-        if wait := self._pace(message):
-            return wait
+        # Every event draws on one allowance. When that runs out, what comes back is left for answers.
+        if message.type in MARKS and time.monotonic() < self.throttle.no_marks_until:
+            return Outcome(outcome="retry", code="paced")
+        rates = [Rate("account", self.sends_per_second, 1, burst=5)] if self.sends_per_second else []
         try:
-            return await Send(self.api(http), message, place).make()
+            return await self.pacer.send(message, rates, Send(self.api(http), message, place).make)
         except MatrixError as error:
             if error.status == 429:
                 self.throttle.no_marks_until = time.monotonic() + QUIET_SECONDS
             return error.outcome
-
-    def _pace(self, message: Outgoing) -> Outcome | None:
-        # Every event draws on one allowance. When that runs out, what comes back is left for answers.
-        if message.type in MARKS and time.monotonic() < self.throttle.no_marks_until:
-            return Outcome(outcome="retry", code="paced")
-        return (
-            self.pacer.admit(message, Rate("account", self.sends_per_second, 1, 5)) if self.sends_per_second else None
-        )
 
     async def probe(self, http: ClientSession) -> Outcome | None:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -37,15 +38,15 @@ class Posting:
     async def send(self) -> Outcome:
         match self.message.type, self.message.target:
             case MessageType.REACTION, _:
-                return self._paced(REACTIONS) or await self._react()
+                return await self._paced(self._react, REACTIONS)
             case MessageType.CLEANUP, Mark(type=MessageType.REACTION):
-                return self._paced(REMOVALS) or _removed(await self._reaction("reactions.remove"))
+                return await self._paced(self._unreact, REMOVALS)
             case MessageType.CLEANUP, Mark() as placeholder:
-                return self._paced(DELETIONS) or await self._delete(placeholder)
+                return await self._paced(partial(self._delete, placeholder), DELETIONS)
             case _, Mark(receipt=ts):
-                return self._paced(EDITS) or await self._edit(ts)
+                return await self._paced(partial(self._edit, ts), EDITS)
         marks = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
-        return self._paced(Rate(f"post {self.place.channel}", 1, 1, burst=3), *marks) or await self._post()
+        return await self._paced(self._post, Rate(f"post {self.place.channel}", 1, 1, burst=3), *marks)
 
     async def find(self) -> Outcome | None:
         message = self.message
@@ -62,8 +63,8 @@ class Posting:
             return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other lane
         return self._posted(ts) if ts else None
 
-    def _paced(self, *rates: Rate) -> Outcome | None:
-        return self.pacer.admit(self.message, *rates)
+    async def _paced(self, call: Callable[[], Awaitable[Outcome]], *rates: Rate) -> Outcome:
+        return await self.pacer.send(self.message, rates, call)
 
     async def _post(self) -> Outcome:
         quiet = {"unfurl_links": False, "unfurl_media": False}  # or Slack would fetch whatever an agent links to
@@ -106,6 +107,9 @@ class Posting:
         if answer.error in SCOPE:  # answers need no such scope, and must not be held for it
             return Outcome(outcome="rejected", code=answer.error)
         return SENT if answer.error == "already_reacted" else answer.outcome()
+
+    async def _unreact(self) -> Outcome:
+        return _removed(await self._reaction("reactions.remove"))
 
     async def _reaction(self, method: str) -> Answer:
         if not self.place.ts:

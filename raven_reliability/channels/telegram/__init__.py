@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 from aiohttp import ClientSession
@@ -55,15 +55,15 @@ class Telegram(ChatTransport):
             place = Place.of(message.conversation, message.context)
         except ValueError:
             return Outcome(outcome="rejected", code="unreadable_context")
-        typing = message.type == MessageType.PROGRESS
+        typing, bot = message.type == MessageType.PROGRESS, self._bot(http)
         if message.type == MessageType.CLEAR or (typing and self.typist.is_quiet(place)):
             return calls.SENT
-        if paced := self.pacer.admit(message, *_rates(message, place)):
-            return paced
+        if typing:
+            call = partial(self.typist.type, bot, place)
+        else:
+            call = partial(calls.say if message.type in SPEECH else calls.react, bot, message, place)
         try:
-            if typing:
-                return await self.typist.type(self._bot(http), place)
-            return await (calls.say if message.type in SPEECH else calls.react)(self._bot(http), message, place)
+            return await self.pacer.send(message, _rates(message, place), call)
         except Refusal as refusal:
             return refusal.outcome
 
@@ -95,4 +95,4 @@ def _rates(message: Outgoing, place: Place) -> list[Rate]:
     if message.type not in SPEECH:
         return [Rate("typing" if message.type == MessageType.PROGRESS else "reactions", 20, 1, burst=10)]
     group = [Rate(f"group {place.chat_id}", 17, 60, burst=3)] if place.is_group else []
-    return [*group, Rate(f"chat {place.chat_id}", 1, 1.05), Rate("all", 25, 1, burst=5)]
+    return [*group, Rate(f"chat {place.chat_id}", 1, 1), Rate("all", 25, 1, burst=5)]
