@@ -99,8 +99,9 @@ class RowsCommand(OperatorCommand):
 
     def act(self, action: Action, rows: QuerySet[Any], options: dict[str, Any]) -> None:
         # A filter means the rows that fit it. A row named by its id deserves a word if it does not.
-        unfit = rows.exclude(action.fits).values_list("id", "state") if options["ids"] else []
-        skipped = [f"{pk}: it is {state}" for pk, state in unfit]
+        erased = "erased" if rows.model is DeliveryRecord else "delivery__erased"
+        unfit = rows.exclude(action.fits).values_list("id", "state", erased) if options["ids"] else []
+        skipped = [f"{pk}: it is {state}{', and its content has been erased' * gone}" for pk, state, gone in unfit]
         targets, changed = action.targets(rows), 0
         if options["dry_run"]:
             for target in targets:

@@ -94,6 +94,8 @@ def test_an_erased_turn_is_neither_retried_nor_redelivered(clock, api):
 
     assert api("POST", f"/turns/{turn.id}/retry", {"runs": 1}).status_code == 409
     assert run("retry", "--all") == "Retried 0; skipped 0.\n"
+    for command in ("retry", "redeliver"):
+        assert "it is cancelled, and its content has been erased\n" in run(command, turn.id)
     with pytest.raises(WrongState, match="erased"):
         redeliver(turn.delivery_id)
     TurnFactory(text="/retry")
