@@ -1,12 +1,14 @@
 """An operator's actions on many turns."""
 
+from dataclasses import replace
+
 from django.db.models import Q
 
 from outbox.actions import Action
 from outbox.errors import WrongState
 from outbox.operations import set_paused
 from turns.chat_commands import FITTING
-from turns.models import BackupStamp
+from turns.models import BackupStamp, Turn
 from turns.operations import cancel_turn, retry_turn
 
 
@@ -27,6 +29,8 @@ def _resume(channel: str) -> None:
 
 
 RETRY = Action("Retried", FITTING["retry"], ("id", "runs"), "accepted_at", _retry)
+# For a filter that names no id, state or reason: someone stopped the cancelled ones on purpose.
+BROAD_RETRY = replace(RETRY, fits=RETRY.fits & ~Q(state=Turn.State.CANCELLED))
 # Newest first, or each cancel would let the turn behind it start.
 CANCEL = Action("Cancelled", Q(deadline_at__isnull=False), ("id", "runs"), "-accepted_at", _cancel)
 RESUME = Action("Resumed", Q(paused=True), ("name",), "name", _resume)

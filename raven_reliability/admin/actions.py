@@ -93,7 +93,8 @@ BUTTONS = {button.name: button for button in (RETRY, CANCEL, REDELIVER, WITHDRAW
 
 def confirm(request: HttpRequest, button: Button, rows: Rows, back: str, context: dict[str, Any]) -> HttpResponse:
     """The rows travel in the form, signed, so one that joins the filter afterwards is left alone."""
-    fitting = button.action.targets(rows)
+    action = turn_actions.BROAD_RETRY if button is RETRY and not _names_its_rows(request) else button.action
+    fitting = action.targets(rows)
     targets, unfit = fitting[:MOST_ROWS], max(rows.count() - len(fitting), 0)
     job = {"targets": targets, "done": 0, "skipped": {"in another state": unfit} if unfit else {}, "back": back}
     context |= {
@@ -132,6 +133,11 @@ def carry_out(request: HttpRequest, button: Button, context: dict[str, Any]) -> 
         return _page(request, button, job, context | progress)
     messages.add_message(request, messages.WARNING if skipped else messages.SUCCESS, report)
     return HttpResponseRedirect(job["back"])
+
+
+def _names_its_rows(request: HttpRequest) -> bool:
+    ticked = request.method == "POST" and request.POST.get("select_across", "0") == "0"
+    return ticked or any(key in request.GET for key in ("id", "state", "reason"))
 
 
 def _salt(request: HttpRequest, button: Button) -> str:

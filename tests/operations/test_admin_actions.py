@@ -9,10 +9,12 @@ from django.test import Client
 from outbox.models import Channel
 from raven_reliability.admin import actions
 from tests.factories import TurnFactory
-from tests.harness.steps import fresh, report, sends
+from tests.harness.steps import claim, fresh, report, sends
 from tests.outbox.moves import queue
 from turns.models import Turn
 from turns.operations import cancel_turn
+from turns.results import finish
+from turns.runners.base import Failure
 
 pytestmark = pytest.mark.django_db
 
@@ -60,6 +62,20 @@ def test_a_whole_filter_is_acted_on_only_as_it_was_confirmed(operator):
     assert "Cancelled 1 turn; skipped 1 because someone else" in agree(operator, page).text
     assert (fresh(first).state, fresh(late).state) == ("cancelled", "accepted")
     assert [entry.object_id for entry in LogEntry.objects.all()] == [first.id]
+
+
+def test_a_broad_retry_leaves_cancelled_turns_alone_unless_they_are_asked_for(operator):
+    failed = TurnFactory()
+    finish([(claim()[0].lease_id, Failure("agent_error"))])
+    stopped = TurnFactory()
+    cancel_turn(stopped.id, 1)
+    across = {"action": "retry", "index": 0, "select_across": 1, "_selected_action": failed.id}
+
+    assert operator.post(TURNS, across).context["sample"] == [failed.id]
+    assert operator.get(f"{TURNS}act/retry/?state=cancelled").context["sample"] == [stopped.id]
+    page = operator.get(f"{TURNS}act/retry/?channel=shop")
+    assert "Retried 1 turn; skipped 1 in another state." in agree(operator, page).text
+    assert (fresh(failed).state, fresh(stopped).state) == ("accepted", "cancelled")
 
 
 def test_confirming_twice_runs_a_turn_again_only_once(operator):
