@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from outbox.http import LONGEST_RETRY_AFTER_SECONDS
-from outbox.transport import SPEECH, MessageType, Outcome, Outgoing
+from outbox.transport import MARKS, Outcome, Outgoing
 
-STALE_SECONDS = 2  # a slot that was not used by then is given up, so that only a few latecomers compete for room
+HUNG_SECONDS = 3  # a call with no answer by then is taken as counted, or it would hold up others until it times out
 PRUNE_SECONDS = 60
 
 
@@ -50,37 +50,38 @@ class Pacer:
                 return wait
         for rate in rates:
             del self._slots[rate.name, message.key]
-            self._counted_until[rate.name][this_call] = math.inf
+            self._counted_until[rate.name][this_call] = now + HUNG_SECONDS + rate.seconds
         try:
             return await call()
         finally:
             for rate in rates:
-                self._counted_until[rate.name][this_call] = time.monotonic() + rate.seconds
+                self._counted_until[rate.name][this_call] = min(time.monotonic(), now + HUNG_SECONDS) + rate.seconds
 
     def _wait(self, message: Outgoing, rate: Rate, now: float) -> Outcome | None:
+        # A mark takes only what is free, and never the last room: it must not delay the answer that makes it pointless.
+        is_mark = message.type in MARKS
+        room_at = self._room_at(rate, max(rate.most - is_mark, 1), now)
         interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
-        slot = self._slots.get((rate.name, message.key), -math.inf)
-        if unbooked := slot < now - STALE_SECONDS:
+        slot = self._slots.get((rate.name, message.key))
+        # Whoever finds no room at its slot books anew. If they all waited for the next room, each would bring them all.
+        if slot is None or slot <= now < room_at:
             slot = max(booked_until - (rate.burst - 1) * interval, now)
-        seconds = max(slot, self._room_at(rate, now)) - now
-        # A mark takes only what is free. If it booked a slot, it would delay the answer that makes it pointless.
-        if seconds and message.type not in SPEECH and message.type != MessageType.CLEANUP:
-            return Outcome(outcome="retry", code="paced")
-        if unbooked:
+            if is_mark and max(slot, room_at) > now:
+                return Outcome(outcome="retry", code="paced")
             self._booked_until[rate.name], self._slots[rate.name, message.key] = booked_until + interval, slot
-        if seconds:
+        if seconds := max(slot, room_at) - now:
             return Outcome(outcome="retry", code="paced", retry_after=min(seconds, LONGEST_RETRY_AFTER_SECONDS))
         return None
 
-    def _room_at(self, rate: Rate, now: float) -> float:
+    def _room_at(self, rate: Rate, most: int, now: float) -> float:
         counted = {call: until for call, until in self._counted_until[rate.name].items() if until > now}
         self._counted_until[rate.name] = counted
-        return now if len(counted) < rate.most else min(*counted.values(), now + rate.seconds)
+        return now if len(counted) < most else min(*counted.values(), now + rate.seconds)
 
     def _prune(self, now: float) -> None:
         if now - self._pruned_at > PRUNE_SECONDS:
             self._booked_until = {name: until for name, until in self._booked_until.items() if until > now}
-            self._slots = {key: slot for key, slot in self._slots.items() if slot > now - STALE_SECONDS}
+            self._slots = {key: slot for key, slot in self._slots.items() if slot > now - PRUNE_SECONDS}
             for name, counted in list(self._counted_until.items()):
                 if all(until <= now for until in counted.values()):
                     del self._counted_until[name]
