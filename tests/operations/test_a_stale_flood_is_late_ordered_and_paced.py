@@ -35,7 +35,8 @@ def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_ra
                 steps.complete(run, f"reply {number}")
         loop = Loop()
         try:
-            run_until(Channel.objects.exclude(held_at=None).exists)
+            # A send that the drain cut off would be of unknown outcome, and rightly come back marked as a repeat.
+            run_until(lambda: Channel.objects.exclude(held_at=None).exists() and not loop.sends.in_flight)
         finally:
             loop.drain(0)
         clock.advance(15 * 3600)  # with no worker running, or it would take this for a step of the clock
