@@ -8,7 +8,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -26,7 +26,6 @@ from turns import agreement, orphans
 from turns.models import BackupStamp
 
 OUR_APPS = ("turns", "outbox")
-# The processes of a `serve` that was just killed need a moment to go.
 HANDOVER_SECONDS = 2
 STARTUP_LOCK = "hashtext('raven-reliability startup')"
 
@@ -38,32 +37,39 @@ def check_config() -> None:
     config_file.refuse(settings.CONFIG_PATH, problems)
 
 
+def _handover() -> Iterator[None]:
+    """The processes of a `serve` that was just killed need a moment to go. Yields for each try meanwhile."""
+    until = time.monotonic() + HANDOVER_SECONDS
+    yield
+    while time.monotonic() < until:
+        time.sleep(0.05)
+        yield
+
+
 def check_port() -> None:
     """Granian shares a port with whoever else asks to, so it would not notice a second service."""
     server = settings.CONFIG.server
-    try:
-        family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
-        socket.create_server((server.host, server.port), family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
-        raise SetupError(
-            f"Cannot listen on {server.bind}: {cause}. Free that port, or change server.bind in {settings.CONFIG_PATH}."
-        ) from None
+    family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
+    for _ in _handover():
+        try:
+            socket.create_server((server.host, server.port), family=family).close()
+            return
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
+    raise SetupError(
+        f"Cannot listen on {server.bind}: {cause}. Free that port, or change server.bind in {settings.CONFIG_PATH}."
+    )
 
 
 def claim_sqlite_worker() -> int:
     """Two workers starve each other of SQLite's write lock. Returns a descriptor that holds the claim while open."""
     path = connection.settings_dict["NAME"]
     descriptor = os.open(f"{path}.worker", os.O_CREAT | os.O_RDWR, 0o600)
-    until = time.monotonic() + HANDOVER_SECONDS
-    while True:
-        try:
+    for _ in _handover():
+        with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return descriptor
-        except BlockingIOError:
-            if time.monotonic() > until:
-                raise SetupError(f"A worker is already running on {path}. SQLite takes one; stop it first.") from None
-            time.sleep(0.05)
+    raise SetupError(f"A worker is already running on {path}. SQLite takes one; stop it first.")
 
 
 def prepare_database() -> None:
@@ -101,14 +107,11 @@ def alone() -> Iterator[None]:
 
 
 def _refuse_disagreement() -> None:
-    until = time.monotonic() + HANDOVER_SECONDS
-    while agreement.others_disagree():
-        if time.monotonic() > until:
-            raise SetupError(
-                f"A node that runs on this database has other agents, channels or retention than "
-                f"{settings.CONFIG_PATH}. Copy its config.toml here. To change those, stop every node first."
-            )
-        time.sleep(0.05)
+    if all(agreement.others_disagree() for _ in _handover()):
+        raise SetupError(
+            f"A node that runs on this database has other agents, channels or retention than "
+            f"{settings.CONFIG_PATH}. Copy its config.toml here. To change those, stop every node first."
+        )
 
 
 def _refuse_damage() -> None:

@@ -2,14 +2,17 @@
 
 import os
 import signal
+import socket
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from raven_reliability import startup
 from tests.fakes import agents
 from tests.harness.service import is_alive
-from tests.harness.waiting import until
+from tests.harness.waiting import free_port, until
 from tests.service.configs import two_agents
 
 
@@ -80,6 +83,16 @@ def test_killing_serve_alone_leaves_nothing_and_it_can_start_again_at_once(make_
     assert not folder.exists()
     agents.release(service, "wait think")
     service.wait_for(turn, "completed", "delivered")
+
+
+def test_a_port_that_a_dying_service_still_holds_is_waited_for(configure, monkeypatch):
+    with socket.create_server(("127.0.0.1", free_port())) as dying:
+        configure(f'[server]\nbind = "127.0.0.1:{dying.getsockname()[1]}"')
+        monkeypatch.setattr(startup, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: dying.close()))
+
+        startup.check_port()
+
+        assert dying.fileno() == -1
 
 
 def test_the_work_goes_on_whichever_process_is_killed_even_with_config_toml_half_edited(make_service, receiver):
