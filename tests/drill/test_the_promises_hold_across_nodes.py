@@ -14,6 +14,20 @@ from tests.harness.waiting import until
 
 pytestmark = pytest.mark.postgresql
 
+# No lock, and each node waits until both have planned their migration, so that the collision is certain.
+MIGRATE_TOGETHER = """
+from contextlib import nullcontext as alone
+
+def together(*arguments, migrate=MigrationExecutor.migrate, **options):
+    Path(__file__).with_name(f"planned-{os.getpid()}").touch()
+    until = time.monotonic() + 30
+    while len(list(Path(__file__).parent.glob("planned-*"))) < 2 and time.monotonic() < until:
+        time.sleep(0.02)
+    return migrate(*arguments, **options)
+
+MigrationExecutor.migrate = together
+"""
+
 
 def test_nothing_is_lost_repeated_reordered_or_stranded_under_any_fault(user):
     status, out, _ = user.runs("--nodes=2", "--seed=1", "--seconds=15", "--turns=100", "--json")
@@ -29,7 +43,7 @@ def test_nothing_is_lost_repeated_reordered_or_stranded_under_any_fault(user):
 
 
 def test_the_drill_fails_when_nodes_migrate_without_taking_turns(user):
-    user.breaks("raven_reliability/startup.py", "from contextlib import nullcontext as alone")
+    user.breaks("raven_reliability/startup.py", MIGRATE_TOGETHER)
 
     status, out, _ = user.runs("--nodes=2", "--seconds=0", "--turns=0", "--fault=kill-node")
 

@@ -83,12 +83,11 @@ class Service:
     def kill(self):
         """kill -9, as a power cut would: nothing gets to react."""
         if self.process and self.process.poll() is None:
-            self.process.send_signal(signal.SIGSTOP)
-            processes = self.processes()
-            for number in (signal.SIGSTOP, signal.SIGKILL):
-                for process in processes:
-                    with suppress(psutil.NoSuchProcess):
-                        process.send_signal(number)
+            processes = set()
+            while found := set(self.processes()) - processes:  # one may fork between being listed and being stopped
+                processes |= found
+                _signal(found, signal.SIGSTOP)
+            _signal(processes, signal.SIGKILL)
             self.process.wait()
             until(lambda: not any(map(is_alive, processes)), what="the processes to die")
 
@@ -149,6 +148,12 @@ class Service:
         """Read the database directly, whether or not the service is up."""
         with closing(self.connect()) as database:
             return database.execute(sql).fetchall()
+
+
+def _signal(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def is_alive(process):

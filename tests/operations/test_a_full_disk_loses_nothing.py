@@ -80,7 +80,9 @@ def test_a_start_that_cannot_write_its_files_is_tried_again(tmp_path, caplog, mo
     child = Child("web", [sys.executable, "-c", program], tmp_path / "not-yet" / "serve", b"")
     try:
         child.tend()
-        assert caplog.messages == ["serve.cannot_start"]
+        assert [one.message for one in caplog.records if one.name == "raven_reliability.serve"] == [
+            "serve.cannot_start"
+        ]
         (tmp_path / "not-yet").mkdir()
         until(lambda: (child.tend(), child.is_up)[1])
     finally:
