@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.worker.loop import Loop
 from tests.factories import TurnFactory
@@ -9,10 +11,13 @@ from tests.fakes.telegram import FakeTelegram
 from tests.harness import steps
 from tests.harness.waiting import until
 
-CHATS, REPLIES = range(1, 56), range(2)
 
-
-def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_rate(transactional_db, configure, clock):
+@pytest.mark.parametrize(
+    ("chats", "replies"), [(range(1, 23), range(5)), (range(1, 56), range(2))], ids=["deep", "wide"]
+)
+def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_rate(
+    transactional_db, configure, clock, chats, replies
+):
     read_at = time.monotonic()
 
     def run_until(condition):
@@ -28,8 +33,8 @@ def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_ra
     with FakeTelegram() as telegram:
         configure(f'[agents.assistant]\nkind = "echo"\n{telegram.config()}')
         telegram.down()
-        for number in REPLIES:
-            for chat in CHATS:
+        for number in replies:
+            for chat in chats:
                 TurnFactory(conversation=str(chat))
             for run in steps.claim():
                 steps.complete(run, f"reply {number}")
@@ -49,7 +54,7 @@ def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_ra
         finally:
             loop.drain(0)
 
-    expected = [f"(Sent late) reply {number}" for number in REPLIES]
-    assert {chat: telegram.shown(chat) for chat in CHATS} == dict.fromkeys(CHATS, expected)
+    expected = [f"(Sent late) reply {number}" for number in replies]
+    assert {chat: telegram.shown(chat) for chat in chats} == dict.fromkeys(chats, expected)
     assert telegram.floods == 0
     assert DeliveryRecord.objects.filter(state="delivered").count() == 110
