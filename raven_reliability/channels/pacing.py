@@ -63,7 +63,7 @@ class Pacer:
         room_at = self._room_at(rate, max(rate.most - is_mark, 1), now)
         interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
         slot = self._slots.get((rate.name, message.key))
-        # Whoever finds no room at its slot books anew. If they all waited for the next room, each would bring them all.
+        # With no room at its slot, it books anew. Otherwise every latecomer would retry each time one call made room.
         if slot is None or slot <= now < room_at:
             slot = max(booked_until - (rate.burst - 1) * interval, now)
             if is_mark and max(slot, room_at) > now:
