@@ -90,7 +90,8 @@ def _take_placeholders(batch: Batch, messages: list[Message]) -> None:
 
 
 def _open(batch: Batch, message: Message, holder: str) -> Attempt:
-    attempt = Attempt(
+    attempt = batch.add(
+        Attempt,
         message_id=message.id,
         conversation_id=message.conversation_id,
         holds_lane=message.takes_the_lane,
@@ -102,7 +103,7 @@ def _open(batch: Batch, message: Message, holder: str) -> Attempt:
     batch.get(DeliveryRecord, message.delivery_id).attempts += 1
     if not batch.channels[message.channel_id].transport.pulled:
         _start(batch, attempt, message)
-    return batch.add(attempt)
+    return attempt
 
 
 def _start(batch: Batch, attempt: Attempt, message: Message) -> None:

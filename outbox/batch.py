@@ -32,9 +32,10 @@ class Batch:
     """Each row is loaded once, and written only where it changed. Replace JSON values; never change them in place."""
 
     def __init__(self) -> None:
-        self._rows: dict[tuple[type[Model], Any], Any] = {}
-        self._stored: dict[tuple[type[Model], Any], dict[str, Any]] = {}
-        self._reconcilers: dict[Reconciler, set[str]] = {}
+        self._rows: dict[type[Model], dict[Any, Any]] = defaultdict(dict)
+        self._stored: dict[type[Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
+        self._reconcilers: dict[Reconciler, set[str]] = defaultdict(set)
+        self._stirred_lanes: dict[tuple[type[Model], str], set[str]] = defaultdict(set)
         self._locked_channels: set[int] = set()
         self._events: list[tuple[str, dict[str, object]]] = []
 
@@ -67,7 +68,7 @@ class Batch:
         if pk not in self._locked_channels:
             self._locked_channels.add(pk)
             (fresh,) = rows.select(Channel, "id = %s FOR NO KEY UPDATE", pk)
-            channel.__dict__, self._stored[Channel, pk] = fresh.__dict__, fresh.__dict__.copy()
+            channel.__dict__, self._stored[Channel][pk] = fresh.__dict__, fresh.__dict__.copy()
         return channel
 
     @cached_property
@@ -82,10 +83,11 @@ class Batch:
     def load(self, query: Iterable[Row]) -> list[Row]:
         loaded = []
         for row in query:
-            key = (type(row), row.__dict__["id"])
-            if key not in self._rows:
-                self._rows[key], self._stored[key] = row, row.__dict__.copy()
-            loaded.append(self._rows[key])
+            model, values = type(row), row.__dict__
+            held = self._rows[model].setdefault(values["id"], row)
+            if held is row:
+                self._stored[model][values["id"]] = values.copy()
+            loaded.append(held)
         return loaded
 
     def select(self, model: type[Row], condition: str, *values: Any) -> list[Row]:
@@ -94,22 +96,31 @@ class Batch:
 
     def fetch(self, model: type[Row], ids: Iterable[str]) -> None:
         """Load many rows at once, ahead of `get`."""
-        if missing := {pk for pk in ids if (model, pk) not in self._rows}:
+        if missing := set(ids).difference(self._rows[model]):
             self.select(model, "id = ANY(%s)", list(missing))
 
     def get(self, model: type[Row], pk: str) -> Row:
-        if (model, pk) not in self._rows:
+        held: dict[str, Row] = self._rows[model]
+        if pk not in held:
             self.fetch(model, [pk])
-        row: Row = self._rows[model, pk]
-        return row
+        return held[pk]
 
-    def add(self, row: Row) -> Row:
-        self._rows[type(row), row.pk] = row
+    def held(self, model: type[Row]) -> list[Row]:
+        """The rows that were loaded or added. Until a flush, a query sees them as they were."""
+        return list(self._rows[model].values())
+
+    def add(self, model: type[Row], /, **fields: Any) -> Row:
+        row = rows.new(model, fields)
+        self._rows[model][row.pk] = row
         return row
 
     def reconcile(self, reconciler: Reconciler, pk: str) -> None:
-        """Have `reconciler` called once before the commit, with every id that was named for it."""
-        self._reconcilers.setdefault(reconciler, set()).add(pk)
+        """Have `reconciler` called once before the last write, with every id that was named for it."""
+        self._reconcilers[reconciler].add(pk)
+
+    def promote_head(self, model: type[Model], waiting: str, conversation_id: str) -> None:
+        """After the last write, make the first row in this lane due if its state is `waiting`."""
+        self._stirred_lanes[model, waiting].add(conversation_id)
 
     def note(self, event: str, **ids_and_codes: object) -> None:
         """Log a transition, once it is committed."""
@@ -118,26 +129,28 @@ class Batch:
     def flush(self) -> None:
         """Write what has changed, so that the next query sees it."""
         added, changed = defaultdict(list), defaultdict(list)
-        for key, row in self._rows.items():
-            values, stored = row.__dict__, self._stored.get(key)
-            if stored is None:
-                added[key[0]].append(row)
-                row._state.adding = False
-            # A replaced JSON value always counts, since to Python {"a": 0} equals {"a": False}.
-            elif values != stored or any(values[name] is not stored[name] for name in rows.json_columns(key[0])):
-                changed[key[0], tuple(compress(stored, map(is_not, values.values(), stored.values())))].append(row)
-            else:
-                continue
-            self._stored[key] = values.copy()
+        for model, held in self._rows.items():
+            as_stored, json_columns = self._stored[model], rows.json_columns(model)
+            for pk, row in held.items():
+                values, stored = row.__dict__, as_stored.get(pk)
+                if stored is None:
+                    added[model].append(row)
+                else:
+                    replaced = tuple(compress(stored, map(is_not, values.values(), stored.values())))
+                    # A replaced JSON value always counts, since to Python {"a": 0} equals {"a": False}.
+                    if not replaced or (json_columns.isdisjoint(replaced) and values == stored):
+                        continue
+                    changed[model, replaced].append(row)
+                as_stored[pk] = values.copy()
         if changed or added:
             rows.write(changed, added)
 
     def close(self) -> None:
+        for reconciler, ids in self._reconcilers.items():
+            reconciler(self, ids)
         self.flush()
-        while self._reconcilers:
-            reconciler = next(iter(self._reconcilers))
-            reconciler(self, self._reconcilers.pop(reconciler))
-            self.flush()
+        for (model, waiting), conversation_ids in self._stirred_lanes.items():
+            rows.promote_heads(model, waiting, conversation_ids, self.now)
         transaction.on_commit(self._log)
 
     def _log(self) -> None:

@@ -10,7 +10,8 @@ from outbox.transport import MessageType
 
 def add_message(batch: Batch, delivery: DeliveryRecord, type: MessageType, **fields: Any) -> Message:
     number = batch.get(Conversation, delivery.conversation_id).next_number()
-    message = Message(
+    message = batch.add(
+        Message,
         delivery_id=delivery.id,
         channel_id=delivery.channel_id,
         conversation_id=delivery.conversation_id,
@@ -21,7 +22,7 @@ def add_message(batch: Batch, delivery: DeliveryRecord, type: MessageType, **fie
         **fields,
     )
     message.place = number if message.is_speech else None
-    return batch.add(message)
+    return message
 
 
 def add_cleanup(batch: Batch, mark: Message, receipt: Any, due_at: datetime) -> None:

@@ -18,14 +18,14 @@ from outbox.transport import MessageType
 
 
 def open_delivery(batch: Batch, conversation: Conversation, context: dict[str, Any], **fields: Any) -> DeliveryRecord:
-    delivery = DeliveryRecord(
+    return batch.add(
+        DeliveryRecord,
         channel_id=conversation.channel_id,
         conversation_id=conversation.id,
         context=context,
         created_at=batch.now,
         **fields,
     )
-    return batch.add(delivery)
 
 
 def say(

@@ -25,15 +25,32 @@ def select(model: type[Row], condition: str, *values: Any) -> list[Row]:
     names, source, converters = _reader(model, connection.vendor)
     found = []
     for record in sql.run(f"{source} WHERE {condition}", *values):
-        row = object.__new__(model)
-        row.__dict__ = fields = dict(zip(names, record, strict=False))
+        fields = dict(zip(names, record, strict=False))
         for name, convert in converters:
             if fields[name] is not None:
                 fields[name] = convert(fields[name])
-        row._state = ModelState()
-        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
-        found.append(row)
+        found.append(_row(model, fields))
     return found
+
+
+def new(model: type[Row], given: dict[str, Any]) -> Row:
+    """A row for `write` to insert. Foreign keys are given by their ids."""
+    constants, makers = _defaults(model)
+    fields = constants | given
+    if len(fields) != len(constants):
+        raise TypeError(f"{model.__name__} has no column {min(given.keys() - constants.keys())}")
+    for name, make in makers:
+        if name not in given:
+            fields[name] = make()
+    return _row(model, fields)
+
+
+def _row(model: type[Row], fields: dict[str, Any]) -> Row:
+    row = object.__new__(model)
+    row.__dict__ = fields
+    row._state = state = ModelState()
+    state.adding, state.db = False, DEFAULT_DB_ALIAS
+    return row
 
 
 def write(changed: Mapping[tuple[Table, Names], Rows], added: Mapping[Table, Rows]) -> None:
@@ -113,13 +130,23 @@ def _send_each(statement: str, model: Table, names: Names, rows: Rows) -> None:
 
 
 @cache
-def json_columns(model: Table) -> Names:
-    return tuple(field.attname for field in model._meta.concrete_fields if isinstance(field, models.JSONField))
+def json_columns(model: Table) -> frozenset[str]:
+    return frozenset(field.attname for field in model._meta.concrete_fields if isinstance(field, models.JSONField))
 
 
 @cache
 def _columns(model: Table) -> Names:
     return tuple(field.attname for field in model._meta.concrete_fields)
+
+
+@cache
+def _defaults(model: Table) -> tuple[dict[str, Any], tuple[tuple[str, Callable[[], Any]], ...]]:
+    """A value for every column, and the functions that make those which no two rows may share."""
+    fields = model._meta.concrete_fields
+    makers = tuple(
+        (field.attname, field.default) for field in fields if field.has_default() and callable(field.default)
+    )
+    return {field.attname: field.get_default() for field in fields}, makers
 
 
 @cache

@@ -11,7 +11,6 @@ from outbox import sql
 from outbox.batch import Batch
 from outbox.messages import add_cleanup, close_message
 from outbox.models import DeliveryRecord, Message
-from outbox.rows import promote_heads
 from outbox.transport import MARKS, SPEECH, MessageType
 
 State = DeliveryRecord.State
@@ -20,7 +19,7 @@ Showing = Message.Showing
 GAVE_UP = "gave_up"
 UNSENT = """
     SELECT DISTINCT delivery_id, type, state, code FROM outbox_message
-    WHERE delivery_id = ANY(%s) AND state NOT IN ('sent', 'cancelled')
+    WHERE delivery_id = ANY(%s) AND state NOT IN ('sent', 'cancelled') AND NOT (id = ANY(%s))
 """
 
 
@@ -40,12 +39,12 @@ def touch(batch: Batch, delivery_id: str) -> None:
 def _reconcile(batch: Batch, delivery_ids: set[str]) -> None:
     batch.fetch(DeliveryRecord, delivery_ids)
     deliveries = [batch.get(DeliveryRecord, pk) for pk in delivery_ids]
-    balances = _read_balances(delivery_ids)
+    balances = _read_balances(batch, delivery_ids)
     for mark in withdrawn_marks(batch, deliveries):
         _tidy(batch, mark, balances[mark.delivery_id])
     for delivery in deliveries:
         _settle(batch, delivery, balances[delivery.id])
-    promote_heads(Message, "pending", {delivery.conversation_id for delivery in deliveries}, batch.now)
+        batch.promote_head(Message, "pending", delivery.conversation_id)
 
 
 def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Message]:
@@ -53,13 +52,17 @@ def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Mess
     cutoffs = {delivery.id: delivery.withdrawn_through for delivery in deliveries if delivery.withdrawn_through}
     if not cutoffs:
         return []
-    marks = batch.select(Message, "delivery_id = ANY(%s) AND showing IN ('live', 'taken')", list(cutoffs))
-    return [mark for mark in marks if mark.number <= cutoffs[mark.delivery_id]]
+    batch.select(Message, "delivery_id = ANY(%s) AND showing IN ('live', 'taken')", list(cutoffs))
+    marks = [message for message in batch.held(Message) if message.showing in (Showing.LIVE, Showing.TAKEN)]
+    return [mark for mark in marks if mark.number <= cutoffs.get(mark.delivery_id, 0)]
 
 
-def _read_balances(delivery_ids: set[str]) -> dict[str, Balance]:
+def _read_balances(batch: Batch, delivery_ids: set[str]) -> dict[str, Balance]:
+    held = batch.held(Message)
+    unsent = sql.run(UNSENT, list(delivery_ids), [message.id for message in held])
+    unsent += [(m.delivery_id, m.type, m.state, m.code) for m in held if m.state not in ("sent", "cancelled")]
     balances: dict[str, Balance] = defaultdict(Balance)
-    for delivery_id, type, state, code in sql.run(UNSENT, list(delivery_ids)):
+    for delivery_id, type, state, code in unsent:
         if type in MARKS:
             continue
         if state == Message.State.FAILED:

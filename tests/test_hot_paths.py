@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("db")
 
 # Each includes the test's savepoint and its release. SQLite writes each table apart, and needs no clock or lock.
 BUDGETS = {
-    "sqlite": {"accept": 9, "claim": 11, "finish": 16, "claim sends": 12, "settle": 13},
-    "postgresql": {"accept": 8, "claim": 13, "finish": 13, "claim sends": 12, "settle": 12},
+    "sqlite": {"accept": 9, "claim": 11, "finish": 15, "claim sends": 12, "settle": 12},
+    "postgresql": {"accept": 8, "claim": 13, "finish": 12, "claim sends": 12, "settle": 11},
 }
 
 

@@ -136,7 +136,8 @@ def _never_got_through(batch: Batch, asking: Turn) -> bool:
 
 def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:
     turn_id = new_id()
-    turn = Turn(
+    return batch.add(
+        Turn,
         id=turn_id,
         channel_id=conversation.channel_id,
         conversation_id=conversation.id,
@@ -152,4 +153,3 @@ def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:
         attachments=stored(message.attachments),
         accepted_at=batch.now,
     )
-    return batch.add(turn)

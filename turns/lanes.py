@@ -5,7 +5,6 @@ from datetime import datetime
 
 from outbox.batch import Batch
 from outbox.models import Conversation, DeliveryRecord
-from outbox.rows import promote_heads
 from turns.models import Lease, Turn
 
 
@@ -38,17 +37,13 @@ def move(batch: Batch, turn: Turn, state: Turn.State, reason: str = "", due_at: 
 
 def join_lane(batch: Batch, turn: Turn) -> None:
     turn.place = batch.get(Conversation, turn.conversation_id).next_number()
-    batch.reconcile(_promote_heads, turn.conversation_id)
+    batch.promote_head(Turn, "accepted", turn.conversation_id)
 
 
 def leave_lane(batch: Batch, turn: Turn) -> None:
     if turn.place is not None:
         turn.place = None
-        batch.reconcile(_promote_heads, turn.conversation_id)
-
-
-def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
-    promote_heads(Turn, "accepted", conversation_ids, batch.now)
+        batch.promote_head(Turn, "accepted", turn.conversation_id)
 
 
 def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> None:

@@ -75,7 +75,8 @@ def _must_wait_for_other_suspect(batch: Batch, turn: Turn) -> bool:
 
 
 def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
-    lease = Lease(
+    lease = batch.add(
+        Lease,
         turn_id=turn.id,
         conversation_id=turn.conversation_id,
         agent=turn.agent,
@@ -91,7 +92,7 @@ def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
         turn.deadline_at, turn.allowance_seconds = clock.after(batch.now, turn.allowance_seconds), None
     if not turn.runner.reattaches:
         mark_started(batch, lease, turn)
-    return _describe(batch, batch.add(lease), turn)
+    return _describe(batch, lease, turn)
 
 
 def _mode(turn: Turn) -> Mode:

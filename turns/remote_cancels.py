@@ -16,7 +16,7 @@ AT_ONCE = 25
 def request(batch: Batch, turn: Turn) -> None:
     runner = settings.AGENTS.get(turn.agent)
     if runner and runner.cancels and turn.handle is not None:
-        batch.add(RemoteCancel(turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now))
+        batch.add(RemoteCancel, turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now)
 
 
 def claim(now: datetime) -> list[RemoteCancel]:

@@ -1,0 +1,25 @@
+"""`Batch.add` goes round a model's constructor, and must still give the same row."""
+
+import pytest
+from django.forms import model_to_dict
+
+from outbox.batch import Batch
+from outbox.models import Attempt, DeliveryRecord, Message
+from turns.models import Lease, RemoteCancel, Turn
+
+
+@pytest.mark.parametrize("model", [Attempt, DeliveryRecord, Lease, Message, RemoteCancel, Turn])
+def test_it_has_the_same_defaults(model):
+    assert model_to_dict(Batch().add(model, id="given")) == model_to_dict(model(id="given"))
+
+
+def test_two_rows_share_neither_an_id_nor_a_json_value():
+    first, second = Batch().add(DeliveryRecord), Batch().add(DeliveryRecord)
+
+    assert first.id != second.id
+    assert first.context is not second.context
+
+
+def test_a_mistyped_column_is_refused():
+    with pytest.raises(TypeError, match="Message has no column due"):
+        Batch().add(Message, due=None)
