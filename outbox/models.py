@@ -59,7 +59,7 @@ class Conversation(models.Model):
 
     held_code = models.CharField(max_length=64, blank=True)
     resumes_at = models.DateTimeField(null=True)
-    # Where the latest speech stands in the chat. A placeholder from before that is too far up to edit.
+    # Where the latest speech stands, on a channel that edits. A placeholder from before that is too far up to edit.
     spoken_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

@@ -18,6 +18,8 @@ from outbox.secret import Secret
 from outbox.section import Finding, HttpUrl
 from outbox.transport import Outcome, Outgoing, Transport
 
+SENT = Outcome(outcome="sent")
+
 
 class Webhook(Transport):
     url: HttpUrl
@@ -59,6 +61,8 @@ class Webhook(Transport):
 
 async def _accepted(response: ClientResponse) -> Outcome:
     """The status settles it. A body that we cannot use changes nothing."""
+    if response.content.at_eof():
+        return SENT
     try:
         # Well inside the send's own limit, which would turn a body that stalls into an unknown outcome.
         async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS / 3):
@@ -67,7 +71,7 @@ async def _accepted(response: ClientResponse) -> Outcome:
             return Outcome(outcome="sent", context=answer.get("context"), receipt=answer.get("receipt"))
     except (ValueError, ClientError, TimeoutError):
         pass
-    return Outcome(outcome="sent")
+    return SENT
 
 
 def _refused(response: ClientResponse) -> Outcome:
