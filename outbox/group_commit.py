@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 0.25
 
 
 class GroupCommit(Generic[Item, Result]):
-    """One caller commits for all who queued behind the last commit. Nobody waits for company."""
+    """The first who queued behind the last commit commits for them all. Nobody waits for company."""
 
     def __init__(self, commit: Callable[[list[Item]], list[Result]]) -> None:
         self._commit = commit
@@ -27,11 +27,9 @@ class GroupCommit(Generic[Item, Result]):
         answer: Future[Result] = Future()
         with self._changed:
             self._queued.append((item, answer))
-            group = self._queued
-            self._changed.wait_for(lambda: not self._committing or group is not self._queued, PATIENCE_SECONDS)
-            leading = group is self._queued
-            if leading:
-                self._queued = []
+            if leading := len(self._queued) == 1:
+                self._changed.wait_for(lambda: not self._committing, PATIENCE_SECONDS)
+                group, self._queued = self._queued, []
                 self._committing += 1
         if leading:
             try:
