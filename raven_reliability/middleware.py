@@ -17,6 +17,10 @@ RETRY_AFTER_SECONDS = {429: 5, 503: 1}
 PROBES = ("/healthz", "/readyz")
 
 
+def is_for_api(request: HttpRequest) -> bool:
+    return request.path_info.startswith("/api/")
+
+
 def refusal(status: int, code: str, detail: str) -> HttpResponse:
     response = JsonResponse({"code": code, "detail": detail}, status=status)
     if status in RETRY_AFTER_SECONDS:
@@ -60,7 +64,7 @@ class Limits:
         if length > MAX_REQUEST_BYTES:
             return refusal(413, "too_large", "request: must be at most 4 MiB")
         response = self.get_response(request)
-        return _as_api_error(response) if request.path_info.startswith("/api/") else response
+        return _as_api_error(response) if is_for_api(request) else response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         return unavailable(error) if isinstance(error, OUTAGE) else None
