@@ -115,7 +115,7 @@ class Batch:
         return row
 
     def reconcile(self, reconciler: Reconciler, pk: str) -> None:
-        """Have `reconciler` called once before the last write, with every id that was named for it."""
+        """Have `reconciler` called once before the last write, with every id named for it. It may name no more."""
         self._reconcilers[reconciler].add(pk)
 
     def promote_head(self, model: type[Model], waiting: str, conversation_id: str) -> None:

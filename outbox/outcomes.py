@@ -137,7 +137,7 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
     if outcome.context:
         with suppress(TooLarge):  # the send happened all the same, and must not be repeated
             merge_context(batch.get(DeliveryRecord, message.delivery_id), outcome.context)
-    if message.is_speech and batch.channels[message.channel_id].transport.edits:
+    if message.is_speech and (message.target_id or batch.channels[message.channel_id].transport.edits):
         conversation = batch.get(Conversation, message.conversation_id)
         conversation.spoken_at = batch.now
         if message.target_id:

@@ -18,8 +18,9 @@ Showing = Message.Showing
 
 GAVE_UP = "gave_up"
 UNSENT = """
-    SELECT DISTINCT delivery_id, type, state, code FROM outbox_message
+    SELECT max(number), delivery_id, type, state, code FROM outbox_message
     WHERE delivery_id = ANY(%s) AND state NOT IN ('sent', 'cancelled') AND NOT (id = ANY(%s))
+    GROUP BY delivery_id, type, state, code
 """
 
 
@@ -60,14 +61,14 @@ def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Mess
 def _read_balances(batch: Batch, delivery_ids: set[str]) -> dict[str, Balance]:
     held = batch.held(Message)
     unsent = sql.run(UNSENT, list(delivery_ids), [message.id for message in held])
-    unsent += [(m.delivery_id, m.type, m.state, m.code) for m in held if m.state not in ("sent", "cancelled")]
+    unsent += [(m.number, m.delivery_id, m.type, m.state, m.code) for m in held if m.state not in ("sent", "cancelled")]
     balances: dict[str, Balance] = defaultdict(Balance)
-    for delivery_id, type, state, code in unsent:
+    # The failure that is shown is the latest, and that of speech before that of any cleanup.
+    for _, delivery_id, type, state, code in sorted(unsent, key=lambda row: (row[2] in SPEECH, row[0])):
         if type in MARKS:
             continue
         if state == Message.State.FAILED:
-            if type in SPEECH or not balances[delivery_id].failure:  # why the reply failed matters most
-                balances[delivery_id].failure = code
+            balances[delivery_id].failure = code
         elif type in SPEECH:
             balances[delivery_id].speech = True
         else:

@@ -2,8 +2,10 @@ from typing import ClassVar
 
 import pytest
 
+from outbox.batch import transition
 from outbox.expiry import give_up, hopeless_messages
 from outbox.operations import cancel_delivery
+from outbox.queueing import lock_delivery, say_last, show_progress
 from outbox.transport import Transport
 from tests.harness.steps import complete, deliver, fresh, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state
@@ -158,3 +160,15 @@ def test_a_placeholder_whose_receipt_comes_after_the_ending_is_removed(editing, 
     finish_sending()
     report(progress, receipt="straggler")
     assert (finish_sending(), state(delivery)) == ([("cleanup", "straggler")], "delivered")
+
+
+def test_marks_that_are_made_and_withdrawn_in_one_batch_are_never_queued(editing):
+    @transition
+    def begin_and_end(batch, delivery_id):
+        delivery = lock_delivery(batch, delivery_id)
+        show_progress(batch, delivery)
+        say_last(batch, delivery, "done")
+
+    _, delivery = running_turn()
+    begin_and_end(delivery.id)
+    assert list(delivery.messages.filter(state="pending").values_list("type", flat=True)) == ["reply"]
