@@ -83,11 +83,10 @@ class Batch:
     def load(self, query: Iterable[Row]) -> list[Row]:
         loaded = []
         for row in query:
-            model, values = type(row), row.__dict__
-            held = self._rows[model].setdefault(values["id"], row)
-            if held is row:
-                self._stored[model][values["id"]] = values.copy()
-            loaded.append(held)
+            held, pk = self._rows[type(row)], row.__dict__["id"]
+            if pk not in held:
+                held[pk], self._stored[type(row)][pk] = row, row.__dict__.copy()
+            loaded.append(held[pk])
         return loaded
 
     def select(self, model: type[Row], condition: str, *values: Any) -> list[Row]:

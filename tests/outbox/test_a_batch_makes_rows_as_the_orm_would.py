@@ -1,10 +1,11 @@
-"""`Batch.add` goes round a model's constructor, and must still give the same row."""
+"""A batch goes round a model's constructor and its `save`, and must still give the same row."""
 
 import pytest
 from django.forms import model_to_dict
 
 from outbox.batch import Batch
 from outbox.models import Attempt, DeliveryRecord, Message
+from tests.factories import TurnFactory
 from turns.models import Lease, RemoteCancel, Turn
 
 
@@ -23,3 +24,14 @@ def test_two_rows_share_neither_an_id_nor_a_json_value():
 def test_a_mistyped_column_is_refused():
     with pytest.raises(TypeError, match="Message has no column due"):
         Batch().add(Message, due=None)
+
+
+def test_loading_the_same_row_again_keeps_its_change(db):
+    stored = Turn.objects.filter(id=TurnFactory().id)
+    batch = Batch()
+    (turn,) = batch.load(stored)
+    turn.reason = "changed"
+    batch.load(stored)  # an evaluated query gives the same object again
+    batch.flush()
+
+    assert stored.get().reason == "changed"
