@@ -118,6 +118,10 @@ class Transport(Section):
         """Render and split, one part for each platform call. Pure. For an ending in silence both are empty."""
         return [{"text": text, "attachments": stored(attachments)}]
 
+    def public_receipt(self, receipt: Any) -> str:
+        """What operators may see of a stored receipt: only the platform's own id for the message, if its form fits."""
+        return ""
+
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         """Make the call once. Network errors may be left to the caller."""
         raise NotImplementedError

@@ -2,7 +2,7 @@ from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
-from raven_reliability import turnstile
+from raven_reliability.databases import turnstile
 
 
 class RavenReliabilityConfig(AppConfig):

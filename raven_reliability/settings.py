@@ -6,8 +6,9 @@ from pathlib import Path
 from yarl import URL
 
 from outbox.content import MAX_REQUEST_BYTES
-from raven_reliability import config_file, databases, home, logs
+from raven_reliability import config_file, home, logs
 from raven_reliability.config import EVERY_ADDRESS
+from raven_reliability.databases import postgresql, sqlite
 
 HOME = home.location()
 CONFIG_PATH = HOME / "config.toml"
@@ -29,9 +30,9 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = {
-    "default": databases.postgresql(url, pooled=ROLE == "web")
+    "default": postgresql.settings(url, pooled=ROLE == "web")
     if (url := os.environ.get("DATABASE_URL"))
-    else databases.sqlite(HOME / "db.sqlite3")
+    else sqlite.settings(HOME / "db.sqlite3")
 }
 
 INSTALLED_APPS = [

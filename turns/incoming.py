@@ -25,6 +25,8 @@ class Heard(Incoming):
     addressed: bool = True
     # Give it for a message that is fetched long after it was written, so that it answers no later question.
     written_at: datetime | None = None
+    # It holds nothing that we can read. No agent sees it, and its sender is told so.
+    unreadable: bool = False
 
 
 def is_addressed(message: Incoming) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.conf import settings
+
 from outbox.batch import Batch, transition
 from outbox.content import stored
 from outbox.conversations import channel_named, conversation_id, create_conversations
@@ -89,6 +91,11 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: 
         notice = "" if replayed else obey(batch, command, conversation.id, message.sender or "")
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "command", notice)
+    elif isinstance(message, Heard) and message.unreadable:
+        if not message.addressed:
+            return None
+        turn = _store(batch, message, conversation)
+        endings.complete_ourselves(batch, turn, "unreadable", settings.NOTICES.unreadable)
     elif replayed and is_addressed(message):
         turn = _store(batch, message, conversation)
         endings.park(batch, turn)

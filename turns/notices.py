@@ -22,6 +22,7 @@ class Notices(Section):
 
     interrupted: Sentence = f"I was interrupted while working on this, and some of it may already be done. {RETRY}"
     cancelled: Sentence = f"Stopped. {BEGUN}"
+    unreadable: Sentence = "I cannot read this kind of message. Please send it as text."
 
     # A failure is told by the sentence named after its reason, or else by `failed`.
     failed: Sentence = f"I could not finish this ({{code}}). {BEGUN} {RETRY}"

@@ -1,6 +1,5 @@
-"""Connection settings: SQLite in the data directory, or PostgreSQL by DATABASE_URL."""
+"""Connection settings for PostgreSQL."""
 
-from pathlib import Path
 from typing import Any
 
 import dj_database_url
@@ -13,17 +12,7 @@ IDLE_IN_TRANSACTION_SECONDS = 8
 WEB_CONNECTIONS = 12
 
 
-def sqlite(path: Path) -> dict[str, Any]:
-    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864"
-    return {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": path,
-        "CONN_MAX_AGE": None,
-        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": LOCK_TIMEOUT_SECONDS, "init_command": pragmas},
-    }
-
-
-def postgresql(url: str, *, pooled: bool) -> dict[str, Any]:
+def settings(url: str, *, pooled: bool) -> dict[str, Any]:
     """Only the web process pools: a pool does not survive the forks of a cluster."""
     try:
         database: dict[str, Any] = dict(dj_database_url.parse(url))
