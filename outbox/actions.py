@@ -1,53 +1,69 @@
-"""An operator's action on many rows, for the commands and the admin. Each change is left to its transition."""
+"""An operator's actions on many deliveries or channels."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Case, OuterRef, Q, Subquery, Value, When
+from django.db.models.functions import Coalesce
 
-from outbox.errors import Refused, WrongState
-from outbox.models import DeliveryRecord
-from outbox.operations import cancel_delivery, redeliver, set_paused
+from outbox.batch import Batch
+from outbox.bulk import PLACE, Action
+from outbox.errors import WrongState
+from outbox.models import Channel, DeliveryRecord, Message
+from outbox.operations import cancel_delivery, redeliver, restore_order, set_paused
+from outbox.transport import SPEECH
 
 State = DeliveryRecord.State
 
 
-@dataclass(frozen=True)
-class Action:
-    done: str  # "Retried"
-    fits: Q  # the rows that it can apply to
-    columns: tuple[str, ...]  # what `change` is given, starting with the id
-    order: str  # oldest first, so that rows rejoin their lanes in order
-    change: Callable[..., object]
-
-    def targets(self, rows: QuerySet[Any]) -> list[tuple[Any, ...]]:
-        return list(rows.filter(self.fits).order_by(self.order).values_list(*self.columns))
-
-    def apply(self, targets: list[tuple[Any, ...]]) -> Iterator[tuple[str, Refused | None]]:
-        """One short transaction for each row, so that acceptance goes on meanwhile. Yields why a row was skipped."""
-        for target in targets:
-            try:
-                self.change(*target)
-            except Refused as refusal:
-                yield target[0], refusal
-            else:
-                yield target[0], None
+def _place_of_unsent_speech(order: str) -> Subquery:
+    speech = Message.objects.filter(delivery=OuterRef("pk"), type__in=SPEECH)
+    unsent = speech.exclude(state=Message.State.SENT).exclude(code="superseded")
+    return Subquery(unsent.annotate(at=PLACE).order_by(order).values("at")[:1])
 
 
-def _redeliver(delivery_id: str, channel: str) -> None:
-    if channel not in settings.CHANNELS:
-        raise WrongState("its channel is no longer configured")
-    redeliver(delivery_id)
+class DeliveryAction(Action):
+    model, age = DeliveryRecord, "created_at"
+    position = _place_of_unsent_speech("at")
+    # Speech that is queued, or queued again, draws a new place. Each failure and withdrawal has its own instant.
+    version = (_place_of_unsent_speech("-at"), Coalesce("failed_at", "settled_at"))
 
 
-REDELIVER = Action(
-    "Requeued",
-    Q(state__in=[State.FAILED, State.CANCELLED], erased=False),
-    ("id", "channel__name"),
-    "created_at",
-    _redeliver,
-)
-WITHDRAW = Action("Withdrew", Q(state__in=[State.PENDING, State.FAILED]), ("id",), "created_at", cancel_delivery)
-PAUSE = Action("Paused", Q(paused=False), ("name",), "name", lambda name: set_paused(name, True))
+class Redeliver(DeliveryAction):
+    done = "Requeued"
+    fits = Q(state__in=[State.FAILED, State.CANCELLED], erased=False)
+    revives = True
+
+    def change(self, key: str) -> None:
+        if not DeliveryRecord.objects.filter(id=key, channel__name__in=settings.CHANNELS).exists():
+            raise WrongState("its channel is no longer configured")
+        redeliver(key)
+
+    def before_commit(self, changed: list[str]) -> None:
+        if len(changed) > 1:
+            restore_order(changed)
+
+
+class Withdraw(DeliveryAction):
+    done = "Withdrew"
+    fits = Q(state__in=[State.PENDING, State.FAILED])
+    from_the_back = True
+
+    def change(self, key: str) -> None:
+        cancel_delivery(key)
+
+
+class ChannelAction(Action):
+    model, key, lane, age, position = Channel, "name", "id", "name", Value(0)
+    state: Any = Case(When(paused=True, then=Value("paused")), default=Value("active"))
+
+    def lock(self, batch: Batch, lane: str) -> None:
+        batch.lock_channel(int(lane))
+
+
+class Pause(ChannelAction):
+    done = "Paused"
+    fits = Q(paused=False)
+
+    def change(self, key: str) -> None:
+        set_paused(key, True)

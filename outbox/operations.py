@@ -1,5 +1,7 @@
 """What an operator can do to a delivery."""
 
+from collections.abc import Sequence
+
 from outbox.batch import Batch, transition
 from outbox.conversations import channel_named
 from outbox.errors import WrongState
@@ -13,7 +15,7 @@ State = DeliveryRecord.State
 
 @transition
 def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
-    """Queue again, at the tail of the lane, whatever failed or was cancelled. What was sent is not repeated."""
+    """Queue again, at the lane's tail, what a failed delivery failed to send, or what a withdrawn one still owed."""
     delivery = lock_delivery(batch, delivery_id)
     if delivery.erased:
         raise WrongState("the delivery's text is past retention, and has been erased")
@@ -21,7 +23,8 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
         raise WrongState(f"the delivery is {delivery.state}; only a failed or cancelled one can be sent again")
     conversation = batch.get(Conversation, delivery.conversation_id)
     for message in batch.load(Message.objects.filter(delivery=delivery).order_by("number")):
-        if message.is_mark or not (message.state == Message.State.FAILED or message.code == "cancelled"):
+        withdrawn = message.code == "cancelled" and delivery.state == State.CANCELLED
+        if message.is_mark or not (message.state == Message.State.FAILED or withdrawn):
             continue
         message.state, message.code, message.queued_at = Message.State.PENDING, "", batch.now
         if message.is_speech:
@@ -34,6 +37,16 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
     delivery.abandoned, delivery.settled_at = False, None
     touch(batch, delivery.id)
     return delivery
+
+
+@transition
+def restore_order(batch: Batch, delivery_ids: Sequence[str]) -> None:
+    """Line up speech as it was first queued, in the commit that redelivers it: one reply can lie within another."""
+    queued = Message.objects.filter(delivery__in=delivery_ids, place__isnull=False)
+    batch.lock(set(queued.values_list("conversation", flat=True)))
+    for message in batch.load(queued.order_by("number").defer("part")):
+        message.place, message.due_at = batch.get(Conversation, message.conversation_id).next_number(), None
+        batch.promote_head(Message, "pending", message.conversation_id)
 
 
 @transition
@@ -55,7 +68,7 @@ def cancel_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
 @transition
 def set_paused(batch: Batch, name: str, paused: bool) -> None:
     """A paused channel goes on accepting, but none of its turns or messages is claimed."""
-    channel = channel_named(batch, name)
+    channel = batch.lock_channel(channel_named(batch, name).id)
     if channel.paused == paused:
         raise WrongState("it is already paused" if paused else "it is not paused")
     channel.paused = paused

@@ -1,10 +1,9 @@
-"""An operator's actions on many turns."""
+"""An operator's actions on many turns, and the resuming of channels."""
 
-from dataclasses import replace
+from django.db.models import Case, F, Q, When
 
-from django.db.models import Q
-
-from outbox.actions import Action
+from outbox.actions import ChannelAction
+from outbox.bulk import PLACE, Action
 from outbox.errors import WrongState
 from outbox.operations import set_paused
 from turns.chat_commands import FITTING
@@ -12,25 +11,40 @@ from turns.models import BackupStamp, Turn
 from turns.operations import cancel_turn, retry_turn
 
 
-def _retry(turn_id: str, runs: int) -> None:
-    if not retry_turn(turn_id, runs)[1]:
-        raise WrongState("someone else has just retried it")
+class TurnAction(Action):
+    model, age, position = Turn, "accepted_at", PLACE
+    state = Case(When(state=Turn.State.AWAITING_CONFIRMATION, then=F("reason")), default=F("state"))
+    version = ("runs", "delivery__abandoned")
 
 
-def _cancel(turn_id: str, runs: int) -> None:
-    if not cancel_turn(turn_id, runs)[1]:
-        raise WrongState("someone else has just cancelled or retried it")
+class Retry(TurnAction):
+    done = "Retried"
+    fits = FITTING["retry"]
+    revives = True
+
+    def change(self, key: str) -> None:
+        retry_turn(key, _runs(key))
 
 
-def _resume(channel: str) -> None:
-    if BackupStamp.objects.exists():
-        raise WrongState("this database is a restored backup; run `raven-reliability recover --restored` first")
-    set_paused(channel, False)
+class Cancel(TurnAction):
+    done = "Cancelled"
+    fits = Q(deadline_at__isnull=False)
+    from_the_back = True
+    alike = (Turn.State.ACCEPTED, Turn.State.RUNNING)
+
+    def change(self, key: str) -> None:
+        cancel_turn(key, _runs(key))
 
 
-RETRY = Action("Retried", FITTING["retry"], ("id", "runs"), "accepted_at", _retry)
-# For a filter that names no id, state or reason: someone stopped the cancelled ones on purpose.
-BROAD_RETRY = replace(RETRY, fits=RETRY.fits & ~Q(state=Turn.State.CANCELLED))
-# Newest first, or each cancel would let the turn behind it start.
-CANCEL = Action("Cancelled", Q(deadline_at__isnull=False), ("id", "runs"), "-accepted_at", _cancel)
-RESUME = Action("Resumed", Q(paused=True), ("name",), "name", _resume)
+class Resume(ChannelAction):
+    done = "Resumed"
+    fits = Q(paused=True)
+
+    def change(self, key: str) -> None:
+        if BackupStamp.objects.exists():
+            raise WrongState("this database is a restored backup; run `raven-reliability recover --restored` first")
+        set_paused(key, False)
+
+
+def _runs(turn_id: str) -> int:
+    return Turn.objects.values_list("runs", flat=True).get(id=turn_id)

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from outbox import clock
-from outbox.actions import Action
+from outbox.bulk import Action
 from outbox.content import clean
 from outbox.conversations import conversation_id
 from outbox.ids import ID_PATTERN
@@ -35,6 +35,13 @@ def public_id(written: str) -> str:
     if not re.fullmatch(ID_PATTERN, written):
         raise ArgumentTypeError("an id is 24 hexadecimal digits")
     return written
+
+
+def filter_value(written: str) -> str:
+    """A shell variable that is not set must not widen the choice."""
+    if not written:
+        raise ArgumentTypeError("it is blank")
+    return str(clean(written))
 
 
 def with_progress(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
@@ -61,10 +68,10 @@ class OperatorCommand(BaseCommand):
 class RowsCommand(OperatorCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("ids", nargs="*", type=public_id, metavar="ID", help="Of turns, or of their deliveries.")
-        parser.add_argument("--channel", type=clean)
-        parser.add_argument("--conversation", type=clean, help="Its real id.")
-        parser.add_argument("--state")
-        parser.add_argument("--code", "--reason", type=clean, help="Such as `interrupted` or `http_410`.")
+        parser.add_argument("--channel", type=filter_value)
+        parser.add_argument("--conversation", type=filter_value, help="Its real id.")
+        parser.add_argument("--state", type=filter_value)
+        parser.add_argument("--code", "--reason", type=filter_value, help="Such as `interrupted` or `http_410`.")
         parser.add_argument("--since", type=duration, metavar="AGE", help="Only those accepted within, say, 2h.")
         parser.add_argument("--all", action="store_true", help="Every row that the action fits.")
         parser.add_argument("--dry-run", action="store_true", help="List the rows, and change nothing.")
@@ -92,23 +99,30 @@ class RowsCommand(OperatorCommand):
             conditions &= Q(**{f"{columns['time']}__gte": clock.now() - options["since"]})
         if not (conditions or options["all"]):
             raise CommandError("Give ids, a filter, or --all. See --help.")
-        return rows.filter(conditions)
+        rows = rows.filter(conditions)
+        if address and len(names := sorted(rows.values_list("channel__name", flat=True).distinct())) > 1:
+            raise CommandError(f"--conversation: that id is in use on {', '.join(names)}. Choose one with --channel.")
+        return rows
 
     def deliveries(self, options: dict[str, Any]) -> QuerySet[DeliveryRecord]:
         return self.choose(DeliveryRecord.objects.all(), options, Q(), code="code", time="created_at", twin="turn_id")
 
     def act(self, action: Action, rows: QuerySet[Any], options: dict[str, Any]) -> None:
+        of_deliveries = rows.model is DeliveryRecord
         # A filter means the rows that fit it. A row named by its id deserves a word if it does not.
-        erased = "erased" if rows.model is DeliveryRecord else "delivery__erased"
+        erased = "erased" if of_deliveries else "delivery__erased"
         unfit = rows.exclude(action.fits).values_list("id", "state", erased) if options["ids"] else []
         skipped = [f"{pk}: it is {state}{', and its content has been erased' * gone}" for pk, state, gone in unfit]
-        targets, changed = action.targets(rows), 0
+        # Only a turn's code, which is its reason, can ask for cancelled rows.
+        filters = {"id": options["ids"], "state": options["state"], "reason": options["code"] and not of_deliveries}
+        targets, changed = action.targets(rows, [name for name in filters if filters[name]]), 0
         if options["dry_run"]:
             for target in targets:
-                self.stdout.write(target[0])
+                self.stdout.write(target.key)
         else:
-            for pk, refusal in with_progress(action.apply(targets), len(targets), action.done):
-                changed += refusal is None
+            results = (result for commit in action.apply(targets) for result in commit.items())
+            for pk, refusal in with_progress(results, len(targets), action.done):
+                changed += not refusal
                 skipped += [f"{pk}: {refusal}"] if refusal else []
         for line in skipped:
             self.stdout.write(f"Skipped {line}")

@@ -12,9 +12,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 from django.views.decorators.http import require_POST
 
+from outbox.bulk import Rows
 from raven_reliability.admin import actions, search
-from raven_reliability.admin.actions import BUTTONS, Button
-from raven_reliability.admin.filters import Rows
+from raven_reliability.admin.buttons import BUTTONS, Button
 from raven_reliability.admin.words import url
 
 LAST_PAGE = 100_000
@@ -93,7 +93,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         def ask(button: Button, _: Any, request: HttpRequest, rows: Rows) -> HttpResponse:
-            return actions.confirm(request, button, rows, request.get_full_path(), self._context(request))
+            how = "id" if request.POST.get("select_across", "0") == "0" else "all"
+            return actions.confirm(
+                request, button, rows, [how, *request.GET], request.get_full_path(), self._context(request)
+            )
 
         return {button.name: (partial(ask, button), button.name, button.label) for button in self.buttons(request)}
 
@@ -114,7 +117,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         if "q" in request.GET:
             return self.search_view(request)
-        filters = {key: value for key, value in request.GET.items() if key != PAGE_VAR}
+        filters = {key: value for key, value in request.GET.items() if value and key != PAGE_VAR}
         whole = [(button.label, button.url(**filters)) for button in self.buttons(request)] if filters else []
         context = {"whole_filter": whole, "search_url": self.searchable and url(self.model, "search")}
         return super().changelist_view(request, context)
@@ -131,16 +134,21 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return HttpResponseRedirect(url(self.model, "changelist", found=search.keep(request, ids)))
 
     def act_view(self, request: HttpRequest, name: str) -> HttpResponse:
-        """A GET only asks for confirmation, for the rows of the filter in its URL."""
+        """A GET only asks for confirmation, for the rows of the filter in its URL. With no filter there are none.
+
+        A form's address has none, and a browser comes back to it after logging in again.
+        """
         button = BUTTONS.get(name)
         if not (button and button in self.buttons(request) and self.has_view_permission(request)):
             raise PermissionDenied
         if request.method == "POST":
             return actions.carry_out(request, button, self._context(request))
+        chosen = request.GET.keys() - {PAGE_VAR} and all(request.GET.values())
         rows = self.get_changelist_instance(request).queryset
+        rows, chosen_by = (rows, list(request.GET)) if chosen else (rows.none(), [])
         one = rows.values_list("pk", flat=True).first() if "id" in request.GET else None
         back = url(self.model, "change", one) if one else reverse("admin:index")
-        return actions.confirm(request, button, rows, back, self._context(request))
+        return actions.confirm(request, button, rows, chosen_by, back, self._context(request))
 
     def change_view(self, request: HttpRequest, object_id: str, *_: Any, **__: Any) -> HttpResponse:
         """Django's own would take SQLite's write lock, only to read."""

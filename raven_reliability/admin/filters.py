@@ -5,14 +5,12 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from outbox.bulk import Rows
 from outbox.models import Channel, DeliveryRecord
 from turns.models import INTERRUPTED, QUESTION, Turn
 from turns.selections import deliveries_in, turns_in
-
-Rows = QuerySet[Any]
 
 
 class Filter(admin.SimpleListFilter):

@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from outbox.models import DeliveryRecord
-from raven_reliability.admin.actions import CANCEL, PAUSE, REDELIVER, RESUME, RETRY, WITHDRAW, Button
+from raven_reliability.admin.buttons import CANCEL, PAUSE, REDELIVER, RESUME, RETRY, WITHDRAW, Button
 from raven_reliability.admin.charts import chart
 from raven_reliability.admin.words import age, url
 from turns.concerns import Concern, find_concerns

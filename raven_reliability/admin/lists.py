@@ -5,11 +5,11 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
+from outbox.bulk import Rows
 from outbox.ids import fingerprint
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.admin import filters, timeline
 from raven_reliability.admin.base import ReadOnlyAdmin
-from raven_reliability.admin.filters import Rows
 from raven_reliability.admin.search import Found
 from raven_reliability.admin.words import badge, link, moment, size
 from turns.concerns import CAUSES
@@ -81,7 +81,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
 
     def fitting(self, row: DeliveryRecord) -> list[str]:
         offered = {"failed": ["redeliver", "withdraw"], "cancelled": ["redeliver"], "pending": ["withdraw"]}
-        return offered.get(row.state, [])
+        return [] if row.erased else offered.get(row.state, [])
 
     def delivery(self, delivery: DeliveryRecord) -> str:
         return link(DeliveryRecord, delivery.id)

@@ -6,9 +6,10 @@ from typing import Any
 from django.db.models import Q
 from django.http import HttpRequest
 
+from outbox.bulk import Rows
 from outbox.conversations import conversation_id
 from outbox.models import Channel, DeliveryRecord
-from raven_reliability.admin.filters import Filter, Rows
+from raven_reliability.admin.filters import Filter
 from turns.models import Turn
 from turns.selections import sorted_after_reading
 

@@ -11,13 +11,13 @@ from outbox.ids import fingerprint
 from outbox.models import DeliveryRecord
 from raven_reliability.admin.charts import chart
 from tests.factories import TurnFactory
+from tests.harness.operators import DELIVERIES, TURNS
 from tests.harness.steps import claim, complete, deliver, report, sends
 from tests.outbox.moves import queue
 from turns.models import Lease, Turn
 
 pytestmark = pytest.mark.django_db
 
-TURNS, DELIVERIES = "/admin/turns/turn/", "/admin/outbox/deliveryrecord/"
 STATES = {
     TURNS: ["", "accepted", "running", "question", "interrupted", "completed", "failed", "cancelled"],
     DELIVERIES: ["", "open", "pending", "delivered", "failed", "cancelled"],

@@ -2,13 +2,16 @@
 
 import pytest
 from django.contrib.admin.models import LogEntry
-from django.contrib.auth.models import Group, Permission, User
+from django.contrib.auth.models import Permission, User
 from django.core.cache import caches
 from django.test import Client
 
+from outbox import bulk
 from outbox.models import Channel
 from raven_reliability.admin import actions
+from raven_reliability.admin.buttons import BUTTONS
 from tests.factories import TurnFactory
+from tests.harness.operators import DELIVERIES, TURNS, agree, member
 from tests.harness.steps import claim, fresh, report, sends
 from tests.outbox.moves import queue
 from turns.models import Turn
@@ -18,24 +21,10 @@ from turns.runners.base import Failure
 
 pytestmark = pytest.mark.django_db
 
-TURNS, DELIVERIES = "/admin/turns/turn/", "/admin/outbox/deliveryrecord/"
-
-
-def member(group=None):
-    user = User.objects.create_user(group or "nobody", password="right", is_staff=True)
-    user.groups.set(Group.objects.filter(name=group))
-    client = Client()
-    client.force_login(user)
-    return client
-
 
 @pytest.fixture
 def operator():
     return member("operator")
-
-
-def agree(client, page):
-    return client.post(page.context["button"].url(), {"job": page.context["job"]}, follow=True)
 
 
 def test_an_action_on_a_selection_waits_for_confirmation_and_is_logged(operator):
@@ -59,7 +48,7 @@ def test_a_whole_filter_is_acted_on_only_as_it_was_confirmed(operator):
     cancel_turn(second.id, 1)
 
     assert "Cancel 2 turns?" in page.text
-    assert "Cancelled 1 turn; skipped 1 because someone else" in agree(operator, page).text
+    assert "Cancelled 1 turn; skipped 1 because it is now cancelled" in agree(operator, page).text
     assert (fresh(first).state, fresh(late).state) == ("cancelled", "accepted")
     assert [entry.object_id for entry in LogEntry.objects.all()] == [first.id]
 
@@ -71,10 +60,10 @@ def test_a_broad_retry_leaves_cancelled_turns_alone_unless_they_are_asked_for(op
     cancel_turn(stopped.id, 1)
     across = {"action": "retry", "index": 0, "select_across": 1, "_selected_action": failed.id}
 
-    assert operator.post(TURNS, across).context["sample"] == [failed.id]
-    assert operator.get(f"{TURNS}act/retry/?state=cancelled").context["sample"] == [stopped.id]
+    assert [target.key for target in operator.post(TURNS, across).context["sample"]] == [failed.id]
+    assert stopped.id in operator.get(f"{TURNS}act/retry/?state=cancelled").text
     page = operator.get(f"{TURNS}act/retry/?channel=shop")
-    assert "Retried 1 turn; skipped 1 in another state." in agree(operator, page).text
+    assert "Retried 1 turn; skipped 1 that someone cancelled on purpose." in agree(operator, page).text
     assert (fresh(failed).state, fresh(stopped).state) == ("accepted", "cancelled")
 
 
@@ -90,6 +79,7 @@ def test_confirming_twice_runs_a_turn_again_only_once(operator):
 
 def test_a_long_action_goes_on_in_slices_up_to_its_ceiling(operator, monkeypatch):
     monkeypatch.setattr(actions, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(bulk, "ROWS_PER_COMMIT", 1)
     monkeypatch.setattr(actions, "MOST_ROWS", 3)
     turns = TurnFactory.create_batch(4)
 
@@ -122,21 +112,21 @@ def test_a_channel_is_paused_and_resumed_from_the_front_page(operator):
 
 def test_a_confirmation_serves_only_its_own_action_and_user(operator, admin_client):
     turn = TurnFactory()
-    page = operator.get(f"{TURNS}act/cancel/")
+    page = operator.get(f"{TURNS}act/cancel/?id={turn.id}")
 
     assert "no longer valid" in agree(admin_client, page).text
     assert "no longer valid" in operator.post(f"{TURNS}act/retry/", {"job": page.context["job"]}, follow=True).text
     assert fresh(turn).state == "accepted"
 
 
-@pytest.mark.parametrize("name", actions.BUTTONS)
+@pytest.mark.parametrize("name", BUTTONS)
 def test_each_action_needs_its_own_permission(name):
-    viewer, button = member("viewer"), actions.BUTTONS[name]
+    viewer, button = member("viewer"), BUTTONS[name]
     assert viewer.post(button.url()).status_code == 403
 
     User.objects.get().user_permissions.add(Permission.objects.get(codename=button.permission.partition(".")[2]))
 
-    assert [each for each in actions.BUTTONS.values() if viewer.get(each.url()).status_code == 200] == [button]
+    assert [each for each in BUTTONS.values() if viewer.get(each.url()).status_code == 200] == [button]
 
 
 def test_staff_without_the_view_permission_see_nothing():
@@ -160,7 +150,7 @@ def test_guessing_is_throttled_but_locks_out_no_known_browser():
         return client.post("/admin/login/", {"username": name, "password": password}).status_code
 
     caches["logins"].clear()
-    member("viewer")
+    User.objects.create_user("viewer", password="right", is_staff=True)
     known, stranger = Client(), Client()
     assert log_in(known, "right") == 302
     known.post("/admin/logout/")

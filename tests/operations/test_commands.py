@@ -5,10 +5,12 @@ import io
 import pytest
 from django.core.management import CommandError, call_command
 
+from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.harness.waiting import until
+from tests.outbox.moves import queue
 from turns.results import emit
 
 pytestmark = pytest.mark.django_db
@@ -91,6 +93,36 @@ def test_a_choice_that_is_empty_or_mistaken_changes_nothing(arguments):
     with pytest.raises(CommandError):
         run("cancel", *arguments)
     assert fresh(turn).state == "accepted"
+
+
+@pytest.mark.parametrize("blank", ["--channel", "--conversation", "--state", "--code", "--agent"])
+def test_a_blank_filter_is_refused_and_not_dropped(blank):
+    turn = TurnFactory()
+
+    with pytest.raises(CommandError, match="blank"):
+        run("cancel", "--since", "1h", blank, "")
+    assert fresh(turn).state == "accepted"
+
+
+def test_a_conversation_id_that_two_channels_use_needs_its_channel(configure):
+    configure(f'{DEFAULT_CONFIG}[channels.desk]\nkind = "pull"\nagent = "assistant"')
+    _, stranger = TurnFactory(conversation="1042"), TurnFactory(conversation="1042", channel="desk")
+
+    with pytest.raises(CommandError, match="desk, shop"):
+        run("cancel", "--conversation", "1042")
+    assert run("cancel", "--conversation", "1042", "--channel", "shop") == "Cancelled 1; skipped 0.\n"
+    assert fresh(stranger).state == "accepted"
+
+
+@pytest.mark.parametrize("asked_by", ["id", "state"])
+def test_a_withdrawn_reply_is_redelivered_only_when_it_is_asked_for(asked_by):
+    delivery = queue()
+    run("cancel", "--deliveries", delivery.id)
+
+    for broad in (["--all"], ["--channel", "shop"], ["--conversation", "c1"], ["--since", "1h"]):
+        assert run("redeliver", *broad) == "Requeued 0; skipped 0.\n"
+    run("redeliver", delivery.id if asked_by == "id" else "--state=cancelled")
+    assert deliver() == [("reply", "hello")]
 
 
 def test_commands_work_beside_a_running_service_without_its_secrets(make_service, receiver):

@@ -5,15 +5,14 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from outbox.content import clean
-from outbox.management.base import RowsCommand
+from outbox.management.base import RowsCommand, filter_value
 from turns.models import Turn
 
 
 class TurnsCommand(RowsCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument("--agent", type=clean)
+        parser.add_argument("--agent", type=filter_value)
 
     def turns(self, options: dict[str, Any]) -> QuerySet[Turn]:
         agent = Q(agent=options["agent"]) if options["agent"] else Q()

@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from outbox.actions import Action
+from outbox.bulk import Action
 from outbox.conversations import register_channels
 from outbox.management.base import OperatorCommand
 from outbox.models import Channel
@@ -26,12 +26,14 @@ class ChannelsCommand(OperatorCommand):
         register_channels(names)
         targets = action.targets(Channel.objects.filter(name__in=names))
         if options["dry_run"]:
-            self.stdout.write(f"Dry run: would change {', '.join(name for (name,) in targets) or 'nothing'}.")
+            self.stdout.write(f"Dry run: would change {', '.join(target.key for target in targets) or 'nothing'}.")
             return names
-        for name, refusal in action.apply(targets):
-            if refusal:
+        for results in action.apply(targets):
+            ((name, refusal),) = results.items()
+            if not refusal:
+                self.stdout.write(f"{action.done} {name}.")
+            elif Channel.objects.filter(action.fits, name=name).exists():
                 raise CommandError(f"{name}: {refusal}.")
-            self.stdout.write(f"{action.done} {name}.")
         if not targets:
             self.stdout.write("Nothing to change.")
         return names

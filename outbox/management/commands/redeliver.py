@@ -1,11 +1,11 @@
 from typing import Any
 
-from outbox.actions import REDELIVER
+from outbox.actions import Redeliver
 from outbox.management.base import RowsCommand
 
 
 class Command(RowsCommand):
-    help = "Send failed or cancelled replies again. The agent does not run, and no chunk that was sent is repeated."
+    help = "Send what is left of failed replies, and of withdrawn ones if asked for. The agent does not run."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.act(REDELIVER, self.deliveries(options), options)
+        self.act(Redeliver(), self.deliveries(options), options)

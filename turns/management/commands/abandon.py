@@ -3,6 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError
 
+from outbox.bulk import PLACE
 from outbox.management.base import with_progress
 from turns import orphans
 from turns.management.orphans import OrphanCommand
@@ -23,7 +24,7 @@ class Command(OrphanCommand):
             turns = unfinished_turns().filter(agent=name)
             if stranded := turns.exclude(channel__name__in=settings.CHANNELS).first():
                 raise CommandError(f"Its channel {stranded.channel} is gone too. Rename or abandon that first.")
-            ids = list(turns.order_by("accepted_at", "number").values_list("id", flat=True))
+            ids = list(turns.order_by("conversation", PLACE).values_list("id", flat=True))
             change, what = orphans.abandon_turns, f"{len(ids)} turns; their senders are told"
         if not dry_run:
             starts = range(0, len(ids), BATCH_SIZE)

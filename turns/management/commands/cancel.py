@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from outbox.actions import WITHDRAW
-from turns.actions import CANCEL
+from outbox.actions import Withdraw
+from turns.actions import Cancel
 from turns.management.base import TurnsCommand
 
 
@@ -19,8 +19,8 @@ class Command(TurnsCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not options["deliveries"]:
-            self.act(CANCEL, self.turns(options), options)
+            self.act(Cancel(), self.turns(options), options)
         elif options["agent"]:
             raise CommandError("Deliveries cannot be chosen by --agent.")
         else:
-            self.act(WITHDRAW, self.deliveries(options), options)
+            self.act(Withdraw(), self.deliveries(options), options)

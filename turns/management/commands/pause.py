@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from outbox import clock
-from outbox.actions import PAUSE
+from outbox.actions import Pause
 from outbox.models import Attempt
 from turns.heartbeats import Role, is_alive
 from turns.leases import open_leases
@@ -25,7 +25,7 @@ class Command(ChannelsCommand):
         parser.add_argument("--timeout", type=float, default=float("inf"), metavar="SECONDS", help="Then exit with 1.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        names = self.act(PAUSE, options)
+        names = self.act(Pause(), options)
         if options["wait"] and not options["dry_run"]:
             self._wait(names, time.monotonic() + options["timeout"])
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from turns.actions import RESUME
+from turns.actions import Resume
 from turns.management.channels import ChannelsCommand
 
 
@@ -8,4 +8,4 @@ class Command(ChannelsCommand):
     help = "Let paused channels run and send again."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.act(RESUME, options)
+        self.act(Resume(), options)

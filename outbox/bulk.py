@@ -1,0 +1,119 @@
+"""How an operator's action is applied to many rows, by the commands and the admin alike.
+
+Rows are first read as targets. Each is later changed only if, under its lock, it is still as it was read.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Coalesce
+
+from outbox.batch import Batch, transition
+from outbox.errors import Refused, WrongState
+from outbox.ids import digest
+
+Rows = QuerySet[Any]
+# Why each row was skipped, by its key. Blank for one that was changed.
+Results = dict[str, str]
+Log = Callable[[str], None]
+
+# SQLite accepts no message during a commit, and this many take under a second.
+ROWS_PER_COMMIT = 100
+# Where a turn or a message stands in its conversation. Times cannot tell: a commit's rows share one, and clocks step.
+PLACE = Coalesce("place", "number")
+# The filters that name a state.
+BY_STATE = {"state", "reason"}
+
+
+class Target(NamedTuple):
+    key: str
+    lane: str
+    state: str
+    version: str
+    other_states: Collection[str] = ()  # in which it is still meant
+
+
+class Action:
+    done: str  # "Retried"
+    model: type[Any]
+    fits: Q  # the rows that it can apply to
+
+    # What is read of each row.
+    key, lane = "id", "conversation"
+    age: str  # orders the lanes
+    position: Any  # orders the rows of a lane
+    state: Any = F("state")
+    version: tuple[Any, ...] = ()  # changes when someone decides about the row, even if its state comes back
+
+    revives = False  # it also fits cancelled rows
+    # It takes rows out of their lanes, so the head is in the last commit, or the row behind would start meanwhile.
+    from_the_back = False
+    # States that a row moves between by itself, and that are all one unless the rows were chosen by state.
+    alike: Collection[str] = ()
+
+    def change(self, key: str) -> None:
+        """Call the transition."""
+        raise NotImplementedError
+
+    def lock(self, batch: Batch, lane: str) -> None:
+        batch.lock([lane])
+
+    def before_commit(self, changed: list[str]) -> None:
+        pass
+
+    def spares(self, chosen_by: Collection[str]) -> Q:
+        """Someone stopped the cancelled rows on purpose, so they have to be asked for."""
+        return Q(state="cancelled") if self.revives and {"id", *BY_STATE}.isdisjoint(chosen_by) else Q(pk__in=[])
+
+    def targets(self, rows: Rows, chosen_by: Collection[str] = ()) -> list[Target]:
+        """In the order to act in. `chosen_by` names the filters that gave `rows`."""
+        lanes = defaultdict(list)
+        for position, target in self.read(rows.filter(self.fits & ~self.spares(chosen_by)).order_by(self.age)):
+            if target.state in self.alike and BY_STATE.isdisjoint(chosen_by):
+                target = target._replace(other_states=self.alike)
+            lanes[target.lane].append((position or 0, target))
+        return [target for lane in lanes.values() for _, target in sorted(lane, reverse=self.from_the_back)]
+
+    def read(self, rows: Rows) -> Iterator[tuple[int | None, Target]]:
+        columns = (self.position, self.key, self.lane, self.state, *self.version)
+        for position, key, lane, state, *version in rows.values_list(*columns):
+            yield position, Target(key, str(lane), state, digest(*version))
+
+    def apply(self, targets: list[Target], log: Log = lambda key: None) -> Iterator[Results]:
+        """Yields after each commit. `log` is given each changed row's key, and shares its commit."""
+        for _, group in groupby(targets, lambda target: target.lane):
+            lane = list(group)
+            for start in range(0, len(lane), ROWS_PER_COMMIT):
+                some = lane[start : start + ROWS_PER_COMMIT]
+                yield _change_together(self, some[::-1] if self.from_the_back else some, log)
+
+
+@transition
+def _change_together(batch: Batch, action: Action, targets: list[Target], log: Log) -> Results:
+    """Each row has a transition of its own within this one, so that only one row's content is in memory."""
+    action.lock(batch, targets[0].lane)
+    results = {target.key: "" for target in targets}
+    rows = action.model.objects.filter(**{f"{action.key}__in": list(results)})
+    present = {target.key: target for _, target in action.read(rows)}
+    for target in targets:
+        try:
+            _require_unchanged(target, present.get(target.key))
+            action.change(target.key)
+        except Refused as refusal:
+            results[target.key] = str(refusal)
+        else:
+            log(target.key)
+    action.before_commit([key for key, refusal in results.items() if not refusal])
+    return results
+
+
+def _require_unchanged(seen: Target, present: Target | None) -> None:
+    if not present:
+        raise WrongState("it has been deleted")
+    if present.state not in (seen.state, *seen.other_states):
+        raise WrongState(f"it is now {present.state}")
+    if present.version != seen.version:
+        raise WrongState("it has changed since it was chosen")

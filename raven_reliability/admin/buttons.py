@@ -1,0 +1,88 @@
+"""The actions that the admin offers, and what it says of each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
+from django.db.models import OuterRef, Subquery
+from django.http import HttpRequest
+
+from outbox.actions import Pause, Redeliver, Withdraw
+from outbox.bulk import Action
+from raven_reliability.admin.words import url
+from turns.actions import Cancel, Resume, Retry
+from turns.concerns import counted
+
+# A channel's row does not show that it was resumed and paused again, but our log does.
+_channel_log = LogEntry.objects.filter(content_type__model="channel", object_repr=OuterRef("name"))
+LAST_LOGGED = Subquery(_channel_log.order_by("-id").values("id")[:1])
+
+
+class LoggedPause(Pause):
+    version = (LAST_LOGGED,)
+
+
+class LoggedResume(Resume):
+    version = (LAST_LOGGED,)
+
+
+@dataclass(frozen=True)
+class Button:
+    name: str
+    permission: str
+    action: Action
+    effect: str
+    warning: str = ""
+
+    @property
+    def model(self) -> type[Any]:
+        return self.action.model
+
+    @property
+    def label(self) -> str:
+        return self.name.capitalize()
+
+    def allowed(self, request: HttpRequest) -> bool:
+        return request.user.has_perm(self.permission)
+
+    def url(self, **filters: object) -> str:
+        return url(self.model, "act", self.name, **filters)
+
+    def rows(self, count: int) -> str:
+        return counted(count, self.model._meta.verbose_name, self.model._meta.verbose_name_plural)
+
+
+RETRY = Button(
+    "retry",
+    "turns.retry_turn",
+    Retry(),
+    "The agent runs again from the start, behind whatever is waiting in the conversation.",
+    "Side effects may repeat. Whatever the agent has already done, it may do again.",
+)
+CANCEL = Button(
+    "cancel",
+    "turns.cancel_turn",
+    Cancel(),
+    "The run is stopped and its sender is told. Work already begun may have happened.",
+)
+REDELIVER = Button(
+    "redeliver",
+    "outbox.redeliver",
+    Redeliver(),
+    "What failed or was withdrawn is sent again. The agent does not run, and parts already sent are not repeated.",
+)
+WITHDRAW = Button(
+    "withdraw",
+    "outbox.cancel_delivery",
+    Withdraw(),
+    "What is queued or failed is cancelled. It can still be redelivered later.",
+    "The sender will not get this reply, and is not told.",
+)
+PAUSE = Button(
+    "pause",
+    "outbox.pause_channel",
+    LoggedPause(),
+    "It keeps accepting messages, but starts no run and sends nothing until it is resumed.",
+)
+RESUME = Button("resume", "outbox.resume_channel", LoggedResume(), "What has waited is run and sent.")
+BUTTONS = {button.name: button for button in (RETRY, CANCEL, REDELIVER, WITHDRAW, PAUSE, RESUME)}

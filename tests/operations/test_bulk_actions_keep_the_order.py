@@ -1,0 +1,147 @@
+"""An action on many rows follows each conversation's own order, which neither ids nor times give."""
+
+import io
+from unittest.mock import patch
+
+import pytest
+from django.core.management import call_command
+from django.db import transaction
+
+from tests.factories import IncomingFactory, TurnFactory
+from tests.harness.operators import DELIVERIES, TURNS, act, member
+from tests.harness.steps import claim, complete, deliver, report, sends
+from tests.outbox.moves import queue
+from turns.intake import accept
+from turns.models import Lease
+from turns.operations import cancel_turn, retry_turn
+from turns.results import emit, finish
+from turns.runners.base import Failure
+
+pytestmark = pytest.mark.django_db
+
+COUNT = 8
+
+
+@pytest.fixture(params=["admin", "command"])
+def on_all(request, clock):
+    """Take an action on all of the channel's rows."""
+
+    def in_the_admin(name):
+        act(member("operator"), f"{TURNS if name in ('retry', 'cancel') else DELIVERIES}act/{name}/?channel=shop")
+
+    def by_command(name):
+        call_command(*(["cancel", "--deliveries"] if name == "withdraw" else [name]), "--all", stdout=io.StringIO())
+
+    return in_the_admin if request.param == "admin" else by_command
+
+
+@pytest.fixture(params=["in one commit", "as the clock steps back"])
+def turns(request, clock):
+    """The ids of one conversation's turns, in order."""
+    if request.param == "in one commit":
+        return [verdict.turn.id for verdict in accept(IncomingFactory.build_batch(COUNT))]
+    ids = []
+    for number in range(COUNT):
+        clock.advance(-60 if number % 2 else 10)
+        ids.append(TurnFactory().id)
+    clock.advance(600)
+    return ids
+
+
+def run_all(end):
+    ran = []
+    while runs := claim():
+        ran.append(runs[0].turn_id)
+        end(runs[0])
+    return ran
+
+
+def send_all(outcome="sent"):
+    sent = []
+    while messages := sends():
+        sent.append(messages[0].turn_id)
+        report(messages[0], outcome)
+    return sent
+
+
+def test_retried_turns_run_in_order(turns, on_all):
+    run_all(lambda run: finish([(run.lease_id, Failure("agent_error"))]))
+
+    on_all("retry")
+
+    assert run_all(complete) == turns
+
+
+def test_redelivered_replies_arrive_in_order(turns, on_all):
+    run_all(complete)
+    send_all("rejected")
+
+    on_all("redeliver")
+
+    assert send_all() == turns
+
+
+def test_redelivery_keeps_what_was_said_between_the_parts_of_an_answer(on_all):
+    TurnFactory()
+    (run,) = claim()
+    queue("first")
+    emit(run.lease_id, "early", "second", ())
+    queue("third")
+    complete(run, "fourth")
+    send_all("rejected")
+
+    on_all("redeliver")
+
+    assert [text for _, text in deliver()] == ["first", "second", "third", "fourth"]
+
+
+def test_the_sender_hears_of_cancelled_turns_in_order(turns, on_all):
+    on_all("cancel")
+
+    assert send_all() == turns
+
+
+@pytest.fixture
+def after_each_commit(monkeypatch, transactional_db):
+    """Let a worker look in at every chance, during an action that needs several commits for a conversation."""
+    monkeypatch.setattr("outbox.bulk.ROWS_PER_COMMIT", 3)
+    on_commit = transaction.on_commit
+
+    def install(look):
+        def look_in():
+            with patch.object(transaction, "on_commit", on_commit):
+                look()
+
+        monkeypatch.setattr(transaction, "on_commit", lambda _: on_commit(look_in))
+
+    return install
+
+
+def test_cancelling_lets_no_turn_behind_start(after_each_commit, turns, on_all):
+    cancel_turn(turns[0], 1)
+    retry_turn(turns[0], 1)  # the oldest is now last in line
+    claim()
+    after_each_commit(claim)
+
+    on_all("cancel")
+
+    assert [(lease.turn_id, lease.outcome) for lease in Lease.objects.all()] == [(turns[1], "cancelled")]
+
+
+def test_withdrawing_lets_no_reply_behind_slip_out(after_each_commit, turns, on_all):
+    run_all(complete)
+    report(*sends(), "retry", code="http_503")  # the head waits, and the others only for the head
+    said = []
+    after_each_commit(lambda: said.extend(deliver()))
+
+    on_all("withdraw")
+
+    assert said + deliver() == []
+
+
+def test_abandoned_turns_are_told_of_in_order(turns, settings):
+    settings.AGENTS = {}
+
+    call_command("abandon", "agent", "assistant", stdout=io.StringIO())
+
+    assert send_all() == turns
