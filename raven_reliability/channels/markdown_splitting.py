@@ -8,13 +8,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 # It must add up: the measure of a text is the sum of its parts' measures, and at least its length.
 Measure = Callable[[str], int]
 
-LINE = re.compile(r"[^\n]*\n|[^\n]+")
+BLANK_LINES = re.compile(r"\n\s*\n")
+SHORTEST_BLOCK = 64  # shorter paragraphs are taken together, or a long list would cost a step for each item
 # Up to 12 spaces, for a block inside a list. Longer markers are left as text, so that reopening one always fits.
-FENCE = re.compile(r"( {0,12})(`{3,12}(?=[^`]*$)|~{3,12}(?!~))[ \t]*([\w+#.-]{0,24})", re.ASCII)
+FENCE = re.compile(r"^( {0,12})(`{3,12}(?=[^`\n]*$)|~{3,12}(?!~))[ \t]*([\w+#.-]{0,24}).*", re.ASCII | re.MULTILINE)
 JOINER = "\u200d"
 LONGEST_CHARACTER = 32  # in code points; past that, a pile of combining marks is cut anywhere
 
@@ -25,7 +27,7 @@ def utf16_units(text: str) -> int:
 
 @dataclass(frozen=True)
 class Block:
-    """A paragraph with the blank lines after it, or a fenced code block."""
+    """Paragraphs with the blank lines after them, or a fenced code block."""
 
     text: str
     reopen: str = ""  # for code: what starts it again in the next chunk
@@ -56,29 +58,27 @@ def split_markdown(source: str, limit: int, measure: Measure = len) -> list[str]
 
 
 def _blocks(source: str) -> Iterator[Block]:
-    lines: list[str] = []
-    fence: re.Match[str] | None = None
+    start = 0
+    while opening := FENCE.search(source, start):
+        yield from _paragraphs(source, start, opening.start())
+        indent, marker, language = opening.groups()
+        closing = _closing_line(len(indent), marker).search(source, opening.end())
+        start = closing.end() if closing else len(source)
+        yield Block(source[opening.start() : start], f"{marker}{language}\n", marker)
+    yield from _paragraphs(source, start, len(source))
 
-    def finish() -> Block:
-        text = "".join(lines)
-        lines.clear()
-        return Block(text, f"{fence[2]}{fence[3]}\n", fence[2]) if fence else Block(text)
 
-    for line in LINE.findall(source):
-        if fence:
-            lines.append(line)
-            marker = line.strip()
-            indented = len(line) - len(line.lstrip(" ")) > len(fence[1]) + 3
-            if marker.startswith(fence[2]) and not marker.strip(fence[2][0]) and not indented:
-                yield finish()
-                fence = None
-            continue
-        opening = FENCE.match(line)
-        if lines and (opening or (line.strip() and not lines[-1].strip())):
-            yield finish()
-        fence = opening
-        lines.append(line)
-    yield finish()
+def _paragraphs(source: str, start: int, stop: int) -> Iterator[Block]:
+    while start < stop:
+        gap = BLANK_LINES.search(source, start + SHORTEST_BLOCK, stop)
+        end = gap.end() if gap else stop
+        yield Block(source[start:end])
+        start = end
+
+
+@cache
+def _closing_line(indent: int, marker: str) -> re.Pattern[str]:
+    return re.compile(rf"\n(?! {{{indent + 4}}})[^\S\n]*{marker}+[^\S\n]*(?:\n|\Z)")
 
 
 def _cut_code(block: Block, limit: int, measure: Measure) -> list[str]:

@@ -36,6 +36,16 @@ def test_a_character_of_several_code_points_is_never_cut(character):
     assert not any(chunk.replace(character, "") for chunk in chunks)
 
 
+@pytest.mark.parametrize("item", ["- a\n", "- a\n\n"])
+def test_a_long_list_is_cut_between_items_without_measuring_each(item):
+    measured = []
+
+    chunks = split_markdown(item * 10_000, 4000, lambda text: measured.append(text) or len(text))
+
+    assert [line for chunk in chunks for line in chunk.split("\n") if line] == ["- a"] * 10_000
+    assert len(measured) < 1000
+
+
 def test_a_code_block_that_fits_is_kept_whole():
     code = "```python\n" + "a = 1\n\n" * 20 + "```"
 
