@@ -9,6 +9,7 @@ from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
 from outbox.content import Attachment, Attachments
+from raven_reliability.channels.cjk import CjkParser
 
 Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
 
@@ -21,8 +22,10 @@ class ChatMarkdown(MarkdownIt):
     """HTML stays text, and only web and mail addresses become links: other schemes can mention a user."""
 
     def __init__(self) -> None:
+        super().__init__("js-default")
+        self.inline = CjkParser()
         # Unbalanced brackets cost time in proportion to the nesting that is allowed.
-        super().__init__("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+        self.configure("js-default", {"html": False, "breaks": True, "maxNesting": 20})
         self.disable("reference")  # a definition may be in another chunk, so it stays as it was written
 
     def validateLink(self, url: str) -> bool:

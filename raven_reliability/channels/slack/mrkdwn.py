@@ -2,6 +2,7 @@
 
 import re
 
+from raven_reliability.channels.cjk import is_cjk
 from raven_reliability.channels.markdown import Node, Styled, parse
 
 MARKS = {"bold": "*", "italic": "_", "strike": "~", "code": "`"}
@@ -11,7 +12,7 @@ UNSTABLE = re.compile(r":[a-z0-9_+-]{1,64}:|[^\w!-~]")
 
 
 def escape(text: str) -> str:
-    """This also disarms every mention. A bare @here is inert, as we never send `link_names` or `parse`."""
+    """This also disarms every mention. A bare @here is inert, as we never ask Slack to find names."""
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
@@ -24,7 +25,22 @@ def render(markdown: str) -> str:
 
 
 def _render(nodes: list[Node], within: frozenset[str]) -> str:
-    return "".join(escape(node) if isinstance(node, str) else _styled(node, within) for node in nodes)
+    text, after_a_mark = "", False
+    for node in nodes:
+        piece = escape(node) if isinstance(node, str) else _styled(node, within)
+        marked = isinstance(node, Styled) and node.style in MARKS and piece.startswith(MARKS[node.style])
+        if text and piece and (marked or after_a_mark):
+            text += _boundary(text[-1] if marked else piece[0])
+        if piece:
+            text, after_a_mark = text + piece, marked
+    return text
+
+
+def _boundary(neighbour: str) -> str:
+    """Slack shows a mark as it is, unless a word ends beside it."""
+    if is_cjk(neighbour) and not neighbour.isspace():
+        return " "
+    return "\u200b" if neighbour.isalnum() else ""
 
 
 def _styled(node: Styled, within: frozenset[str]) -> str:
