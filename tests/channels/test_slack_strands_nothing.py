@@ -181,11 +181,52 @@ def test_refused_markup_goes_as_plain_text(chat):
     assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["**a** &lt;!here&gt;"])
 
 
-def test_a_thread_that_is_gone_fails_visibly_and_nothing_is_posted_around_it(chat):
-    chat.write()
-    chat.messages["C1"].clear()
+def test_the_reply_to_a_deleted_question_fails_visibly_and_is_never_posted(chat):
+    chat.delete("C1", chat.write()["ts"])
     chat.answer("done")
-    assert (chat.settle(), chat.shown("C1")) == (["failed"], [])
+    assert (chat.settle(), chat.called(POST)) == (["failed"], [])
+    assert DeliveryRecord.objects.get().code == "thread_not_found"
+
+
+def test_a_thread_goes_on_under_a_question_that_was_deleted_after_the_placeholder(working):
+    question = working.messages["C1"][0]["ts"]
+    working.delete("C1", question)
+    working.answer(f"{'a' * 3000}\n\n{'b' * 3000}")
+    assert working.settle() == ["delivered"]
+    assert [post.get("thread_ts") for post in working.messages["C1"][1:]] == [question] * 2
+
+
+@pytest.mark.parametrize("keeps_metadata", [True, False])
+@pytest.mark.parametrize("faults", [{}, {POST: "landed"}, {"chat.delete": "lost"}, {"chat.delete": 429}], ids=str)
+def test_a_reply_that_lands_at_the_top_level_all_the_same_is_taken_down(chat, faults, keeps_metadata):
+    chat.keeps_metadata = keeps_metadata
+    chat.faults.update({method: [fault] for method, fault in (faults | {"chat.getPermalink": "lost"}).items()})
+    chat.delete("C1", chat.write()["ts"])
+    chat.answer("done")
+    assert (chat.settle(), chat.shown("C1"), len(chat.called(POST))) == (["failed"], [], 1)
+
+
+def test_a_placeholder_that_landed_at_the_top_level_unconfirmed_is_taken_down(open_chat):
+    chat = open_chat(placeholder=0)
+    chat.faults.update({"chat.getPermalink": ["lost"], POST: ["landed"]})
+    chat.delete("C1", chat.write()["ts"])
+    chat.run_until(unknowns)
+    chat.answer("")
+    assert (chat.settle(), chat.shown("C1"), len(chat.called(POST))) == (["delivered"], [], 1)
+
+
+def test_an_answer_in_the_placeholder_keeps_its_links(working):
+    working.answer("[a](https://x.example) & b")
+    assert (working.settle(), working.shown("C1")) == (["delivered"], ["<https://x.example|a> &amp; b"])
+
+
+def test_a_reply_waits_out_failing_sends(chat):
+    chat.sends_fail_with = 502
+    chat.write()
+    chat.answer("done")
+    chat.run_until(unknowns)
+    chat.sends_fail_with = None
+    assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["done"])
 
 
 def test_a_proactive_message_needs_only_a_channels_id(chat):

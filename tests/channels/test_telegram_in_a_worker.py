@@ -180,6 +180,28 @@ def test_a_deleted_topic_fails_visibly_and_the_group_sees_nothing(start, telegra
     assert len(telegram.made("sendMessage")) == 1
 
 
+def test_each_subscriber_who_writes_to_a_channel_has_a_conversation_of_their_own(start, telegram):
+    telegram.write_to_channel(GROUP, 7, "mine")
+    telegram.write_to_channel(GROUP, 8, "@raven_bot theirs")
+    run_until = start('kind = "echo"\ndelay_seconds = 0.3', extra="placeholder_after_seconds = 0")
+    say("news", f"{GROUP}:dm:9")
+    run_until(lambda: not telegram.updates)
+    assert set(Turn.objects.values_list("conversation__address", flat=True)) == {"-100:dm:7", "-100:dm:8"}
+    run_until(ended(3))
+    sent = {message["direct_messages_topic_id"]: message["text"] for message in telegram.sent[GROUP]}
+    assert (sent, telegram.made("sendChatAction")) == ({7: "mine", 8: "theirs", 9: "news"}, [])
+
+
+def test_a_bot_that_is_logged_out_holds_its_replies_until_it_is_back(start, telegram):
+    telegram.logged_out = True
+    run_until = start()
+    say("**hello**")
+    assert run_until(Attempt.objects.exclude(outcome="").first).outcome == "blocked"
+    assert Channel.objects.get().held_code == "logged_out"
+    telegram.logged_out = False
+    assert (run_until(ended())[0].state, telegram.shown()) == ("delivered", ["hello"])
+
+
 def test_an_answer_follows_its_group_through_an_upgrade(start, telegram):
     telegram.upgraded[GROUP] = moved = -1009876543210
     telegram.write(GROUP, "@raven_bot hello")

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import html
 import json
 import time
 from collections import defaultdict
@@ -41,7 +42,10 @@ def signed(body, secret=SIGNING_SECRET, age=0):
 
 
 class FakeSlack(FakeServer):
-    """`faults[method]` meets its next calls: None, an error code, 429, "lost" (a 503) or "landed" (then a 503)."""
+    """`faults[method]` meets its next calls: None, an error code, 429, "lost" (a 503) or "landed" (then a 503).
+
+    While `sends_fail_with` is an HTTP status, every post and edit gets it, and all else works.
+    """
 
     def __init__(self):
         super().__init__()
@@ -49,6 +53,7 @@ class FakeSlack(FakeServer):
         self.scopes = {"chat:write", "reactions:write", "app_mentions:read", *HISTORY}
         self.requests, self.sockets, self.acks = [], [], []
         self.keeps_metadata, self.page_size, self._last, self._envelopes = True, 200, 0, count()
+        self.sends_fail_with = None
 
     def config(self, url=None, *, socket=False, placeholder=8):
         secret = f'app_token = "{APP_TOKEN}"' if socket else f'signing_secret = "{SIGNING_SECRET}"'
@@ -73,6 +78,14 @@ class FakeSlack(FakeServer):
             "channel_type": "im" if channel[0] == "D" else "channel",
         }
 
+    def delete(self, channel, ts):
+        """A message that has replies leaves a stub, under which its thread goes on."""
+        message = self._message(channel, ts)
+        if any(one.get("thread_ts") == ts for one in self.messages[channel]):
+            message.update(subtype="tombstone", user="USLACKBOT", text="This message was deleted.")
+        else:
+            self.messages[channel].remove(message)
+
     def push(self, event):
         """Send an event on the socket, and return the id of its envelope."""
         envelope = {"type": "events_api", "envelope_id": f"e{next(self._envelopes)}", "payload": callback(event)}
@@ -93,6 +106,8 @@ class FakeSlack(FakeServer):
             return await self._socket(request)
         method, arguments = request.path.removeprefix("/api/"), arguments_of(await request.read())
         self.requests.append((method, arguments))
+        if self.sends_fail_with and method in ("chat.postMessage", "chat.update"):
+            return web.Response(status=self.sends_fail_with)
         fault = self.faults[method].pop(0) if self.faults[method] else None
         if fault == 429 or self._too_fast(method, arguments):
             wait = {"Retry-After": "33" if fault else "1"}
@@ -143,11 +158,18 @@ class FakeSlack(FakeServer):
     def _chat_postmessage(self, channel, text, thread_ts=None, metadata=None, **_):
         self._check(text)
         fields = {"metadata": metadata} if metadata and self.keeps_metadata else {}
-        fields |= {"thread_ts": self._message(channel, thread_ts, "thread_not_found")["ts"]} if thread_ts else {}
-        return {"channel": channel, "ts": self.store(channel, text, user=BOT, bot_id="B1", **fields)["ts"]}
+        if any(one["ts"] == thread_ts for one in self.messages[channel]):  # or else it lands at the top level
+            fields["thread_ts"] = thread_ts
+        message = self.store(channel, text, user=BOT, bot_id="B1", **fields)
+        return {"channel": channel, "ts": message["ts"], "message": message}
 
-    def _chat_update(self, channel, ts, text):
+    def _chat_getpermalink(self, channel, message_ts):
+        return {"permalink": f"{self.url}/archives/{channel}/p{self._message(channel, message_ts)['ts']}"}
+
+    def _chat_update(self, channel, ts, text, parse="client"):
         self._check(text)
+        if parse != "none":  # it is taken as a person typed it, so links and escapes show as their source
+            text = html.escape(text, quote=False)
         if (message := self._message(channel, ts))["user"] != BOT:
             raise Refused("cant_update_message")
         message.update(text=text, edited={"user": BOT})
@@ -157,7 +179,7 @@ class FakeSlack(FakeServer):
             raise Refused("msg_too_long" if text else "no_text")
 
     def _chat_delete(self, channel, ts):
-        self.messages[channel].remove(self._message(channel, ts))
+        self.delete(channel, ts)
 
     def _reactions_add(self, channel, timestamp, name):
         if name in (reactions := self._message(channel, timestamp).setdefault("reactions", [])):

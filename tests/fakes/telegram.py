@@ -36,7 +36,10 @@ async def arguments_of(request):
 
 
 class FakeTelegram(FakeServer):
-    """`faults[method]` is used up one a call: a Refused, "drop" (apply the call, then hang up) or None."""
+    """`faults[method]` is used up one a call: a Refused, "drop" (apply the call, then hang up) or None.
+
+    While `sends_fail_with` is an HTTP status, every `sendMessage` gets it, and all else works.
+    """
 
     def __init__(self, bot_id=4242):
         super().__init__()
@@ -46,7 +49,8 @@ class FakeTelegram(FakeServer):
         self.updates, self.update_ids, self.message_ids = [], count(5000), count(1)
         self.log, self.faults = [], defaultdict(list)
         self.sent, self.reacted = defaultdict(list), {}
-        self.deleted_topics, self.upgraded = set(), {}
+        self.deleted_topics, self.upgraded, self.direct_message_chats = set(), {}, set()
+        self.sends_fail_with, self.logged_out = None, False
         self.conflicts = self.floods = self.served = 0
         self._poll, self._sent_at = None, []
 
@@ -64,7 +68,14 @@ class FakeTelegram(FakeServer):
             "chat": {"id": chat, "type": "private" if chat > 0 else "supergroup"},
             "from": {"id": PERSON, "is_bot": False},
         }
+        message["chat"] |= {"is_direct_messages": True} if chat in self.direct_message_chats else {}
         self.push(message=message | ({"text": text} if text else {}) | fields)
+
+    def write_to_channel(self, chat, subscriber, text):
+        """All of a channel's direct messages are in one chat, with a topic for each subscriber."""
+        self.direct_message_chats.add(chat)
+        user = {"id": subscriber, "is_bot": False}
+        self.write(chat, text, direct_messages_topic={"topic_id": subscriber, "user": user}, **{"from": user})
 
     def shown(self, chat=PERSON):
         return [message["text"] for message in self.sent[chat]]
@@ -79,10 +90,14 @@ class FakeTelegram(FakeServer):
         token, _, method = request.path.removeprefix("/bot").partition("/")
         arguments = await arguments_of(request)
         self.log.append((method, arguments))
+        if self.sends_fail_with and method == "sendMessage":
+            return web.Response(status=self.sends_fail_with)
         fault = self.faults[method].pop(0) if self.faults[method] else None
         try:
             if token != self.token:
                 raise Refused(401, "Unauthorized")
+            if self.logged_out:
+                raise Refused(400, "Logged out")
             if isinstance(fault, Refused):
                 raise fault
             result = (
@@ -124,6 +139,9 @@ class FakeTelegram(FakeServer):
             raise Refused(400, words, migrate_to_chat_id=self.upgraded[chat])
         if arguments.get("message_thread_id") in self.deleted_topics:
             raise Refused(400, "Bad Request: message thread not found")
+        needs_a_topic = chat in self.direct_message_chats and method != "setMessageReaction"
+        if needs_a_topic and not arguments.get("direct_messages_topic_id"):
+            raise Refused(400, "Bad Request: channel direct messages topic must be specified")
         if method == "sendMessage":
             return self._send(chat, arguments)
         if method == "sendDocument":

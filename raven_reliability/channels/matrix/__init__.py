@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
@@ -23,6 +23,8 @@ from raven_reliability.channels.pacing import Rate
 from turns.notices import Sentence
 
 USER_ID = re.compile(r"\*|@[^\s:]+:\S+")
+# A hash. In the two oldest room versions an id names its server, and is not shown.
+EVENT_ID = re.compile(r"\$[A-Za-z0-9+/_-]{43}")
 # Synapse's default allowance, of 10 events and then one in 5 s, takes 50 s to fill again.
 QUIET_SECONDS = 50
 
@@ -60,6 +62,9 @@ class Matrix(ChatTransport):
         yield from super().problems()
         if not all(map(USER_ID.fullmatch, self.allow_from)):
             yield "allow_from", 'must hold whole user ids, such as "@name:example.org", or "*"'
+
+    def public_receipt(self, receipt: Any) -> str:
+        return receipt if isinstance(receipt, str) and EVENT_ID.fullmatch(receipt) else ""
 
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         if message.type == MessageType.CLEAR and not message.target:

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 from django.conf import settings
@@ -23,6 +24,7 @@ from raven_reliability.channels.slack.mrkdwn import escaped_bytes
 from raven_reliability.channels.slack.places import Place
 from raven_reliability.channels.slack.posting import Posting
 
+RECEIPT = re.compile(r"[0-9]{10}\.[0-9]{6}")
 UNREADABLE_CONTEXT = Outcome(outcome="rejected", code="unreadable_context")
 CATCH_UP_FIRST_SECONDS = 10  # live events wait this long for older ones; a late acknowledgement only costs a repeat
 
@@ -53,6 +55,9 @@ class Slack(ChatTransport):
         yield from super().problems()
         if not (self.signing_secret or self.app_token):
             yield "signing_secret", "set it for the Events API, or set app_token for Socket Mode"
+
+    def public_receipt(self, receipt: Any) -> str:
+        return receipt if isinstance(receipt, str) and RECEIPT.fullmatch(receipt) else ""
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         findings = await examine_bot(self._api(http))

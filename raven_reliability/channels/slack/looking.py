@@ -51,7 +51,13 @@ class Look:
         # Counted from a time of Slack's own where we have one, so that a wrong clock of ours hides nothing.
         tried_at = Decimal(f"{first_tried_at.timestamp():.6f}")
         since = Decimal(place.ts or place.posted_ts or tried_at)
-        posts, whole = await api.read(place.channel, place.thread_ts, f"{max(since - LEAD_SECONDS, 0):.6f}")
+        try:
+            posts, whole = await api.read(place.channel, place.thread_ts, f"{max(since - LEAD_SECONDS, 0):.6f}")
+        except Refusal as refusal:
+            if refusal.code != "thread_not_found" or not place.thread_ts:
+                raise
+            # Its first message was deleted, so whatever we posted there went to the top level.
+            return await cls.at(place.model_copy(update={"thread_ts": None}), api, bot, key, first_tried_at)
         return cls(place, bot, sorted(posts, key=instant), whole, key, tried_at)
 
     def speech(self, text: str) -> str | None:

@@ -1,10 +1,13 @@
 """Make the call that one message of the outbox stands for."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from aiohttp import ClientError
 from django.conf import settings
 
 from outbox.transport import CANNOT_EDIT, Mark, MessageType, Outcome, Outgoing
@@ -21,6 +24,7 @@ UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", 
 GONE = {"no_reaction", "message_not_found", "channel_not_found", "thread_not_found"}
 SCOPE = {"missing_scope", "no_permission"}
 SENT = Outcome(outcome="sent")
+THREAD_GONE = Outcome(outcome="rejected", code="thread_not_found")
 
 # Slack's tiers, for each method and workspace. A mark is placed no faster than it can be taken down.
 EDITS, DELETIONS, PLACEHOLDERS = (Rate(name, 50, 60, burst=50) for name in ("edit", "delete", "placeholder"))
@@ -61,20 +65,45 @@ class Posting:
             if refusal.code in SCOPE:
                 return Outcome(outcome="unknown", code=refusal.code)
             return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other lane
+        if ts and look.place.thread_ts != self.place.thread_ts:  # it strayed to the top level
+            return None if await self._take_down(ts) else Outcome(outcome="retry", code="stray_post")
         return self._posted(ts) if ts else None
 
     async def _paced(self, call: Callable[[], Awaitable[Outcome]], *rates: Rate) -> Outcome:
         return await self.pacer.send(self.message, rates, call)
 
     async def _post(self) -> Outcome:
+        """Slack puts a reply to a deleted message at the top level. So ask first, and check where it landed."""
+        if await self._thread_is_gone():
+            return THREAD_GONE
         quiet = {"unfurl_links": False, "unfurl_media": False}  # or Slack would fetch whatever an agent links to
         answer = await self._say(
             "chat.postMessage", thread_ts=self.place.thread_ts, metadata=tag(self.message.key), **quiet
         )
         if answer.error:
             return answer.outcome()
-        ts = answer.body.get("ts")
-        return self._posted(ts) if is_ts(ts) else Answer("unreadable_answer").outcome()
+        ts, post = answer.body.get("ts"), answer.body.get("message")
+        if not is_ts(ts):
+            return Answer("unreadable_answer").outcome()
+        if self.place.thread_ts and isinstance(post, dict) and not post.get("thread_ts"):
+            # After an unknown outcome we look, which finds it again.
+            return THREAD_GONE if await self._take_down(ts) else Outcome(outcome="unknown", code="stray_post")
+        return self._posted(ts)
+
+    async def _thread_is_gone(self) -> bool:
+        """This call needs no scope, and spends none of the few reads that Slack allows. Its failure stops no post."""
+        if not self.place.thread_ts:
+            return False
+        with suppress(ClientError, OSError):
+            async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS / 5):
+                root = {"channel": self.place.channel, "message_ts": self.place.thread_ts}
+                return (await self.api.call("chat.getPermalink", **root)).error == "message_not_found"
+        return False
+
+    async def _take_down(self, ts: Any) -> bool:
+        """False if it is worth another try."""
+        answer = await self.api.call("chat.delete", channel=self.place.channel, ts=ts)
+        return answer.outcome().outcome in ("sent", "rejected")
 
     def _posted(self, ts: Any) -> Outcome:
         """Remember where we got to, so that a look never takes one chunk for a later one with the same text."""
@@ -83,7 +112,7 @@ class Posting:
 
     async def _edit(self, ts: Any) -> Outcome:
         # It keeps the placeholder's tag. With its own, a look would find it in a placeholder that is to be deleted.
-        answer = await self._say("chat.update", ts=ts)
+        answer = await self._say("chat.update", ts=ts, parse="none")  # unlike a post's, an edit's default parses
         if answer.error in UNEDITABLE or answer.error.startswith(CONTENT):
             return CANNOT_EDIT
         return answer.outcome() if answer.error else self._posted(ts)

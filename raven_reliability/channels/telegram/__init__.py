@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 
@@ -49,6 +49,11 @@ class Telegram(ChatTransport):
             yield "bot_token", "must be the token alone, as @BotFather gave it: digits, a colon and letters"
         if re.search(r"/bot(\d+:[^/]*)?/?$", self.api_url):
             yield "api_url", "must end before /bot<token>"
+
+    def public_receipt(self, receipt: Any) -> str:
+        """Never the chat's id, which in a private chat is the person's."""
+        number = receipt.get("message_id") if isinstance(receipt, dict) else None
+        return str(number) if type(number) is int and 0 < number < 2**31 else ""
 
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         try:

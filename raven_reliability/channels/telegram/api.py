@@ -28,6 +28,7 @@ CODES = {
     "reaction_invalid": "no_reaction",
     "not modified": "no_reaction",
     "webhook": "webhook_set",
+    "logged out": "logged_out",
 }
 STATUS_CODES = {400: "bad_request", 401: "bad_token", 403: "forbidden", 409: "another_poller", 429: "rate_limited"}
 
@@ -48,7 +49,7 @@ class Refusal(Exception):
     def outcome(self) -> Outcome:
         if self.status in (408, 429):
             return Outcome(outcome="retry", code=self.code, retry_after=self.retry_after)
-        if self.status in (400, 403, 413):
+        if self.status in (400, 403, 413) and self.code != "logged_out":
             return Outcome(outcome="rejected", code=self.code)
         if 300 <= self.status < 500:  # the token or `api_url`: mending it cures every message
             return Outcome(outcome="blocked", code=self.code)

@@ -35,6 +35,7 @@ async def _post(bot: Bot, message: Outgoing, place: Place) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "chat_id": place.chat_id,
         "message_thread_id": place.topic_id,
+        "direct_messages_topic_id": place.direct_topic_id,
         "link_preview_options": {"is_disabled": True},  # or Telegram would fetch any address that an agent writes
     }
     if place.is_group and place.message_id and not message.index:
@@ -72,7 +73,8 @@ class Typist:
         self._quiet_until: dict[str, float] = {}
 
     def is_quiet(self, place: Place) -> bool:
-        return self._quiet_until.get(place.conversation, 0) > time.monotonic()
+        """A channel's direct messages have no typing action."""
+        return bool(place.direct_topic_id) or self._quiet_until.get(place.conversation, 0) > time.monotonic()
 
     async def type(self, bot: Bot, place: Place) -> Outcome:
         seconds: float = TYPING_SHARED_SECONDS

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-CONVERSATION = re.compile(r"(?P<chat_id>-?[0-9]{1,19})(?::(?P<topic_id>[0-9]{1,19}))?")
+NUMBER = "[0-9]{1,19}"
+CONVERSATION = re.compile(rf"(?P<chat_id>-?{NUMBER})(?::(?P<topic_id>{NUMBER})|:dm:(?P<direct_topic_id>{NUMBER}))?")
 
 
 class Place(BaseModel):
@@ -13,6 +14,7 @@ class Place(BaseModel):
 
     chat_id: int
     topic_id: int | None = None
+    direct_topic_id: int | None = None  # one subscriber's part of a channel's direct messages
     message_id: int | None = None  # the person's, which we react and reply to
 
     @classmethod
@@ -24,6 +26,8 @@ class Place(BaseModel):
 
     @property
     def conversation(self) -> str:
+        if self.direct_topic_id:
+            return f"{self.chat_id}:dm:{self.direct_topic_id}"
         return f"{self.chat_id}:{self.topic_id}" if self.topic_id else str(self.chat_id)
 
     @property

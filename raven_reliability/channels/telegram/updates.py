@@ -65,9 +65,10 @@ class Reader:
             chat_id=message["chat"]["id"],
             # Ordinary reply chains have a thread id too, which cannot be sent to.
             topic_id=_number(message["message_thread_id"]) if message.get("is_topic_message") else None,
+            direct_topic_id=_direct_topic(message, sender),
             message_id=_number(message["message_id"]),
         )
-        private = message["chat"].get("type", "group" if place.is_group else "private") == "private"
+        private = not place.is_group or bool(place.direct_topic_id)
         written = message.get("text") or message.get("caption") or ""
         command = COMMAND_FOR.match(written)
         if command and command[2].lower() != self.account.username.lower() and not private:
@@ -107,6 +108,13 @@ def _number(value: Any) -> int:
     if type(value) is not int:
         raise TypeError("not an id")
     return value
+
+
+def _direct_topic(message: dict[str, Any], sender: int) -> int | None:
+    """A channel's direct messages are all in one chat. Telegram numbers each subscriber's topic with their id."""
+    if topic := message.get("direct_messages_topic"):
+        return _number(topic["topic_id"])
+    return sender if message["chat"].get("is_direct_messages") else None
 
 
 def _entities(message: dict[str, Any]) -> list[dict[str, Any]]:
