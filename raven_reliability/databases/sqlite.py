@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from outbox import wal
+
 LOCK_TIMEOUT_SECONDS = 5
 
 
 def settings(path: Path) -> dict[str, Any]:
-    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864"
+    pragmas = f"{wal.PRAGMAS}; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
     return {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": path,

@@ -15,7 +15,9 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE")
+from outbox import wal
+
+WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE", "VACUUM")
 # It is only for fairness, so nobody waits long for a holder that may be frozen.
 PATIENCE_SECONDS = 1
 
@@ -32,6 +34,7 @@ def _pass_through(execute: Callable[..., Any], statement: str, values: Any, many
     if connection.connection.in_transaction or not statement.startswith(WRITES):
         return execute(statement, values, many, context)
     with _turn(_descriptor(str(connection.settings_dict["NAME"]), os.getpid())):
+        wal.keep_small(connection)
         return execute(statement, values, many, context)
 
 
