@@ -128,15 +128,26 @@ def test_edits_notices_quotes_and_our_own_words_are_not_heard(rig):
     assert {turn.conversation.address for turn in Turn.objects.all()} == {room}
 
 
-def test_a_file_arrives_as_a_reference_and_an_unreadable_event_is_counted_and_skipped(rig):
+def test_a_file_arrives_as_a_reference_and_the_agent_is_told_of_one_that_cannot(rig):
     room = rig.person.room_with(rig.bot)
     rig.start()
-    rig.person.say(room, "no address", {"msgtype": "m.file", "url": 7})
-    rig.person.say(room, "no place", {"msgtype": "m.location"})
     rig.person.say(room, "look", {"msgtype": "m.image", "url": "mxc://localhost/a", "filename": "a.png", "info": []})
-    assert heard_before_the_end(rig, room) == ["look"]
+    rig.person.say(room, "here", {"msgtype": "m.location", "geo_uri": "geo:" + "1" * 3000})
+    assert heard_before_the_end(rig, room) == ["look", "here\n\n[Part of this message could not be read.]"]
     assert Turn.objects.get(text="look").attachments == [{"url": "mxc://localhost/a", "name": "a.png"}]
-    rig.until(lambda: Channel.objects.get().skipped_events == 2)
+
+
+def test_content_that_cannot_be_read_gets_a_notice(rig):
+    room = rig.person.room_with(rig.bot)
+    rig.start()
+    rig.person.say(room, "a.txt", {"msgtype": "m.file", "url": 7})
+    rig.person.say(room, "a.txt", {"msgtype": "m.file", "url": "mxc://localhost/" + "a" * 3000})
+    rig.person.say(room, "", {"msgtype": "org.example.hologram"})
+    rig.person.send(room, {"org.matrix.msc3381.poll.start": {}}, "org.matrix.msc3381.poll.start")
+    rig.person.send(room, {"algorithm": "m.megolm.v1.aes-sha2", "ciphertext": "x"}, "m.room.encrypted")
+    assert heard_before_the_end(rig, room) == [""] * 5
+    rig.settle()
+    assert rig.person.sees(room, rig.bot).count("I cannot read this kind of message. Please send it as text.") == 5
 
 
 def test_an_encrypted_room_is_refused_once(rig):

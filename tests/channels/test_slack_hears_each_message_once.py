@@ -7,13 +7,14 @@ from django.conf import settings
 from django.db import OperationalError
 
 from outbox.http import open_session
-from outbox.models import Channel, DeliveryRecord
+from outbox.models import Channel, DeliveryRecord, Message
 from raven_reliability.worker.loop import Loop
 from tests.fakes.slack import BOT, FakeSlack, callback, signed
 from tests.harness.waiting import until
 from turns.models import Turn
 
 MENTION = f"<@{BOT}>"
+LEFT_OUT = "[Part of this message could not be read.]"
 
 
 @pytest.fixture
@@ -96,9 +97,79 @@ def test_files_arrive_as_references(slack, hook):
     assert [file["url"] for file in Turn.objects.get().attachments] == ["https://files.example/a", "slack-file:F2"]
 
 
+def forward(text="", **fields):
+    link = "https://team.example/archives/C2/p1"
+    return {"is_share": True, "is_msg_unfurl": True, "author_name": "Ada", "from_url": link, "text": text} | fields
+
+
+def rich_text(*elements):
+    return {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": list(elements)}]}
+
+
+def test_a_forward_reaches_the_agent_quoted_and_with_its_files(slack, hook):
+    shared = forward("disk &gt; 90%\non db1", files=[{"url_private": "https://files.example/a"}])
+    preview = {"from_url": "https://x.example", "title": "A page", "text": "Its summary"}
+    hook(callback(slack.store("C1", f"{MENTION} deal with this", attachments=[shared, preview])))
+    turn = Turn.objects.get()
+    assert turn.text == "deal with this\n\n[Forwarded from Ada]\n> disk > 90%\n> on db1"
+    assert turn.attachments == [{"url": "https://files.example/a"}]
+
+
+def test_a_forward_whose_words_are_in_its_blocks_or_attachments_is_read(slack, hook):
+    blocks = [rich_text({"type": "text", "text": "ask "}, {"type": "user", "user_id": "U2"})]
+    alert = {"title": "Down", "fields": [{"title": "Host", "value": "db1"}]}
+    shared = forward(message_blocks=[{"message": {"blocks": blocks}}], attachments=[alert])
+    hook(callback(slack.store("D1", "", attachments=[shared])))
+    assert texts() == ["[Forwarded from Ada]\n> ask @U2\n>\n> [Attached]\n> > Down\n> > Host: db1"]
+
+
+@pytest.mark.parametrize("where", ["attachments", "blocks"])
+def test_a_pasted_table_reaches_the_agent(slack, hook, where):
+    link = rich_text({"type": "link", "url": "https://x.example", "text": "tea"})
+    rows = [[{"type": "raw_text", "text": "item"}, None], [link, {"type": "raw_number", "value": 12}]]
+    table, typed = {"type": "table", "rows": rows}, rich_text({"type": "text", "text": "sum"})
+    pasted = {"blocks": [typed], "attachments": [{"id": 1, "fallback": "[no preview available]", "blocks": [table]}]}
+    hook(callback(slack.store("D1", "sum", **(pasted if where == "attachments" else {"blocks": [typed, table]}))))
+    assert texts() == ["sum\n\n| item |  |\n| tea (https://x.example) | 12 |"]
+
+
+def test_a_forward_is_no_command_and_no_mention(slack, hook):
+    hook(callback(slack.store("D1", "work")))
+    hook(callback(slack.store("D1", "", attachments=[forward("/stop")])))
+    hook(callback(slack.store("C1", "", attachments=[forward(f"{MENTION} hello")])))
+    assert texts() == ["work", "[Forwarded from Ada]\n> /stop"]
+    assert set(Turn.objects.values_list("state", flat=True)) == {"accepted"}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        {"attachments": [{"blocks": [{"type": "hologram"}]}]},
+        {"attachments": [forward()]},
+        {"files": [{"url_private": "https://files.example/" + "x" * 3000}]},
+        {"files": [{"id": f"F{number}"} for number in range(65)]},
+    ],
+    ids=range(4),
+)
+def test_the_agent_is_told_when_only_part_of_a_message_can_be_read(slack, hook, rest):
+    hook(callback(slack.store("D1", "look", **rest)))
+    assert texts() == [f"look\n\n{LEFT_OUT}"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"text": ""}, {"text": [1]}, {"text": MENTION, "blocks": [{"type": "hologram"}]}, {"text": "é" * 600_000}],
+    ids=["empty", "malformed", "unknown", "oversized"],
+)
+def test_content_that_cannot_be_read_gets_a_notice(slack, hook, content):
+    assert hook(callback(slack.store("D1", "") | content)).status_code == 200
+    assert [turn.for_agent for turn in Turn.objects.all()] == [False]
+    assert Message.objects.get().part["text"].startswith("I cannot read this kind of message.")
+
+
 def test_an_unreadable_event_is_counted_and_blocks_nothing(slack, hook):
     good = slack.store("D1", "hello")
-    bad = [b"{", b"[]", callback(None), *(callback(good | odd) for odd in ({"ts": 1.5}, {"text": [1]}, {"channel": 3}))]
+    bad = [b"{", b"[]", callback(None), *(callback(good | odd) for odd in ({"ts": 1.5}, {"channel": 3}))]
     assert {hook(payload).status_code for payload in [callback(good), *bad]} == {200}
     assert (texts(), Channel.objects.get().skipped_events) == (["hello"], len(bad))
 

@@ -55,11 +55,27 @@ def say(text, conversation=str(PERSON), context=None):
 def test_unreadable_updates_are_counted_and_block_nothing(start, telegram):
     telegram.push(message=[1])
     telegram.push(message={"chat": None})
-    telegram.write(text=5)
+    telegram.write(text="nowhere", message_id=None)
     telegram.write(text="hello")
     telegram.push()
     start()(lambda: ended()() and not telegram.updates)
     assert (texts(), Channel.objects.get().skipped_events) == (["hello"], 4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"giveaway": {}}, {"text": 5}, {"rich_message": {"blocks": [{"type": "hologram"}]}}, {"text": "é" * 600_000}],
+    ids=["unknown", "malformed", "rich", "oversized"],
+)
+def test_content_that_cannot_be_read_gets_a_notice_if_it_was_for_us(start, telegram, content):
+    telegram.write(GROUP, **content)
+    telegram.write(8, **content, **{"from": {"id": 8}})
+    telegram.write(**content)
+    run_until = start(allow_from="[7]")
+    run_until(lambda: not telegram.updates)
+    assert [turn.for_agent for turn in Turn.objects.all()] == [False]
+    run_until(ended())
+    assert telegram.shown() == ["I cannot read this kind of message. Please send it as text."]
 
 
 def test_in_a_group_only_an_allowed_persons_mention_or_command_is_taken(start, telegram):

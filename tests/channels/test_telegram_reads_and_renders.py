@@ -43,6 +43,81 @@ def test_a_message_is_read_as_its_writer_meant_it(fields, text, addressed):
     assert (message.text, message.addressed) == (text, addressed)
 
 
+def rich(*blocks):
+    return {"rich_message": {"blocks": list(blocks)}}
+
+
+def paragraph(*text):
+    return {"type": "paragraph", "text": list(text)}
+
+
+def test_a_rich_message_is_read_with_its_structure_and_its_files():
+    task = {"label": "1.", "blocks": [paragraph("pack")], "has_checkbox": True, "is_checked": True}
+    link = {"type": "url", "text": {"type": "bold", "text": "the map"}, "url": "https://a.test"}
+    message = read(
+        **rich(
+            {"type": "heading", "size": 2, "text": "Trip"},
+            paragraph("See ", link, ", not ", {"type": "strikethrough", "text": "the guide"}),
+            {"type": "list", "items": [task, {"label": "2.", "blocks": [paragraph("go")]}]},
+            {"type": "table", "cells": [[{"text": "day"}, {"text": "a|b"}], [{"text": "Mon"}, {}]]},
+            {"type": "pre", "language": "sh", "text": "ls"},
+            {"type": "details", "summary": "More", "blocks": [{"type": "blockquote", "blocks": [paragraph("hm")]}]},
+            {"type": "photo", "photo": [{"file_id": "small"}, {"file_id": "large"}], "caption": {"text": "View"}},
+            {"type": "voice_note", "voice_note": {"file_id": "voice"}},
+        )
+    )
+    assert message.text.split("\n\n") == [
+        "## Trip",
+        "See the map (https://a.test), not ~~the guide~~",
+        "1. [x] pack\n2. go",
+        "| day | a\\|b |\n| Mon |  |",
+        "```sh\nls\n```",
+        "More",
+        "> hm",
+        "View",
+    ]
+    assert [file.url for file in message.attachments] == ["telegram-file:large", "telegram-file:voice"]
+
+
+@pytest.mark.parametrize(
+    "mention", [{"type": "mention", "text": "@Raven_bot"}, {"type": "text_mention", "text": "Raven", "user": US}]
+)
+def test_a_rich_message_can_mention_us(mention):
+    assert [read(**rich(paragraph(*text, " hi"))).addressed for text in ([mention], [])] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        rich(paragraph("look"), {"type": "hologram"}),
+        rich(paragraph("look", {"type": "hologram"})),
+        {"caption": "look", "hologram": {}},
+        {"caption": "look", "document": {"file_id": "x" * 3000}},
+    ],
+    ids=range(4),
+)
+def test_the_agent_is_told_when_only_part_of_a_message_can_be_read(fields):
+    message = read(**fields)
+    assert (message.text, message.unreadable) == ("look\n\n[Part of this message could not be read.]", False)
+
+
+def test_a_poll_and_a_checklist_come_with_their_items():
+    poll = {"question": "When?", "options": [{"text": "Mon"}, {"text": "Tue"}]}
+    assert read(poll=poll).text == "[poll: When?]\n- Mon\n- Tue"
+    assert read(checklist={"title": "Trip", "tasks": [{"text": "pack"}]}).text == "[checklist: Trip]\n- pack"
+
+
+def test_a_forward_is_quoted_and_neither_commands_nor_mentions():
+    origin = {"type": "user", "sender_user": {"id": 8, "first_name": "Ada\nL."}}
+    message = read(text="/stop@raven_bot\nyes", forward_origin=origin)
+    assert (message.text, message.addressed) == ("[Forwarded from Ada L.]\n> /stop@raven_bot\n> yes", False)
+
+
+@pytest.mark.parametrize("note", ["message_auto_delete_timer_changed", "chat_background_set", "write_access_allowed"])
+def test_telegrams_own_notes_are_no_messages(note):
+    assert read(chat={"id": 7}, **{note: {}}) is None
+
+
 def test_only_a_forum_topic_is_a_lane_of_its_own():
     lanes = [read(text="hi", message_thread_id=9, is_topic_message=topic).conversation for topic in (True, False)]
     assert lanes == ["-5:9", "-5"]

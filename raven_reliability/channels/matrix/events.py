@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from html import unescape
 from itertools import dropwhile
 from urllib.parse import unquote
 
-from outbox.content import MAX_ID_LENGTH, Attachment
 from raven_reliability.channels.matrix.api import Json, dig
 from raven_reliability.channels.matrix.places import Place
+from raven_reliability.channels.reading import Reading, string
 from turns.incoming import Heard
 
 PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<>]+)[^<>]{0,500}>([^<]*)</a>""")
@@ -40,11 +41,12 @@ class Room:
 
 
 def read_message(channel: str, me: str, room: Room, event: Json) -> Heard | None:
-    """None for an edit, a bot's notice or a deleted message. Raises if the event is malformed."""
+    """None for an edit, a bot's notice or a deleted message. Raises if it has no place to answer in."""
     content, relation = event["content"], dig(event, "content", "m.relates_to", "rel_type")
     if dig(event, "unsigned", "redacted_because") or relation == "m.replace" or content.get("msgtype") == "m.notice":
         return None
-    text, attachments = _words_and_files(event["type"], content)
+    reading = Reading()
+    text = reading.part(partial(_words, reading), event)
     text, mentioned = _without_mention(_without_quote(text, content), content, me, room.members.get(me, ""))
     if relation == "m.thread":
         thread = content["m.relates_to"]["event_id"]
@@ -53,31 +55,37 @@ def read_message(channel: str, me: str, room: Room, event: Json) -> Heard | None
     place, context = Place(room.id, thread), {"event": event["event_id"]}
     if (relation == "m.thread" and not thread) or not Place.read(place.conversation, context):
         raise ValueError("no place to answer in")
-    return Heard(
+    return reading.heard(
+        text,
+        mentioned=mentioned,
         channel=channel,
         conversation=place.conversation,
         message_id=event["event_id"],
-        text=text,
         sender=event["sender"],
-        attachments=attachments,
         context=context,
         addressed=room.is_direct or mentioned,
         written_at=_written_at(event),
     )
 
 
-def _words_and_files(type: str, content: Json) -> tuple[str, tuple[Attachment, ...]]:
-    body, kind = content["body"], content.get("msgtype")
-    if not isinstance(body, str):
-        raise TypeError("body")
-    if kind == "m.location":
-        return body, (Attachment(url=content["geo_uri"]),)
-    if kind not in FILES and type != "m.sticker":
-        return body, ()
-    name = content.get("filename") or body  # where the two differ, the body is a caption
-    address = content.get("url") or dig(content, "file", "url")
-    file = Attachment(url=address, name=name[:MAX_ID_LENGTH], type=dig(content, "info", "mimetype"))
-    return "" if name == body else body, (file,)
+def _words(reading: Reading, event: Json) -> str:
+    """Its file or location is attached on the way."""
+    content = event["content"]
+    body, kind = string(content["body"]), content.get("msgtype")
+    is_file = kind in FILES or event["type"] == "m.sticker"
+    if is_file or kind == "m.location":
+        reading.part(partial(_attach, reading), content)
+    # A file's body is a caption only where it differs from its name.
+    return "" if is_file and body == (content.get("filename") or body) else body
+
+
+def _attach(reading: Reading, content: Json) -> str:
+    if content.get("msgtype") == "m.location":
+        reading.attach(content["geo_uri"])
+    else:
+        address = content.get("url") or dig(content, "file", "url")
+        reading.attach(address, dig(content, "info", "mimetype"), content.get("filename") or content["body"])
+    return ""
 
 
 def _without_quote(text: str, content: Json) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
 from raven_reliability.channels.matrix.events import Room
 
-MESSAGES = ("m.room.message", "m.sticker", "m.room.encrypted")
+# We cannot read the last three, but their senders are owed a notice.
+MESSAGES = ("m.room.message", "m.sticker", "m.room.encrypted", "m.poll.start", "org.matrix.msc3381.poll.start")
 WANTED = {"types": [*MESSAGES, "m.room.member", "m.room.encryption"]}
 
 

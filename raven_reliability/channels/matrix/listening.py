@@ -12,6 +12,7 @@ from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.matrix import history
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
 from raven_reliability.channels.matrix.events import Room, read_message
+from raven_reliability.channels.reading import UNREADABLE
 from turns.incoming import Heard
 
 POLL_SECONDS = 20
@@ -81,7 +82,7 @@ class Sync:
             room.apply(event)
             if self._is_for_us(event) and not room.encrypted:
                 return read_message(self.inlet.channel, self.me, room, event)
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+        except UNREADABLE:
             self.skipped += 1
         return None
 

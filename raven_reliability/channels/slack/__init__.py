@@ -15,9 +15,10 @@ from outbox.secret import Secret
 from outbox.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Hooked, Inlet
+from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.slack.api import Api, Bot, Refusal
 from raven_reliability.channels.slack.catching_up import CatchUp
-from raven_reliability.channels.slack.events import UNREADABLE, Reader, authorization, is_signed
+from raven_reliability.channels.slack.events import Reader, authorization, is_signed
 from raven_reliability.channels.slack.examining import examine_app, examine_bot
 from raven_reliability.channels.slack.identity import Identity
 from raven_reliability.channels.slack.mrkdwn import escaped_bytes

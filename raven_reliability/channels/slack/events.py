@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from outbox.content import MAX_ATTACHMENTS, Attachment
+from raven_reliability.channels.reading import UNREADABLE, joined, string
 from raven_reliability.channels.slack.api import Bot
+from raven_reliability.channels.slack.content import Content
 from raven_reliability.channels.slack.mrkdwn import as_written
 from raven_reliability.channels.slack.places import Place
 from turns.incoming import Heard
 
 LONGEST_SKEW_SECONDS = 300
 SUBTYPES = (None, "", "file_share", "thread_broadcast", "me_message")
-UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 def is_signed(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
@@ -40,7 +40,7 @@ def authorization(payload: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass
 class Reader:
-    """Collects the messages of some events, and counts those that cannot be read."""
+    """Collects the messages of some events, and counts those with no sender or no place to answer in."""
 
     channel: str
     bot: Bot
@@ -71,30 +71,23 @@ class Reader:
         return event["user"] != "USLACKBOT" and self.allows(event["user"])
 
     def _read(self, event: dict[str, Any], team: str, delayed: bool) -> Heard:
-        ts, text = event.get("ts") or event["event_ts"], event.get("text") or ""
+        ts, content = event.get("ts") or event["event_ts"], Content()
+        typed = content.part(string, event.get("text") or "")
         direct = event.get("channel_type") == "im" or event["channel"].startswith("D")
         thread_ts = event.get("thread_ts") or (None if direct else ts)
         place = Place(channel=event["channel"], thread_ts=thread_ts, ts=ts, direct=direct, team=team, bot=self.bot.user)
         # Until Slack has told us who we are, a mention at the start is taken for ours.
         ours = f"<@{re.escape(self.bot.user)}" if self.bot.user else r"^<@\w+"
-        text, mentions = re.subn(ours + r"(\|[^<>]*)?>:? ?", "", text)
+        text, mentions = re.subn(ours + r"(\|[^<>]*)?>:? ?", "", typed)
         addressed = direct or event["type"] == "app_mention" or bool(mentions and self.bot.user)
-        files = event.get("files") or []
-        return Heard(
+        return content.heard(
+            joined([as_written(text).strip(), content.extras(event, as_written(typed))]),
+            mentioned=bool(mentions),
             channel=self.channel,
             conversation=place.conversation,
             message_id=f"{team}:{ts}",  # the same for `message` and `app_mention`
-            text=as_written(text).strip(),
             sender=event["user"],
-            attachments=tuple(map(_attachment, files[:MAX_ATTACHMENTS])),
             context=place.model_dump(exclude_defaults=True),
             addressed=addressed,
             written_at=datetime.fromtimestamp(float(ts), UTC) if delayed else None,
         )
-
-
-def _attachment(file: dict[str, Any]) -> Attachment:
-    """A file from another workspace comes with nothing but its id."""
-    url = file.get("url_private") or file.get("url_private_download") or file.get("permalink")
-    name = (file.get("name") or file.get("title") or "")[:255]
-    return Attachment(url=url or f"slack-file:{file.get('id', '')}", type=file.get("mimetype"), name=name or None)

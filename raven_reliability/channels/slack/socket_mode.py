@@ -9,8 +9,9 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 
 from raven_reliability.channels.chat import Deaf, Inlet
+from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.slack.api import Api, Refusal
-from raven_reliability.channels.slack.events import UNREADABLE, Reader
+from raven_reliability.channels.slack.events import Reader
 
 CONNECT_SECONDS = 15
 CHECK_EVERY_SECONDS = 0.5

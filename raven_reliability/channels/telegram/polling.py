@@ -5,8 +5,9 @@ import time
 from typing import Any
 
 from raven_reliability.channels.chat import Deaf, Inlet
+from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.telegram.api import Bot
-from raven_reliability.channels.telegram.updates import UNREADABLE, Reader
+from raven_reliability.channels.telegram.updates import Reader
 from turns.incoming import Heard
 
 BATCH_SIZE = 100  # Telegram's most

@@ -7,42 +7,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from outbox.content import MAX_ID_LENGTH, Attachment
+from raven_reliability.channels.reading import forwarded, joined
 from raven_reliability.channels.telegram.api import Account
+from raven_reliability.channels.telegram.content import Content
 from raven_reliability.channels.telegram.places import Place
 from turns.incoming import Heard
 
-# What reading an update of the wrong shape raises.
-UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 RETENTION_SECONDS = 25 * 3600  # Telegram keeps an update for 24 hours
 
 COMMAND_FOR = re.compile(r"\s*(/\w+)@(\w+)", re.ASCII)
-# An animation comes with a `document` too, so the first match wins.
-FILES = {
-    "photo": "image/jpeg",
-    "animation": "video/mp4",
-    "video": "video/mp4",
-    "video_note": "video/mp4",
-    "voice": "audio/ogg",
-    "audio": None,
-    "document": None,
-    "sticker": None,
-}
-# What has no words of its own is named, with these of its fields.
-DESCRIBED = {
-    "sticker": ("emoji",),
-    "venue": ("title", "address"),
-    "location": ("latitude", "longitude"),
-    "contact": ("first_name", "last_name", "phone_number"),
-    "poll": ("question",),
-    "dice": ("emoji", "value"),
-    "checklist": ("title",),
-    "game": ("title",),
-    "story": (),
-    "paid_media": (),
-}
 # Telegram's own notes about a chat, which nobody wrote.
-SERVICE = re.compile(r"(new|left|delete)_chat_|migrate_|pinned_|(general_)?forum_topic_|video_chat_|\w+_chat_created")
+SERVICE = re.compile(
+    r"(new|left|delete)_chat_|migrate_|pinned_|(general_)?forum_topic_|video_chat_|chat_owner_|checklist_tasks_"
+    r"|poll_option_|suggested_post_(?!info)|(unique_)?gift|connected_website|write_access_|proximity_alert_"
+    r"|\w+_(created|changed|completed|added|set|payment)$"
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +31,7 @@ class Reader:
     allows: Callable[[str], bool]
 
     def read(self, update: Any, backlog: bool) -> Heard | None:
-        """None if it is not for us. Raises one of UNREADABLE."""
+        """None if it is not for us. Raises one of UNREADABLE if it has no sender or no place to answer in."""
         if "message" not in update and update.keys() - {"update_id"}:
             return None  # an edit or the like, queued before we asked for messages alone
         message = update["message"]
@@ -68,24 +47,26 @@ class Reader:
             direct_topic_id=_direct_topic(message, sender),
             message_id=_number(message["message_id"]),
         )
-        private = not place.is_group or bool(place.direct_topic_id)
-        written = message.get("text") or message.get("caption") or ""
-        command = COMMAND_FOR.match(written)
-        if command and command[2].lower() != self.account.username.lower() and not private:
-            return None
-        text, mentioned = self._without_our_name(written)
-        description, attachments = _describe(message), _files(message)
-        if not (written or description or attachments):
-            raise ValueError("no content that we know")
-        return Heard(
+        private, content = not place.is_group or bool(place.direct_topic_id), Content()
+        words, extras = content.words(message), content.extras(message)
+        if origin := message.get("forward_origin"):
+            text, mentioned = joined([words, extras], "\n"), False
+            text = forwarded(content.part(_author, origin), text) if text or content.files else ""
+        else:
+            command = COMMAND_FOR.match(words)
+            if command and command[2].lower() != self.account.username.lower() and not private:
+                return None
+            words, named = self._without_our_name(words)
+            text, mentioned = joined([words, extras], "\n"), named or self.account.id in content.mentioned_ids
+        return content.heard(
+            text,
+            mentioned=mentioned,
             channel=self.channel,
             conversation=place.conversation,
             message_id=f"{self.account.id}:{place.message_id}",  # each bot has its own numbers for a private chat
-            text="\n".join(filter(None, [text, description, *_hidden_links(message)])),
             sender=str(sender),
-            attachments=attachments,
             context=place.model_dump(exclude_none=True),
-            addressed=private or mentioned or self._points_at_us(message),
+            addressed=private or mentioned or self._replies_to_us(message),
             written_at=_written_at(message) if backlog else None,
         )
 
@@ -96,12 +77,11 @@ class Reader:
         rest, count = re.subn(rf"^\s*(/\w+){name}|(?<![A-Za-z0-9_/]){name}[,:]? ?", r"\1", text, flags=re.IGNORECASE)
         return (rest.strip(), True) if count else (text, False)
 
-    def _points_at_us(self, message: dict[str, Any]) -> bool:
-        replied = message.get("reply_to_message") or {}
-        # Every message in a topic "replies" to the note of its creation.
-        people = [] if "forum_topic_created" in replied else [replied.get("from")]
-        people += [entity.get("user") for entity in _entities(message)]
-        return any(person and person.get("id") == self.account.id for person in people)
+    def _replies_to_us(self, message: dict[str, Any]) -> bool:
+        match message.get("reply_to_message"):
+            case {"from": {"id": self.account.id}, **rest}:
+                return "forum_topic_created" not in rest  # every message in a topic "replies" to that note
+        return False
 
 
 def _number(value: Any) -> int:
@@ -117,30 +97,9 @@ def _direct_topic(message: dict[str, Any], sender: int) -> int | None:
     return sender if message["chat"].get("is_direct_messages") else None
 
 
-def _entities(message: dict[str, Any]) -> list[dict[str, Any]]:
-    return message.get("entities") or message.get("caption_entities") or []
-
-
-def _hidden_links(message: dict[str, Any]) -> list[str]:
-    return [f"[link: {entity['url']}]" for entity in _entities(message) if entity.get("url")]
-
-
-def _describe(message: dict[str, Any]) -> str:
-    for kind, fields in DESCRIBED.items():
-        if kind in message:
-            details = ", ".join(str(message[kind][field]) for field in fields if field in message[kind])
-            return f"[{kind}: {details}]" if details else f"[{kind}]"
-    return ""
-
-
-def _files(message: dict[str, Any]) -> tuple[Attachment, ...]:
-    """A file's download address holds the token, so the reference is its id."""
-    for kind, usual_type in FILES.items():
-        if found := message.get(kind):
-            file = found[-1] if kind == "photo" else found  # a photo's sizes end with the largest
-            name, type = (file.get("file_name") or kind)[:MAX_ID_LENGTH], file.get("mime_type") or usual_type
-            return (Attachment(url=f"telegram-file:{file['file_id']}", type=type, name=name),)
-    return ()
+def _author(origin: dict[str, Any]) -> str:
+    who = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or origin
+    return joined((who.get(key, "") for key in ("title", "first_name", "last_name", "sender_user_name")), " ")
 
 
 def _written_at(message: dict[str, Any]) -> datetime | None:

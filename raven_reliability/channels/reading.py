@@ -1,0 +1,76 @@
+"""Read a message part by part, so that one that we cannot read neither loses the others nor goes unmentioned."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from outbox.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, clean
+from turns.incoming import Heard
+
+# What reading JSON of the wrong shape raises.
+UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+LEFT_OUT = "[Part of this message could not be read.]"
+
+
+class Reading:
+    """One message's files so far, and whether anything was left out."""
+
+    def __init__(self) -> None:
+        self.files: list[Attachment] = []
+        self.incomplete = False
+
+    def part(self, read: Callable[[Any], str], source: Any) -> str:
+        """The text of one part. If `read` raises, that part is left out."""
+        try:
+            return string(read(source))
+        except UNREADABLE:
+            self.incomplete = True
+            return ""
+
+    def parts(self, read: Callable[[Any], str], sources: Any, gap: str = "\n\n") -> str:
+        listed = sources if isinstance(sources, list) else [sources] if sources else []
+        return joined((self.part(read, source) for source in listed), gap)
+
+    def attach(self, url: str, type: str | None = None, name: str | None = None) -> None:
+        if len(self.files) >= MAX_ATTACHMENTS:
+            raise ValueError("too many files")
+        self.files.append(Attachment(url=url, type=type, name=name[:MAX_ID_LENGTH] if name else None))
+
+    def heard(self, text: str, *, mentioned: bool, **envelope: Any) -> Heard:
+        """A mention alone is a message. Otherwise one with nothing in it had something that we do not know."""
+        blank = not (text.strip() or self.files)
+        text = clean(joined([text, LEFT_OUT if self.incomplete else ""]))
+        if (blank and (self.incomplete or not mentioned)) or len(text.encode()) > MAX_TEXT_BYTES:
+            return Heard(text="", unreadable=True, **envelope)
+        return Heard(text=text, attachments=tuple(self.files), **envelope)
+
+
+def string(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError("not text")
+    return value
+
+
+def joined(texts: Iterable[str], gap: str = "\n\n") -> str:
+    return gap.join(filter(None, texts))
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+
+
+def forwarded(author: Any, text: str) -> str:
+    """Someone else's words are set apart, so that they pass neither for the sender's nor for a command."""
+    name = " ".join(str(author or "").split())
+    return joined([f"[Forwarded from {name}]" if name else "[Forwarded]", quoted(text)], "\n")
+
+
+def labelled(label: str, address: str) -> str:
+    return f"{label} ({address})" if label not in ("", address) else address
+
+
+def table(rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
+
+
+def _cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|")
