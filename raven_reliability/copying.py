@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from django.apps import apps
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.utils import ConnectionHandler
@@ -21,11 +22,41 @@ ROWS_AT_ONCE = 200  # a turn can hold 2 MiB
 
 @contextmanager
 def opened(path: Path, mode: str) -> Iterator[Database]:
-    file = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{path.absolute().as_uri()}?mode={mode}"}
+    with _connected(f"{path.absolute().as_uri()}?mode={mode}") as database:
+        yield database
+
+
+@contextmanager
+def scratch_copy(source: Database) -> Iterator[Database]:
+    """SQLite keeps a database with no name in a temporary file that is already deleted, so no kill leaves it behind."""
+    with _connected("file:") as copy:
+        with copy.wrap_database_errors:
+            source.connection.backup(copy.connection)
+        yield copy
+
+
+@contextmanager
+def as_default(database: Database) -> Iterator[None]:
+    """Point the ORM at `database`, so that no migration or signal can reach the real one."""
+    real, connections["default"] = connections["default"], database
+    try:
+        yield
+    finally:
+        connections["default"] = real
+
+
+@contextmanager
+def _connected(uri: str) -> Iterator[Database]:
+    file = {"ENGINE": "django.db.backends.sqlite3", "NAME": uri}
     with closing(ConnectionHandler({"default": file})["default"]) as database:
         database.ensure_connection()
         database.execute_wrappers.clear()  # the turnstile is for the service's own database
         yield database
+
+
+def copy_sqlite(empty_file: Path) -> None:
+    """One instant of this SQLite database: only its rows, and none of the erased text that its pages may hold."""
+    connections["default"].connection.execute("VACUUM INTO ?", [str(empty_file.absolute())])
 
 
 def tables() -> list[type[Model]]:

@@ -4,11 +4,10 @@ import fcntl
 import os
 import secrets
 import socket
-import sqlite3
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -16,11 +15,14 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
+from outbox import sql, wiping
 from outbox.conversations import register_channels
+from outbox.errors import OUTAGE
 from outbox.models import Channel
-from raven_reliability import config_file, home
+from raven_reliability import config_file, copying, home
 from raven_reliability.errors import SetupError
 from turns import agreement, orphans
 from turns.models import BackupStamp
@@ -28,6 +30,12 @@ from turns.models import BackupStamp
 OUR_APPS = ("turns", "outbox")
 HANDOVER_SECONDS = 2
 STARTUP_LOCK = "hashtext('raven-reliability startup')"
+FIRST = "0001_initial"
+# The first release kept the receipts of what it erased, and retention never looks at an erased delivery again.
+ERASE_RECEIPTS = """
+    UPDATE outbox_message SET receipt = NULL
+    WHERE receipt IS NOT NULL AND delivery_id IN (SELECT id FROM outbox_deliveryrecord WHERE erased)
+"""
 
 
 def check_config() -> None:
@@ -133,10 +141,18 @@ def migrate() -> None:
     if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
         return
     if applied and connection.vendor == "sqlite":
-        copy = settings.HOME / f"db.before-migration-{timezone.now():%Y%m%dT%H%M%S}.sqlite3"
+        copy = settings.HOME / wiping.MIGRATION_COPY.format(f"{timezone.now():%Y%m%dT%H%M%S.%f}")
         copy.touch(mode=0o600)
-        with closing(sqlite3.connect(copy)) as target:
-            connection.connection.backup(target)
+        with connection.wrap_database_errors:
+            copying.copy_sqlite(copy)
+    apply_migrations()
+    with suppress(*OUTAGE):  # a disk without room for it must not keep the service down; the wipe stays owed
+        wiping.wipe()
+
+
+def apply_migrations() -> None:
+    if [name for app, name in MigrationRecorder(connection).applied_migrations() if app == "outbox"] == [FIRST]:
+        sql.run(ERASE_RECEIPTS)  # first, so that a crash cannot skip it
     call_command("migrate", verbosity=0, interactive=False)
 
 

@@ -4,14 +4,16 @@ from collections.abc import Callable
 
 from django.conf import settings
 from django.contrib.admin.models import LogEntry
+from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
-from outbox import clock
+from outbox import clock, wiping
 from outbox.batch import Batch, transition
 from outbox.models import Conversation, DeliveryRecord, Message
-from turns.models import Turn
+from turns.models import RemoteCancel, Turn
 
 BATCH_SIZE = 100
+MIGRATION_COPY_DAYS = 1  # time to see that an upgrade works
 Deliveries = QuerySet[DeliveryRecord]
 
 
@@ -24,11 +26,20 @@ def to_delete() -> Deliveries:
 
 
 def erase_some() -> int:
-    return _some(to_erase, _erase)
+    erased = _some(to_erase, _erase)
+    if erased < BATCH_SIZE:  # the last batch for now
+        transaction.on_commit(_clean_files)
+    return erased
 
 
 def delete_some() -> int:
     return _some(to_delete, _delete)
+
+
+def _clean_files() -> None:
+    for copy in wiping.migration_copies(min(settings.RETENTION.text_days, MIGRATION_COPY_DAYS) * 86400):
+        copy.unlink(missing_ok=True)
+    wiping.wipe_if_cheap()
 
 
 def _settled_for(days: float) -> Deliveries:
@@ -53,7 +64,12 @@ def _change_if_still_due(
 ) -> int:
     batch.lock(set(lanes.values()))
     ids = list(due().filter(id__in=lanes).values_list("id", flat=True))  # a retry may have reopened one
+    # With its agent gone, nothing else would end the wish to stop a turn, which holds a copy of its handle.
+    cancelling = [name for name, runner in settings.AGENTS.items() if runner.cancels]
+    turns = DeliveryRecord.objects.filter(id__in=ids).values("turn_id")
+    RemoteCancel.objects.filter(turn_id__in=turns).exclude(agent__in=cancelling).delete()
     change(ids)
+    wiping.note_erasure()
     return len(ids)
 
 
@@ -61,7 +77,7 @@ def _erase(ids: list[str]) -> None:
     Turn.objects.filter(delivery__in=ids).update(
         text="", attachments=[], reply="", handle=None, question="", answer=None
     )
-    Message.objects.filter(delivery__in=ids).update(part={})
+    Message.objects.filter(delivery__in=ids).update(part={}, receipt=None)  # a program's may echo anything
     DeliveryRecord.objects.filter(id__in=ids).update(context={}, erased=True)
 
 

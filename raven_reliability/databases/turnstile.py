@@ -17,7 +17,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from outbox import wal
 
-WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE", "VACUUM")
+WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE", "VACUUM main")
 # It is only for fairness, so nobody waits long for a holder that may be frozen.
 PATIENCE_SECONDS = 1
 

@@ -1,6 +1,8 @@
 import pytest
+from django.apps import apps
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.core import serializers
+from django.db.models import BinaryField, JSONField, TextField
 
 from outbox.errors import WrongState
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
@@ -13,7 +15,7 @@ from tests.harness.waiting import until
 from tests.operations.test_commands import run
 from tests.service.configs import client
 from turns import retention
-from turns.models import Lease, Turn
+from turns.models import Lease, RemoteCancel, Turn
 from turns.operations import cancel_turn
 from turns.results import emit, finish
 from turns.runners.base import Question
@@ -22,10 +24,11 @@ pytestmark = pytest.mark.django_db
 
 DAY = 86400
 MODELS = (Turn, Lease, DeliveryRecord, Message, Attempt, Conversation)
+OUR_MODELS = [model for app in ("turns", "outbox") for model in apps.get_app_config(app).get_models()]
 
 
 def everything():
-    return "".join(serializers.serialize("json", model.objects.order_by("pk")) for model in MODELS)
+    return "".join(serializers.serialize("json", model.objects.order_by("pk")) for model in OUR_MODELS)
 
 
 def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(clock):
@@ -36,7 +39,9 @@ def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(c
     TurnFactory(text="canary")
     complete(*claim(), "canary")
     clock.advance(5 * DAY)
-    deliver()
+    while messages := sends():
+        report(*messages, receipt={"echo": "canary"})
+    RemoteCancel.objects.create(turn_id=turn.id, agent="gone", handle="canary", due_at=clock.now())
 
     clock.advance(29 * DAY)
     assert run("purge") == "Deleted 0 deliveries, and erased the content of 0.\n"
@@ -48,6 +53,33 @@ def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(c
 
     assert "canary" not in everything()
     assert TurnFactory(**said).id == turn.id
+
+
+def test_no_column_can_hold_content_unless_retention_knows_of_it():
+    """Erase a new column in the test above, or say here why it may stay."""
+    erased = {"Turn.text", "Turn.attachments", "Turn.reply", "Turn.handle", "Turn.question", "Turn.answer"}
+    erased |= {"Message.part", "Message.receipt", "DeliveryRecord.context", "RemoteCancel.handle"}
+    ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
+    ids |= {"Channel.cursor", "BackupStamp.paused_before"}
+
+    assert erased | ids == {
+        f"{model.__name__}.{field.name}"
+        for model in OUR_MODELS
+        for field in model._meta.concrete_fields
+        if isinstance(field, TextField | JSONField | BinaryField)
+    }
+
+
+def test_a_remote_cancel_that_can_still_be_made_keeps_its_handle(clock, configure):
+    turn = TurnFactory()
+    complete(*claim())
+    deliver()
+    configure('[agents.remote]\nkind = "a2a"\nurl = "http://127.0.0.1:9"')
+    clock.advance(31 * DAY)
+    RemoteCancel.objects.create(turn_id=turn.id, agent="remote", handle={"task": "t"}, due_at=clock.now())
+
+    assert run("purge").endswith("the content of 1.\n")
+    assert RemoteCancel.objects.exists()
 
 
 def test_records_go_with_their_log_entries_and_emptied_conversations(clock, admin_user, monkeypatch):
@@ -119,8 +151,11 @@ def test_an_erased_turn_drops_out_of_history(clock, configure):
 
 def test_a_worker_purges_by_itself(make_service, receiver):
     service = make_service(f"{agents.table()}{receiver.config()}{client('shop')}[retention]\ntext_days = 1e-9").start()
-    service.wait_for(service.say(), "completed", "delivered")
+    service.wait_for(service.say("canary"), "completed", "delivered")
+    (service.home / "db.before-migration-20300101T000000.sqlite3").write_text("canary")
 
     service.restart()  # it looks when it starts, and then once a minute
 
     until(lambda: service.rows("SELECT text, reply FROM turns_turn") == [("", "")])
+    until(lambda: not list(service.home.glob("db.before-*")))
+    until(lambda: not any(b"canary" in file.read_bytes() for file in service.home.glob("db.*")))

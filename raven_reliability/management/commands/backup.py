@@ -12,13 +12,10 @@ from django.core.management.base import CommandError
 from django.db import connection, connections, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from rich.console import Console
-from rich.progress import Progress
 
 from outbox import clock, sql
 from outbox.management.base import OperatorCommand
 from raven_reliability import copying
-
-PAGES_AT_ONCE = 4096
 
 
 class Command(OperatorCommand):
@@ -48,18 +45,8 @@ class Command(OperatorCommand):
 
 
 def _copy_sqlite(draft: Path) -> None:
-    console = Console(stderr=True)
-    with (
-        closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as source,
-        closing(sqlite3.connect(draft)) as target,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
-    ):
-        # Hold one snapshot, or each commit of the service's would start the copy over.
-        source.execute("BEGIN")
-        bar = progress.add_task("Copying", total=source.execute("PRAGMA page_count").fetchone()[0])
-        source.backup(
-            target, pages=PAGES_AT_ONCE, progress=lambda _, left, total: progress.update(bar, completed=total - left)
-        )
+    with Console(stderr=True).status("Copying"):
+        copying.copy_sqlite(draft)
 
 
 def _copy_postgresql(draft: Path) -> None:

@@ -1,5 +1,7 @@
 import os
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from django.db import DatabaseError, connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
+from outbox.errors import OUTAGE
 from outbox.management.base import OperatorCommand
 from outbox.models import DeliveryRecord
 from raven_reliability import copying, startup
@@ -31,14 +34,15 @@ class Command(BaseCommand):
             raise CommandError(f"{file} is not a file that this user can read.")
         if connection.vendor == "sqlite" and file.resolve() == Path(connection.settings_dict["NAME"]).resolve():
             raise CommandError(f"{file} is the database in use. To move it to PostgreSQL, set DATABASE_URL.")
-        with copying.opened(file, "ro") as source, startup.alone():
-            _check_source(source, file)
+        with copying.opened(file, "ro") as source, startup.alone(), ExitStack() as stack:
+            is_older = _check_source(source, file)
             _check_target()
             source.cursor().execute("BEGIN")
             turns, stamped = copying.count(source, Turn), copying.count(source, BackupStamp)
+            rows = stack.enter_context(_migrated(source, file)) if is_older else source
             if not dry_run:
                 startup.migrate()
-                _load(source)
+                _load(rows)
         step = "Every channel is paused until you run `raven-reliability recover --restored`."
         if not stamped:
             step = "Work goes on at the next start. If the service ran on after this file was copied, first run"
@@ -46,7 +50,8 @@ class Command(BaseCommand):
         self.stdout.write(f"Dry run: would load {turns} turns." if dry_run else f"Loaded {turns} turns. {step}")
 
 
-def _check_source(source: Database, file: Path) -> None:
+def _check_source(source: Database, file: Path) -> bool:
+    """Returns whether it is from an older release."""
     try:
         whole = source.cursor().execute("PRAGMA quick_check").fetchall() == [("ok",)]
         applied = set(map(tuple, copying.read(source, MigrationRecorder.Migration.objects.values_list("app", "name"))))
@@ -57,11 +62,23 @@ def _check_source(source: Database, file: Path) -> None:
     known = set(MigrationLoader(None).disk_migrations)
     if any(app in startup.OUR_APPS for app, _ in applied - known):
         raise CommandError(f"{file} was written by a newer release. Upgrade this one.")
-    if known - applied:
-        raise CommandError(f"{file} is from an older release. Restore it with that release, then upgrade.")
     beats = Heartbeat.objects.values_list("seen_at")
     if is_beating(lambda: max((seen_at for (seen_at,) in copying.read(source, beats)), default=None)):
         raise CommandError(f"A service is running on {file}. Stop it first.")
+    return bool(known - applied)
+
+
+@contextmanager
+def _migrated(source: Database, file: Path) -> Iterator[Database]:
+    """A copy, brought up to date by the migrations that an upgrade runs. The file stays as it is."""
+    with ExitStack() as stack:
+        try:
+            copy = stack.enter_context(copying.scratch_copy(source))
+            with copying.as_default(copy):
+                startup.apply_migrations()
+        except OUTAGE:
+            raise CommandError(f"Cannot migrate a copy of {file}. Set TMPDIR to a folder with room for two.") from None
+        yield copy
 
 
 def _check_target() -> None:
