@@ -112,6 +112,15 @@ class User:
             guest.call("POST", "rooms", room, "join", body={})
         return room
 
+    def rooms(self):
+        return self.call("GET", "joined_rooms")["joined_rooms"]
+
+    def upgrade(self, room):
+        return self.call("POST", "rooms", room, "upgrade", body={"new_version": "12"})["replacement_room"]
+
+    def set_state(self, room, type, content):
+        self.call("PUT", "rooms", room, "state", type, "", body=content)
+
     def send(self, room, content, type="m.room.message"):
         return self.call("PUT", "rooms", room, "send", type, secrets.token_hex(8), body=content)["event_id"]
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from aiohttp import ClientSession
 from pydantic import Field
 
+from outbox.ids import digest
 from outbox.secret import Secret
 from outbox.section import Delay, Finding, HttpUrl
 from outbox.transport import MARKS, MessageType, Outcome, Outgoing
@@ -75,8 +76,9 @@ class Matrix(ChatTransport):
         if message.type in MARKS and time.monotonic() < self.throttle.no_marks_until:
             return Outcome(outcome="retry", code="paced")
         rates = [Rate("account", self.sends_per_second, 1, burst=5)] if self.sends_per_second else []
+        is_the_notice = [message.part] == self.plan(self.encrypted_notice, ())
         try:
-            return await self.pacer.send(message, rates, Send(self.api(http), message, place).make)
+            return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_the_notice).make)
         except MatrixError as error:
             if error.status == 429:
                 self.throttle.no_marks_until = time.monotonic() + QUIET_SECONDS
@@ -90,9 +92,9 @@ class Matrix(ChatTransport):
         return None
 
     async def listen(self, inlet: Inlet, http: ClientSession) -> None:
-        api = self.api(http)
+        api, allowed = self.api(http), digest(*sorted(self.allow_from))
         try:
-            await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run()
+            await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run(allowed)
         except MatrixError as error:
             raise Deaf(error.code, error.wait) from None
 

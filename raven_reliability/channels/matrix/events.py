@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from raven_reliability.channels.matrix.api import Json, dig
 from raven_reliability.channels.matrix.places import Place
+from raven_reliability.channels.matrix.rooms import ENCRYPTION
 from raven_reliability.channels.reading import Reading, string
 from turns.incoming import Heard
 
@@ -31,7 +32,7 @@ class Room:
         return len(self.members) <= 2
 
     def apply(self, event: Json) -> None:
-        if event.get("type") == "m.room.encryption" and event.get("state_key") == "":
+        if event.get("type") == ENCRYPTION and event.get("state_key") == "":
             self.encrypted = True
         elif event.get("type") == "m.room.member" and isinstance(user := event.get("state_key"), str):
             if dig(event, "content", "membership") in ("join", "invite"):

@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
-from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.matrix.api import Api, Json, dig
 from raven_reliability.channels.matrix.events import Room
+from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE, is_encrypted
 
 # We cannot read the last three, but their senders are owed a notice.
 MESSAGES = ("m.room.message", "m.sticker", "m.room.encrypted", "m.poll.start", "org.matrix.msc3381.poll.start")
-WANTED = {"types": [*MESSAGES, "m.room.member", "m.room.encryption"]}
+WANTED = {"types": [*MESSAGES, "m.room.member", ENCRYPTION, TOMBSTONE]}
 
 
 async def fill_gap(api: Api, room: str, timeline: Json, since: str) -> list[Any]:
@@ -26,12 +27,12 @@ def our_arrival(events: list[Any], me: str) -> int | None:
     return joins[-1] if joins else None
 
 
-async def while_invited(api: Api, room: str, join: Json, newest: str, first: str) -> list[Any]:
-    """What was written between the invitation and our joining, though not before the first start."""
-    if _was(join) != "invite":
+async def before_joining(api: Api, room: str, join: Json, newest: str, first: str, upgraded: str | None) -> list[Any]:
+    """What was written since we were invited or, uninvited, since the upgrade. Nothing from before the first start."""
+    if not (oldest := first if _was(join) == "invite" else upgraded):
         return []
     events, before_join = [], False
-    async for event in api.backwards("rooms", room, "messages", start=newest, to=first, filter=json.dumps(WANTED)):
+    async for event in api.backwards("rooms", room, "messages", start=newest, to=oldest, filter=json.dumps(WANTED)):
         if not before_join:
             before_join = dig(event, "event_id") == join["event_id"]
         elif _membership(event, join["state_key"]):
@@ -46,11 +47,7 @@ async def load_room(api: Api, room_id: str, at: str) -> Room:
     room = Room(room_id, {})
     for event in (await api.call("GET", "rooms", room_id, "members", at=at, not_membership="leave")).get("chunk", []):
         room.apply(event)
-    try:
-        room.encrypted = bool(await api.call("GET", "rooms", room_id, "state", "m.room.encryption", ""))
-    except MatrixError as error:
-        if not error.is_final:
-            raise
+    room.encrypted = await is_encrypted(api, room_id)
     return room
 
 

@@ -1,26 +1,29 @@
 """Follow /sync. Its token is stored only after the messages before it, and reading consumes nothing."""
 
-import asyncio
 import json
-import time
+import random
 from collections.abc import Callable
 from typing import Any
-
-from aiohttp import ClientError
 
 from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.matrix import history
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
 from raven_reliability.channels.matrix.events import Room, read_message
+from raven_reliability.channels.matrix.joining import Joining
+from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE
 from raven_reliability.channels.reading import UNREADABLE
 from turns.incoming import Heard
 
 POLL_SECONDS = 20
-JOIN_SECONDS = 10
-JOIN_AGAIN_SECONDS = 60
 NOTHING = {"not_types": ["*"]}
-ROOM_FILTER = {"timeline": {**history.WANTED, "limit": 20}, "state": NOTHING, "ephemeral": NOTHING}
-FILTER = json.dumps({"presence": NOTHING, "account_data": NOTHING, "room": {**ROOM_FILTER, "account_data": NOTHING}})
+ROOM_FILTER = {
+    "timeline": {**history.WANTED, "limit": 20},
+    "state": {"types": [TOMBSTONE]},
+    "ephemeral": NOTHING,
+    "account_data": NOTHING,
+    "include_leave": True,
+}
+FILTER = json.dumps({"presence": NOTHING, "account_data": NOTHING, "room": ROOM_FILTER})
 
 
 class Sync:
@@ -29,29 +32,42 @@ class Sync:
         stored = inlet.cursor if dig(inlet.cursor, "account") == me else {}
         self.since: str | None = stored.get("since")
         self.first: str = stored.get("first", "")  # the token of the first start: nothing before it is heard
-        # /sync tells of an invitation once, so those still to be taken up are kept with the token.
-        self.join_at: dict[str, float] = dict.fromkeys(stored.get("invited", []), 0)
+        self.allowed: str | None = stored.get("allowed")
+        self.joining = Joining(api, me, allows, stored)
         self.rooms: dict[str, Room] = {}
         self.skipped = 0
 
-    async def run(self) -> None:
+    async def run(self, allowed: str) -> None:
+        """`allowed` changes with `allow_from`. The invitations that we passed over are then judged again."""
+        if self.since and allowed != self.allowed:
+            # Only a first /sync lists them. Synapse would answer one just like the last from its cache.
+            rooms, _ = await self._sync(None, milliseconds=random.randint(1, 1000))
+            self.joining.note(rooms, self.since)
+        self.allowed = allowed
         await self._poll(0)  # at once, so that the channel is seen to be healthy
         while True:
             await self._poll(POLL_SECONDS)
 
-    async def _poll(self, seconds: int) -> None:
-        answer = await self.api.call("GET", "sync", since=self.since, timeout=seconds * 1000, filter=FILTER)
+    async def _sync(self, since: str | None, milliseconds: int) -> tuple[Json, str]:
+        answer = await self.api.call("GET", "sync", since=since, timeout=milliseconds, filter=FILTER)
         if not isinstance(newest := answer.get("next_batch"), str):
             raise MatrixError(200)
+        return answer.get("rooms") or {}, newest
+
+    async def _poll(self, seconds: int) -> None:
+        rooms, newest = await self._sync(self.since, seconds * 1000)
+        self.joining.note(rooms, self.since or newest)
         heard = []
         if self.since:
-            for room_id, news in (dig(answer, "rooms", "join") or {}).items():
+            for room_id, news in (rooms.get("join") or {}).items():
                 heard += await self._hear(room_id, dig(news, "timeline") or {}, self.since, newest)
-        self._note_invitations(answer)
-        await self._join()
+        for room_id in rooms.get("leave") or {}:
+            self.rooms.pop(room_id, None)
+        self.joining.forget(rooms)
+        self.skipped += await self.joining.join()
         self.since, self.first = newest, self.first or newest
-        cursor = {"account": self.me, "since": newest, "first": self.first, "invited": list(self.join_at)}
-        await self.inlet.accept(heard, cursor=cursor, skipped=self.skipped)
+        cursor = {"account": self.me, "since": newest, "first": self.first, "allowed": self.allowed}
+        await self.inlet.accept(heard, cursor=cursor | self.joining.cursor, skipped=self.skipped)
         self.skipped = 0
 
     async def _hear(self, room_id: str, timeline: Json, since: str, newest: str) -> list[Heard]:
@@ -60,7 +76,8 @@ class Sync:
         try:
             events = await history.fill_gap(self.api, room_id, timeline, since) + timeline.get("events", [])
             if (arrival := history.our_arrival(events, self.me)) is not None:
-                earlier = await history.while_invited(self.api, room_id, events[arrival], newest, self.first)
+                upgraded = dig(self.joining.successors, room_id, "since")
+                earlier = await history.before_joining(self.api, room_id, events[arrival], newest, self.first, upgraded)
                 events = earlier + events[arrival:]
                 self.rooms[room_id] = await history.load_room(self.api, room_id, newest)
             elif room_id not in self.rooms:
@@ -73,7 +90,8 @@ class Sync:
             return []
         room = self.rooms[room_id]
         heard = [message for event in events if (message := self._read(room, event))]
-        if room.encrypted and (arrival is not None or any(map(self._is_for_us, events))):
+        worth_telling = any(self._is_for_us(event) or dig(event, "type") == ENCRYPTION for event in events)
+        if room.encrypted and (worth_telling or arrival is not None):
             await self.inlet.announce(room_id, "encrypted", self.refusal, {})
         return heard
 
@@ -89,31 +107,3 @@ class Sync:
     def _is_for_us(self, event: Any) -> bool:
         sender = dig(event, "sender")
         return dig(event, "type") in history.MESSAGES and sender != self.me and self.allows(sender)
-
-    def _note_invitations(self, answer: Json) -> None:
-        for room_id in dig(answer, "rooms", "leave") or {}:
-            self.rooms.pop(room_id, None)
-            self.join_at.pop(room_id, None)
-        for room_id, invitation in (dig(answer, "rooms", "invite") or {}).items():
-            events = dig(invitation, "invite_state", "events") or []
-            ours = [one for one in events if dig(one, "type") == "m.room.member" and dig(one, "state_key") == self.me]
-            if ours and self.allows(dig(ours[-1], "sender")):  # any before the last are the other server's word
-                self.join_at[room_id] = 0
-
-    async def _join(self) -> None:
-        await asyncio.gather(*(self._try_to_join(room) for room, at in self.join_at.items() if at <= time.monotonic()))
-
-    async def _try_to_join(self, room_id: str) -> None:
-        """A room on a server that is down must not stop us hearing the others."""
-        self.join_at[room_id] = time.monotonic() + JOIN_AGAIN_SECONDS
-        try:
-            async with asyncio.timeout(JOIN_SECONDS):
-                await self.api.call("POST", "rooms", room_id, "join", body={})
-        except (ClientError, OSError):
-            return
-        except MatrixError as error:
-            if not error.is_final:
-                self.join_at[room_id] = time.monotonic() + (error.wait or JOIN_AGAIN_SECONDS)
-                return
-            self.skipped += 1
-        del self.join_at[room_id]

@@ -1,12 +1,17 @@
 """One outgoing message, as calls to the homeserver."""
 
+import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
+from aiohttp import ClientError
+from django.conf import settings
+
+from outbox.http import NEVER_LEFT
 from outbox.sending import marked_as_repeat
-from outbox.transport import CANNOT_EDIT, Mark, MessageType, Outcome, Outgoing
-from raven_reliability.channels.matrix import rendering
+from outbox.transport import CANNOT_EDIT, MARKS, Mark, MessageType, Outcome, Outgoing
+from raven_reliability.channels.matrix import rendering, rooms
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
 from raven_reliability.channels.matrix.places import Place
 
@@ -17,6 +22,9 @@ TRANSACTIONS_LAST = timedelta(hours=23)
 CLOCK_SKEW = timedelta(minutes=10)
 MOST_EVENTS_READ = 1000
 SENT = Outcome(outcome="sent")
+ENCRYPTED = Outcome(outcome="rejected", code="room_encrypted")
+UPGRADED = Outcome(outcome="rejected", code="room_upgraded")
+WAITS_TO_JOIN = Outcome(outcome="blocked", code="room_upgraded", scope="conversation")
 
 
 class CannotLook(Exception):
@@ -28,14 +36,40 @@ class Send:
     api: Api
     message: Outgoing
     place: Place
+    is_the_notice: bool  # which tells an encrypted room that we cannot read it, and is all that may go there
 
     async def make(self) -> Outcome:
         message = self.message
         if message.type == MessageType.REACTION:
-            return await self._react()
+            return await self._detour() or await self._react()
         if message.type in (MessageType.CLEANUP, MessageType.CLEAR):
             return await self._remove(message.target) if message.target else SENT
-        return await self._edit(message.target.receipt) if message.target else await self._post()
+        if message.target:
+            return await self._detour() or await self._edit(message.target.receipt)
+        return await self._post()
+
+    async def _detour(self) -> Outcome | None:
+        """None if it may go into this room. We ask each time, as the listener may be behind or in another worker."""
+        is_mark, room = self.message.type in MARKS, self.place.room
+        try:
+            async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS * 2 / 3):
+                successor = await rooms.successor_of(self.api, room)
+                encrypted = await rooms.is_encrypted(self.api, room)
+        except rooms.NotJoinedYet:
+            return UPGRADED if is_mark else WAITS_TO_JOIN
+        except NEVER_LEFT:
+            raise
+        except (ClientError, OSError):  # nothing was sent, so the outcome is not unknown
+            return Outcome(outcome="retry", code="connection_lost")
+        except MatrixError as error:
+            if error.outcome.outcome != "unknown":
+                raise
+            return Outcome(outcome="retry", code=error.code, retry_after=error.wait)
+        if not successor:
+            return ENCRYPTED if encrypted and not self.is_the_notice else None
+        if is_mark or self.message.target:
+            return UPGRADED if is_mark else CANNOT_EDIT
+        return await replace(self, place=Place(successor))._post()
 
     async def _react(self) -> Outcome:
         if not self.place.event:
@@ -58,6 +92,8 @@ class Send:
             except CannotLook:
                 if datetime.now(UTC) - message.first_tried_at > TRANSACTIONS_LAST:
                     message = marked_as_repeat(message)
+        if outcome := await self._detour():
+            return outcome
         extra = {TAG: message.key, **self.place.relation}
         return await self._say(message.key, *(content | extra for content in _contents(message)))
 
@@ -91,7 +127,9 @@ class Send:
         except CannotLook:
             return Outcome(outcome="rejected", code="cannot_look")
         except MatrixError as error:
-            if error.errcode != "M_NOT_FOUND":
+            # An upgrade closes the old room to us, and clients put it out of sight.
+            closed = error.errcode == "M_FORBIDDEN" and await rooms.named_successor(self.api, self.place.room)
+            if error.errcode != "M_NOT_FOUND" and not closed:
                 raise
             return SENT
 
