@@ -18,7 +18,7 @@ from outbox.models import ADAPTER, Attempt, DeliveryRecord
 from outbox.outcomes import settle
 from outbox.payload import payload_data, payload_type
 from outbox.queueing import amend_context, announce
-from outbox.sending import marked_as_repeat
+from outbox.sending import marked_as_repeat, policy_for
 from outbox.transport import Outcome, Outgoing
 
 router = Router(tags=["Deliveries"])
@@ -147,7 +147,7 @@ def _attempt(request: HttpRequest, pk: str) -> Attempt:
 
 def _claimed(message: Outgoing) -> dict[str, Any]:
     transport = settings.CHANNELS[message.channel]
-    if message.maybe_sent and transport.unknown_policy == "mark":
+    if message.maybe_sent and policy_for(transport, message.type, bool(message.target)) == "mark":
         message = marked_as_repeat(message)
     return {
         "id": message.attempt_id,

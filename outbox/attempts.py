@@ -5,8 +5,10 @@ from datetime import datetime
 from django.conf import settings
 
 from outbox import clock, rows, sql
-from outbox.batch import Batch, together_or_singly, transition
+from outbox.batch import Batch, transition
+from outbox.claiming import Candidate, claim_some, unclaimable
 from outbox.holds import throttled_types
+from outbox.messages import SUPERSEDED
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.outcomes import close_unsent, lock_attempts
 from outbox.settling import withdrawn_marks
@@ -17,8 +19,8 @@ LATE_AFTER_SECONDS = 3600
 REPORT_SECONDS = 2
 BUSY_LANE_SECONDS = 0.1
 DUE = """
-    SELECT id, conversation_id FROM outbox_message
-    WHERE channel_id = %s AND due_at <= %s AND type = ANY(%s) ORDER BY due_at LIMIT %s
+    SELECT id, conversation_id, size FROM outbox_message
+    WHERE channel_id = %s AND due_at <= %s AND type = ANY(%s) AND NOT (id = ANY(%s)) {} ORDER BY due_at LIMIT %s
 """
 
 
@@ -31,19 +33,23 @@ def ready_channels(now: datetime) -> list[Channel]:
 def claim_sends(channel: Channel, holder: str, limit: int, now: datetime) -> list[Outgoing]:
     """Open an attempt on up to `limit` messages. A held channel gets one, as its probe."""
     types = [type.value for type in set(MessageType) - set(throttled_types(channel, now))]
-    candidates = sql.run(DUE, channel.id, now, types, 1 if channel.held_at else limit)
-    return together_or_singly(lambda some: _claim(channel.id, dict(some), holder), candidates)
+
+    def find(condition: str) -> list[Candidate]:
+        due = sql.run(DUE.format(condition), channel.id, now, types, unclaimable.ids(), 1 if channel.held_at else limit)
+        return list(map(Candidate._make, due))
+
+    return claim_some(find, lambda candidates: _claim(channel.id, candidates, holder))
 
 
 @transition
-def _claim(batch: Batch, channel_id: int, candidates: dict[str, str], holder: str) -> list[Outgoing]:
-    locked = batch.lock(set(candidates.values()), skip_locked=True)
+def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: str) -> list[Outgoing]:
+    locked = batch.lock({candidate.conversation_id for candidate in candidates}, skip_locked=True)
     channel = batch.channels[channel_id]
     if channel.held_at:
         batch.lock_channel(channel_id)  # one probe at a time
     if channel.paused or (channel.probe_at or batch.now) > batch.now:
         return []
-    ids = [pk for pk, lane in candidates.items() if lane in locked]
+    ids = [candidate.id for candidate in candidates if candidate.conversation_id in locked]
     batch.fetch(Message, ids)
     messages = [m for m in (batch.get(Message, pk) for pk in ids) if m.due_at and m.due_at <= batch.now]
     batch.fetch(DeliveryRecord, [message.delivery_id for message in messages])
@@ -121,6 +127,7 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
         return None
     delivery = batch.get(DeliveryRecord, message.delivery_id)
     withdrawn = message.number <= delivery.withdrawn_through if message.is_mark else delivery.abandoned
+    withdrawn |= message.code == SUPERSEDED
     if not attempt.started_at and (message.sent_at or (withdrawn and message.type != MessageType.CLEANUP)):
         close_unsent(batch, attempt, "withdrawn")
         return None

@@ -1,55 +1,100 @@
 """One transaction: lock conversations, change their rows in memory, and write the changes together."""
 
 import logging
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
+from enum import Enum
 from functools import cached_property, wraps
 from itertools import compress
 from operator import is_not
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from django.db import InternalError, OperationalError, connection, transaction
+from django.db import connection, transaction
 from django.db.models import Model
-from psycopg.errors import DeadlockDetected, IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 
 from outbox import clock, rows, sql
-from outbox.errors import OUTAGE
+from outbox.errors import Locked
 from outbox.models import Channel, Conversation
 
 log = logging.getLogger("raven_reliability.transitions")
 
 Row = TypeVar("Row", bound=Model)
 Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 Reconciler = Callable[["Batch", set[str]], None]
 
-DEADLOCK_TRIES = 4
+PATIENCE_SECONDS = 5  # how long a caller who wants one thing goes on trying for its locks
+
+_serving_many = ContextVar("serving_many", default=False)
+
+
+class Skipped(Enum):
+    """The result of an item whose conversation someone else has locked. Try it again."""
+
+    SKIPPED = "skipped"
+
+
+SKIPPED = Skipped.SKIPPED
+
+
+@contextmanager
+def serving_many() -> Iterator[None]:
+    """For a thread that others depend on. Its transitions skip what is locked, or raise `Locked`, and never insist."""
+    token = _serving_many.set(True)
+    try:
+        yield
+    finally:
+        _serving_many.reset(token)
+
+
+class _Unprepared(Exception):
+    def __init__(self, key: Hashable, compute: Callable[[], Any]) -> None:
+        self.key, self.compute = key, compute
 
 
 class Batch:
     """Each row is loaded once, and written only where it changed. Replace JSON values; never change them in place."""
 
-    def __init__(self) -> None:
+    def __init__(self, prepared: dict[Hashable, Any] | None = None) -> None:
+        self._prepared = prepared or {}
         self._rows: dict[type[Model], dict[Any, Any]] = defaultdict(dict)
         self._stored: dict[type[Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
-        self._reconcilers: dict[Reconciler, set[str]] = defaultdict(set)
-        self._stirred_lanes: dict[tuple[type[Model], str], set[str]] = defaultdict(set)
+        self._before_write: dict[Reconciler, set[str]] = defaultdict(set)
+        self._after_write: dict[Reconciler, set[str]] = defaultdict(set)
         self._locked_channels: set[int] = set()
         self._events: list[tuple[str, dict[str, object]]] = []
 
-    def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool = False) -> set[str]:
-        """Lock first, and read state afterwards: PostgreSQL does not recheck a joined filter after waiting."""
-        condition = f"id = ANY(%s) ORDER BY id FOR UPDATE{' SKIP LOCKED' if skip_locked else ''}"
-        return {row.id for row in self.select(Conversation, condition, list(conversation_ids))}
+    def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool | None = None) -> set[str]:
+        """Lock first, and read state afterwards: PostgreSQL does not recheck a joined filter after waiting.
+
+        Returns those that it locked. By default it skips others' locks only while `serving_many`.
+        """
+        return self._lock("id = ANY(%s)", list(conversation_ids), skip_locked)
 
     def lock_rows(self, model: type[Row], ids: Sequence[str]) -> list[Row]:
-        """Lock the conversations that these rows belong to, and then read the rows."""
+        """Lock the conversations that these rows belong to, and then read the rows, but for any that were skipped."""
         theirs = f"SELECT conversation_id FROM {model._meta.db_table} WHERE id = ANY(%s)"
-        self.select(Conversation, f"id = ANY(ARRAY({theirs})) ORDER BY id FOR UPDATE", list(ids))
+        locked = self._lock(f"id = ANY(ARRAY({theirs}))", list(ids), None)
         self.fetch(model, ids)
-        return [self.get(model, pk) for pk in ids]
+        return [row for pk in ids if (row := self.get(model, pk)).__dict__["conversation_id"] in locked]
+
+    def _lock(self, condition: str, ids: list[str], skip_locked: bool | None) -> set[str]:
+        skip = _serving_many.get() if skip_locked is None else skip_locked
+        return {
+            row.id
+            for row in self.select(Conversation, f"{condition} ORDER BY id FOR UPDATE{' SKIP LOCKED' * skip}", ids)
+        }
+
+    def prepare(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Do slow work that needs no database while nothing is locked: the transition rolls back, and begins again."""
+        if key not in self._prepared:
+            raise _Unprepared(key, compute)
+        result: Result = self._prepared[key]
+        return result
 
     def take_turns_on(self, subject: str) -> None:
         """Wait for other transactions about `subject`. On SQLite, all transactions take turns already."""
@@ -113,13 +158,13 @@ class Batch:
         self._rows[model][row.pk] = row
         return row
 
-    def reconcile(self, reconciler: Reconciler, pk: str) -> None:
+    def before_write(self, reconciler: Reconciler, pk: str) -> None:
         """Have `reconciler` called once before the last write, with every id named for it. It may name no more."""
-        self._reconcilers[reconciler].add(pk)
+        self._before_write[reconciler].add(pk)
 
-    def promote_head(self, model: type[Model], waiting: str, conversation_id: str) -> None:
-        """After the last write, make the first row in this lane due if its state is `waiting`."""
-        self._stirred_lanes[model, waiting].add(conversation_id)
+    def after_write(self, reconciler: Reconciler, pk: str) -> None:
+        """The same, after the last write, for a reconciler that runs statements of its own."""
+        self._after_write[reconciler].add(pk)
 
     def note(self, event: str, **ids_and_codes: object) -> None:
         """Log a transition, once it is committed."""
@@ -145,11 +190,11 @@ class Batch:
             rows.write(changed, added)
 
     def close(self) -> None:
-        for reconciler, ids in self._reconcilers.items():
+        for reconciler, ids in self._before_write.items():
             reconciler(self, ids)
         self.flush()
-        for (model, waiting), conversation_ids in self._stirred_lanes.items():
-            rows.promote_heads(model, waiting, conversation_ids, self.now)
+        for reconciler, ids in self._after_write.items():
+            reconciler(self, ids)
         transaction.on_commit(self._log)
 
     def _log(self) -> None:
@@ -162,40 +207,21 @@ def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Calla
 
     @wraps(change)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        tries_left = DEADLOCK_TRIES
+        began = time.monotonic()
+        prepared: dict[Hashable, Any] = {}
         while True:
             try:
                 with transaction.atomic():
-                    batch = Batch()
+                    batch = Batch(prepared)
                     result = change(batch, *args, **kwargs)
                     batch.close()
                 return result
-            except InternalError as error:
-                if isinstance(error.__cause__, IdleInTransactionSessionTimeout | ReadOnlySqlTransaction):
-                    raise OperationalError("the database ended or refused the transaction") from error
-                raise
-            except OperationalError as error:
-                tries_left -= 1
-                if not (tries_left and isinstance(error.__cause__, DeadlockDetected)):
+            except _Unprepared as needed:
+                prepared[needed.key] = needed.compute()
+            except Locked:
+                if _serving_many.get() or time.monotonic() - began > PATIENCE_SECONDS:
                     raise
+                if getattr(connection, "pool", None):
+                    connection.close()  # or those who wait for one row would use up the pool
 
     return run
-
-
-def together_or_singly(
-    change: Callable[[list[Item]], list[Result]], items: list[Item], on_failure: Callable[[Item], None] | None = None
-) -> list[Result]:
-    """Retry a failed batch row by row, so that one bad row cannot stall the rest. An outage is the caller's."""
-    if not items:
-        return []
-    try:
-        return change(items)
-    except OUTAGE:
-        raise
-    except Exception:
-        if len(items) == 1:
-            log.exception("transition.failed")
-            if on_failure:
-                on_failure(items[0])
-            return []
-    return [result for item in items for result in together_or_singly(change, [item], on_failure)]

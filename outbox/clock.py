@@ -28,3 +28,8 @@ def back_off(failing_since: datetime, instant: datetime, longest: float = LONGES
     """When to try again. Waits grow with the outage, so its end is noticed within a third of its length."""
     wait = min(max((instant - failing_since).total_seconds() / 3, SHORTEST_WAIT_SECONDS), longest)
     return after(instant, wait * random.uniform(0.7, 1))
+
+
+def doubled_wait(tries: int) -> float:
+    """The seconds to wait after this many tries, where each try has a cost, such as a repeat in a chat."""
+    return SHORTEST_WAIT_SECONDS * 2.0 ** min(tries, 24) * random.uniform(0.7, 1)

@@ -30,4 +30,4 @@ def create_conversations(batch: Batch, addresses: Iterable[tuple[Channel, str]])
     wanted = {conversation_id(channel, address): (channel, address) for channel, address in addresses}
     rows = [Conversation(id=pk, channel=channel, address=address) for pk, (channel, address) in sorted(wanted.items())]
     Conversation.objects.bulk_create(rows, ignore_conflicts=True)
-    return batch.lock(list(wanted))
+    return batch.lock(list(wanted), skip_locked=False)

@@ -6,6 +6,10 @@ from django.db import InterfaceError, OperationalError
 OUTAGE = (OperationalError, InterfaceError)
 
 
+class Locked(OperationalError):
+    """Someone else holds a row that we need. Nothing was committed, and work on other rows can go on."""
+
+
 class Refused(Exception):
     status = 409
     code = "conflict"

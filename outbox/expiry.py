@@ -4,26 +4,23 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from outbox import clock
 from outbox.batch import Batch, transition
 from outbox.models import Attempt, Channel, Message
-from outbox.outcomes import fail
-from outbox.settling import GAVE_UP
+from outbox.settling import GAVE_UP, fail
 
 
 def expired_attempts(now: datetime) -> QuerySet[Attempt]:
     return Attempt.objects.filter(expires_at__lte=now)
 
 
-def hopeless_messages(now: datetime, limit: int) -> list[str]:
-    found: list[str] = []
+def hopeless_messages(now: datetime) -> QuerySet[Message]:
+    too_old = Q(pk__in=[])
     for channel in Channel.objects.filter(name__in=settings.CHANNELS):
-        too_old = clock.after(now, -channel.transport.give_up_after_seconds)
-        owed = Message.objects.filter(channel=channel, queued_at__lte=too_old, state=Message.State.PENDING)
-        found += owed.order_by("queued_at").values_list("id", flat=True)[:limit]
-    return found[:limit]
+        too_old |= Q(channel=channel, queued_at__lte=clock.after(now, -channel.transport.give_up_after_seconds))
+    return Message.objects.filter(too_old, state=Message.State.PENDING)
 
 
 @transition

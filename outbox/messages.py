@@ -7,6 +7,8 @@ from outbox.batch import Batch
 from outbox.models import Conversation, DeliveryRecord, Message
 from outbox.transport import MessageType
 
+SUPERSEDED = "superseded"
+
 
 def add_message(batch: Batch, delivery: DeliveryRecord, type: MessageType, **fields: Any) -> Message:
     number = batch.get(Conversation, delivery.conversation_id).next_number()
@@ -33,7 +35,16 @@ def add_cleanup(batch: Batch, mark: Message, receipt: Any, due_at: datetime) -> 
 
 def close_message(message: Message, state: Message.State, code: str = "") -> None:
     message.state, message.code = state, code
-    message.place = message.due_at = message.queued_at = None
+    message.place = message.due_at = message.queued_at = message.signs_seen = None
+    message.counted_resends, message.after_sign = 0, False
+
+
+def supersede(message: Message) -> None:
+    """It is out of date. If it is in flight, that try is its last."""
+    if message.state == Message.State.SENDING:
+        message.code = SUPERSEDED
+    elif message.state != Message.State.SENT:
+        close_message(message, Message.State.CANCELLED, SUPERSEDED)
 
 
 def post_anew(message: Message) -> None:

@@ -26,8 +26,13 @@ class Channel(models.Model):
     reactions_resume_at = models.DateTimeField(null=True)
     cleanup_resumes_at = models.DateTimeField(null=True)
 
+    # Resends wait for a sign that the channel works. Only then does a send count itself as one.
+    awaits_sign_since = models.DateTimeField(null=True)
+    signs = models.BigIntegerField(default=0)
+
     # For a channel that we listen to ourselves.
     listener = models.CharField(max_length=128, blank=True)
+    listener_renewed_at = models.DateTimeField(null=True)
     listener_expires_at = models.DateTimeField(null=True)
     cursor = models.JSONField(null=True)
     heard_at = models.DateTimeField(null=True)
@@ -61,6 +66,11 @@ class Conversation(models.Model):
     resumes_at = models.DateTimeField(null=True)
     # Where the latest speech stands, on a channel that edits. A placeholder from before that is too far up to edit.
     spoken_at = models.DateTimeField(null=True)
+    typing_for = IdField(null=True)  # the one delivery that keeps "typing…" showing here
+
+    history_from = models.BigIntegerField(default=0)  # turns with lower numbers are not given to the agent again
+    failures = models.IntegerField(default=0)  # runs in a row that an agent which is given history did not answer
+    stopped_early = models.BooleanField(default=False)  # a /stop here came before a message that it stops
 
     def __str__(self) -> str:
         return "conversation"
@@ -149,6 +159,7 @@ class Message(models.Model):
     conversation = models.ForeignKey(Conversation, models.DO_NOTHING, db_index=False, db_constraint=False)
     type = models.CharField(max_length=16, choices=[(kind.value, kind.value) for kind in MessageType])
     part = models.JSONField(default=dict)
+    size = models.IntegerField(default=0)  # about how many characters `part` holds
     key_digest = IdField(null=True)  # its author's idempotency key
     number = models.BigIntegerField()
     index = models.IntegerField(default=0)  # which of its reply's `count` chunks it is
@@ -161,6 +172,9 @@ class Message(models.Model):
     due_at = models.DateTimeField(null=True)  # set only while it could be claimed: speech must be its lane's head
     unknowns = models.IntegerField(default=0)
     lands_by = models.DateTimeField(null=True)  # when the last try with an unknown outcome can no longer land
+    counted_resends = models.IntegerField(default=0)  # marked resends that failed although the channel was working
+    signs_seen = models.BigIntegerField(null=True)  # the channel's `signs`, while this waits for the next
+    after_sign = models.BooleanField(default=False)  # another message was sent before its latest try
     receipt = models.JSONField(null=True)
 
     showing = models.CharField(max_length=16, choices=Showing, blank=True)
@@ -176,6 +190,9 @@ class Message(models.Model):
         indexes = [
             models.Index(fields=["channel", "due_at"], condition=Q(due_at__isnull=False), name="messages_due"),
             models.Index(fields=["channel", "queued_at"], condition=Q(queued_at__isnull=False), name="messages_owed"),
+            models.Index(
+                fields=["channel", "signs_seen"], condition=Q(signs_seen__isnull=False), name="messages_awaiting_sign"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

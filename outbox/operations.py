@@ -46,7 +46,7 @@ def restore_order(batch: Batch, delivery_ids: Sequence[str]) -> None:
     batch.lock(set(queued.values_list("conversation", flat=True)))
     for message in batch.load(queued.order_by("number").defer("part")):
         message.place, message.due_at = batch.get(Conversation, message.conversation_id).next_number(), None
-        batch.promote_head(Message, "pending", message.conversation_id)
+        touch(batch, message.delivery_id)
 
 
 @transition

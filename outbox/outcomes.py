@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from outbox import clock
-from outbox.batch import Batch, transition
+from outbox.batch import SKIPPED, Batch, Skipped, transition
 from outbox.errors import TooLarge
 from outbox.holds import hold_back, release
-from outbox.messages import add_cleanup, close_message, post_anew
+from outbox.messages import SUPERSEDED, add_cleanup, close_message, post_anew
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.queueing import merge_context
-from outbox.sending import MAX_MARKED_RESENDS
-from outbox.settling import touch
+from outbox.resending import note_sent, pace_resend
+from outbox.sending import policy_for
+from outbox.settling import fail, touch
 from outbox.transport import CANNOT_EDIT, MessageType, Outcome
 
 LAPSED = "lapsed"
@@ -26,10 +27,10 @@ def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
 
 
 @transition
-def settle(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool]:
+def settle(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool | Skipped]:
     """Record each attempt's outcome. False where it came too late to count. Replaying is harmless."""
-    attempts = lock_attempts(batch, [attempt_id for attempt_id, _ in results])
-    return [record(batch, attempt, outcome) for attempt, (_, outcome) in zip(attempts, results, strict=True)]
+    attempts = {attempt.id: attempt for attempt in lock_attempts(batch, [pk for pk, _ in results])}
+    return [record(batch, attempts[pk], outcome) if pk in attempts else SKIPPED for pk, outcome in results]
 
 
 @transition
@@ -65,6 +66,7 @@ def record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
         _take_receipt(batch, message, outcome)
         close_message(message, Message.State.SENT)
         release(batch, message)
+        note_sent(batch, attempt, message)
         _repeat_fading_progress(batch, message)
         return True
     if outcome.outcome == "unknown":
@@ -90,24 +92,21 @@ def close_attempt(batch: Batch, attempt: Attempt, message: Message, outcome: str
 
 
 def _closes_anyway(batch: Batch, message: Message) -> bool:
-    """While this try was in flight, an earlier one may have turned out sent, or an operator may have cancelled."""
+    """While this try was in flight, an earlier one may have turned out sent, or it may no longer be wanted."""
     if message.sent_at:
         close_message(message, Message.State.SENT)
+    elif message.code == SUPERSEDED:
+        close_message(message, Message.State.CANCELLED, SUPERSEDED)
     elif message.is_speech and batch.get(DeliveryRecord, message.delivery_id).abandoned:
         close_message(message, Message.State.CANCELLED, "cancelled")
     return message.state != Message.State.SENDING
 
 
 def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
-    # An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy.
-    is_post = message.takes_the_lane and not message.target_id
-    policy = batch.channels[message.channel_id].transport.unknown_policy if is_post else "repeat"
-    resends = MAX_MARKED_RESENDS if message.is_speech else 0
+    policy = policy_for(batch.channels[message.channel_id].transport, message.type, bool(message.target_id))
     if outcome.outcome == "rejected":
         fail(batch, message, outcome.code or "rejected")
         release(batch, message)
-    elif outcome.outcome == "unknown" and policy == "mark" and message.unknowns > resends:
-        fail(batch, message, "outcome_unknown")
     elif outcome == CANNOT_EDIT and message.is_speech and message.target_id:
         message.state, message.due_at = Message.State.PENDING, batch.now
         post_anew(message)
@@ -116,17 +115,8 @@ def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcom
         message.due_at = hold_back(batch, attempt, message, outcome)
         if policy == "look" and message.lands_by:  # "absent" means nothing while the request can still land
             message.due_at = max(message.due_at, message.lands_by)
-
-
-def fail(batch: Batch, message: Message, code: str) -> None:
-    """Fail a message and the rest of its reply. Later replies go on."""
-    close_message(message, Message.State.FAILED, code)
-    if left := message.count - message.index - 1:
-        rest = Message.objects.filter(delivery=message.delivery_id, number__gt=message.number)
-        for chunk in batch.load(rest.filter(number__lte=message.number + left)):
-            if chunk.state == Message.State.PENDING:
-                close_message(chunk, Message.State.FAILED, code)
-    touch(batch, message.delivery_id)
+        if outcome.outcome == "unknown":
+            pace_resend(batch, message, outcome)
 
 
 def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:

@@ -1,6 +1,7 @@
 """Open a delivery and queue what it has to say. The caller holds the conversation's lock."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -11,10 +12,12 @@ from outbox.content import Attachments, check_json, stored
 from outbox.conversations import channel_named, conversation_id, create_conversations
 from outbox.errors import KeyReused, TooLarge
 from outbox.ids import digest
-from outbox.messages import add_message, close_message
+from outbox.messages import add_message, supersede
 from outbox.models import Conversation, DeliveryRecord, Message
 from outbox.settling import touch
 from outbox.transport import MessageType
+
+LONG_TEXT = 64 * 1024  # in characters. Splitting more can take a noticeable time
 
 
 def open_delivery(batch: Batch, conversation: Conversation, context: dict[str, Any], **fields: Any) -> DeliveryRecord:
@@ -39,10 +42,11 @@ def say(
     key_digest: str | None = None,
 ) -> list[Message]:
     """Queue speech at the tail of its lane. It is split here, once, so that a retry repeats no earlier chunk."""
-    parts = batch.channels[delivery.channel_id].transport.plan(text, attachments)
-    last = len(parts) - 1
+    plan = partial(batch.channels[delivery.channel_id].transport.plan, text, attachments)
+    parts = batch.prepare((delivery.channel_id, text, attachments), plan) if len(text) > LONG_TEXT else plan()
+    last, each = len(parts) - 1, {"count": len(parts), "size": len(text) // max(len(parts), 1)}
     messages = [
-        add_message(batch, delivery, type, part=part, index=index, count=len(parts), final=final and index == last)
+        add_message(batch, delivery, type, part=part, index=index, final=final and index == last, **each)
         for index, part in enumerate(parts)
     ]
     if messages:
@@ -68,6 +72,22 @@ def show_progress(batch: Batch, delivery: DeliveryRecord) -> None:
     if transport.reacts:
         add_message(batch, delivery, MessageType.REACTION, showing=Message.Showing.LIVE, due_at=batch.now)
         delivery.marked = True
+    if transport.progress_repeat_seconds:
+        keep_typing(batch, delivery)
+    else:
+        _add_placeholder(batch, delivery)
+
+
+def keep_typing(batch: Batch, delivery: DeliveryRecord) -> None:
+    """Typing shows in a conversation as a whole, so one delivery does it for all that wait there."""
+    conversation = batch.get(Conversation, delivery.conversation_id)
+    if batch.channels[delivery.channel_id].transport.progress_repeat_seconds and not conversation.typing_for:
+        conversation.typing_for = delivery.id
+        _add_placeholder(batch, delivery)
+
+
+def _add_placeholder(batch: Batch, delivery: DeliveryRecord) -> None:
+    transport = batch.channels[delivery.channel_id].transport
     if transport.placeholder_after_seconds is not None:
         add_message(
             batch,
@@ -82,16 +102,20 @@ def show_progress(batch: Batch, delivery: DeliveryRecord) -> None:
 
 def withdraw_progress(batch: Batch, delivery: DeliveryRecord) -> None:
     """Every mark so far has to go. Those of a later run or answer will have higher numbers."""
+    conversation = batch.get(Conversation, delivery.conversation_id)
     if delivery.marked:
-        delivery.withdrawn_through = batch.get(Conversation, delivery.conversation_id).last_number
+        delivery.withdrawn_through = conversation.last_number
+    if conversation.typing_for == delivery.id:
+        conversation.typing_for = None
 
 
 def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[MessageType]) -> None:
     """Work starts again and will have an ending of its own, which supersedes unsent speech of some types."""
-    unsent = Message.objects.filter(delivery=delivery, state__in=[Message.State.FAILED, Message.State.CANCELLED])
-    for message in batch.load(unsent):
-        if message.type in superseded:
-            close_message(message, Message.State.CANCELLED, "superseded")
+    batch.flush()  # the last ending may have been queued in this very batch
+    for message in batch.load(Message.objects.filter(delivery=delivery, type__in=superseded).exclude(state="sent")):
+        # What the agent itself had said still goes, unless it has failed.
+        if message.type != MessageType.REPLY or not message.queued_at:
+            supersede(message)
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None
     show_progress(batch, delivery)
     touch(batch, delivery.id)
@@ -104,7 +128,7 @@ def announce(
     """Queue a proactive message, once per key."""
     row = channel_named(batch, channel)
     lane = conversation_id(row, address)
-    if not batch.lock([lane]):
+    if not batch.lock([lane], skip_locked=False):
         create_conversations(batch, [(row, address)])
     keys = {"key_digest": digest(lane, key), "content_digest": digest(text, stored(attachments))}
     if known := DeliveryRecord.objects.filter(key_digest=keys["key_digest"]).first():

@@ -96,15 +96,6 @@ def _listed(model: Table) -> str:
     return ", ".join(f'"{name}"' for name in _columns(model))
 
 
-def promote_heads(model: Table, waiting: str, conversation_ids: set[str], now: datetime) -> None:
-    """Make the first in each lane due, if it is `waiting`. Only heads are due, so a backlog slows no claim."""
-    table = model._meta.db_table
-    head = f"SELECT id FROM {table} WHERE conversation_id = lane.id AND place IS NOT NULL ORDER BY place LIMIT 1"
-    heads = f"SELECT ({head}) FROM outbox_conversation lane WHERE lane.id = ANY(%s)"
-    statement = f"UPDATE {table} SET due_at = %s WHERE id = ANY(ARRAY({heads})) AND state = %s AND due_at IS NULL"
-    sql.run(statement, now, list(conversation_ids), waiting)
-
-
 def _recordset(table: str) -> str:
     return f"json_populate_recordset(NULL::{table}, %s::json)"
 

@@ -10,11 +10,22 @@ from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
 from outbox.http import NEVER_LEFT
-from outbox.transport import SPEECH, MessageType, Outcome, Outgoing, Transport
+from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing, Transport
 
 log = logging.getLogger("raven_reliability.sending")
 
-MAX_MARKED_RESENDS = 3
+
+OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+class MarkedOutcome(Outcome):
+    """Of a marked resend that our own worker made, just after the channel's probe had passed."""
+
+
+def policy_for(transport: Transport, type: str, edits: bool) -> AfterUnknown:
+    """An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy."""
+    is_post = (type in SPEECH or type == MessageType.PROGRESS) and not edits
+    return transport.unknown_policy if is_post else "repeat"
 
 
 def marked_as_repeat(message: Outgoing) -> Outgoing:
@@ -25,33 +36,29 @@ def marked_as_repeat(message: Outgoing) -> Outgoing:
 
 async def make_attempt(transport: Transport, message: Outgoing, http: ClientSession, claimed_at: float) -> Outcome:
     """`claimed_at` is monotonic and from before the claim, so no request outlives its attempt."""
-    is_post = (message.type in SPEECH or message.type == MessageType.PROGRESS) and not message.target
-    if message.maybe_sent and is_post and transport.unknown_policy != "repeat":
-        prepared = await _prepare_resend(transport, message, http)
-        if isinstance(prepared, Outcome):
-            return prepared
-        message = prepared
+    policy = policy_for(transport, message.type, bool(message.target)) if message.maybe_sent else "repeat"
+    seconds = settings.SEND_TIMEOUT_SECONDS / 3
+    if policy == "look":
+        if not (found := await _guarded(transport.find(message, http), seconds)):
+            policy = "repeat"
+        elif found.outcome in ("sent", "retry", "blocked"):
+            return found
+    if policy == "repeat":
+        return await _send(transport, message, http, claimed_at)
+    # Each marked resend may be one more copy in the chat, so make none on a channel that is down.
+    if trouble := await _guarded(transport.probe(http), seconds):
+        return trouble if trouble.outcome == "retry" else Outcome(outcome="blocked", code=trouble.code)
+    if message.type == MessageType.PROGRESS:
+        return Outcome(outcome="rejected", code=OUTCOME_UNKNOWN)
+    outcome = await _send(transport, marked_as_repeat(message), http, claimed_at)
+    return MarkedOutcome(**dict(outcome)) if outcome.outcome == "unknown" else outcome
+
+
+async def _send(transport: Transport, message: Outgoing, http: ClientSession, claimed_at: float) -> Outcome:
     seconds_left = claimed_at + settings.SEND_TIMEOUT_SECONDS - time.monotonic()
     if seconds_left <= 0:  # we were frozen, and someone else may have sent it by now
         return Outcome(outcome="retry", code="stalled")
     return await _guarded(transport.send(message, http), seconds_left) or Outcome(outcome="unknown")
-
-
-async def _prepare_resend(transport: Transport, message: Outgoing, http: ClientSession) -> Outgoing | Outcome:
-    """Return what to send after an unknown outcome, or the outcome if nothing should be sent now."""
-    seconds = settings.SEND_TIMEOUT_SECONDS / 3
-    if transport.unknown_policy == "look":
-        found = await _guarded(transport.find(message, http), seconds)
-        if not found:
-            return message
-        if found.outcome in ("sent", "retry", "blocked"):
-            return found
-    # Marked resends are few, so spend none on a channel that is down.
-    if trouble := await _guarded(transport.probe(http), seconds):
-        return trouble if trouble.outcome == "retry" else Outcome(outcome="blocked", code=trouble.code)
-    if message.type == MessageType.PROGRESS or message.unknowns > MAX_MARKED_RESENDS:
-        return Outcome(outcome="rejected", code="outcome_unknown")
-    return marked_as_repeat(message)
 
 
 async def _guarded(call: Awaitable[Outcome | None], seconds: float) -> Outcome | None:

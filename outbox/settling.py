@@ -22,6 +22,13 @@ UNSENT = """
     WHERE delivery_id = ANY(%s) AND state NOT IN ('sent', 'cancelled') AND NOT (id = ANY(%s))
     GROUP BY delivery_id, type, state, code
 """
+PROMOTE = """
+    UPDATE outbox_message SET due_at = %s WHERE state = 'pending' AND due_at IS NULL AND id = ANY(ARRAY(
+        SELECT (SELECT id FROM outbox_message WHERE conversation_id = lane.id AND place IS NOT NULL
+                ORDER BY place LIMIT 1)
+        FROM outbox_conversation lane WHERE lane.id = ANY(%s)
+    ))
+"""
 
 
 @dataclass
@@ -34,7 +41,18 @@ class Balance:
 
 
 def touch(batch: Batch, delivery_id: str) -> None:
-    batch.reconcile(_reconcile, delivery_id)
+    batch.before_write(_reconcile, delivery_id)
+
+
+def fail(batch: Batch, message: Message, code: str) -> None:
+    """Fail a message and the rest of its reply. Later replies go on."""
+    close_message(message, Message.State.FAILED, code)
+    if left := message.count - message.index - 1:
+        rest = Message.objects.filter(delivery=message.delivery_id, number__gt=message.number)
+        for chunk in batch.load(rest.filter(number__lte=message.number + left)):
+            if chunk.state == Message.State.PENDING:
+                close_message(chunk, Message.State.FAILED, code)
+    touch(batch, message.delivery_id)
 
 
 def _reconcile(batch: Batch, delivery_ids: set[str]) -> None:
@@ -45,7 +63,12 @@ def _reconcile(batch: Batch, delivery_ids: set[str]) -> None:
         _tidy(batch, mark, balances[mark.delivery_id])
     for delivery in deliveries:
         _settle(batch, delivery, balances[delivery.id])
-        batch.promote_head(Message, "pending", delivery.conversation_id)
+        batch.after_write(_promote_heads, delivery.conversation_id)
+
+
+def _promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
+    """Only the first message in each lane is due, so a backlog slows no claim."""
+    sql.run(PROMOTE, batch.now, list(conversation_ids))
 
 
 def withdrawn_marks(batch: Batch, deliveries: list[DeliveryRecord]) -> list[Message]:

@@ -4,12 +4,14 @@ Write them for PostgreSQL. `= ANY(%s)` takes a list of ids or codes, so that the
 """
 
 import json
+import re
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import Func, IntegerField
 from psycopg.types.json import set_json_loads
 from pydantic_core import from_json
 
@@ -43,6 +45,7 @@ def _for_sqlite(statement: str) -> str:
     statement = statement.replace("= ANY(%s)", "IN (SELECT value FROM json_each(%s))").replace(
         "= ANY(ARRAY(", "IN (SELECT * FROM ("
     )
+    statement = re.sub(r"octet_length\((\w+)\)", r"length(CAST(\1 AS BLOB))", statement)
     return statement.partition(" FOR ")[0]  # a transaction holds the whole database
 
 
@@ -50,3 +53,13 @@ class _PreparedCursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
         set_json_loads(from_json, self)
         return super().execute(query, params, prepare=True, binary=True)
+
+
+class OctetLength(Func):
+    """The bytes in a text. PostgreSQL knows them without reading it."""
+
+    function = "octet_length"
+    output_field = IntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return self.as_sql(compiler, connection, template="length(CAST(%(expressions)s AS BLOB))", **context)

@@ -56,7 +56,8 @@ def configure(settings, tmp_path_factory):
         return config
 
     apply(DEFAULT_CONFIG)
-    backlog._rooms.clear()
+    backlog.waiting.counts.clear()
+    backlog.commands.counts.clear()
     return apply
 
 

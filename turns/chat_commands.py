@@ -8,7 +8,8 @@ from django.db.models import Q, QuerySet
 
 from outbox import clock
 from outbox.batch import Batch
-from turns import endings
+from outbox.models import Conversation
+from turns import backlog, endings
 from turns.models import INTERRUPTED, LATE, Turn
 
 # `!` as well, since Slack swallows a leading slash.
@@ -28,14 +29,26 @@ def command_in(text: str) -> str | None:
     return match[1].lower() if match else None
 
 
-def obey(batch: Batch, command: str, conversation_id: str, sender: str) -> str:
+def has_something_to_stop(batch: Batch, conversation: Conversation, sender: str) -> bool:
+    batch.flush()
+    unfinished = _theirs(conversation, sender).filter(FITTING["stop"])
+    return unfinished.exists() or backlog.still_to_come(conversation.id, sender).exists()
+
+
+def _theirs(conversation: Conversation, sender: str) -> QuerySet[Turn]:
+    return Turn.objects.filter(conversation=conversation.id, sender=sender, for_agent=True)
+
+
+def obey(batch: Batch, command: str, conversation: Conversation, sender: str) -> str:
     """Carry out a command, and return what to answer."""
     notices = settings.NOTICES
     batch.flush()
-    theirs = Turn.objects.filter(conversation=conversation_id, sender=sender, for_agent=True)
+    theirs = _theirs(conversation, sender)
     fitting = FITTING[command] & _still_meant(theirs, batch.now) if command == "retry" else FITTING[command]
     turn = next(iter(batch.load(theirs.filter(fitting).order_by("-number")[:1])), None)
 
+    if command == "stop" and backlog.stop_refused(conversation, sender) and not turn:
+        return str(notices.cancelled)
     if not turn:
         nothing = {"status": notices.status_none, "stop": notices.nothing_to_stop, "retry": notices.nothing_to_retry}
         return str(nothing[command])

@@ -7,7 +7,7 @@ from django.db.models import F, Q, QuerySet
 
 from outbox.holds import THROTTLES
 from outbox.models import Attempt, Channel, Conversation, Message
-from turns.models import RemoteCancel, Turn
+from turns.models import Lease, RemoteCancel, Turn
 
 
 def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) -> None:
@@ -27,9 +27,10 @@ def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) ->
     if jump > timedelta():
         return  # retries that now come early do no harm
     shift(Turn.objects.all(), "due_at")
+    shift(Lease.objects.filter(expires_at__isnull=False), "report_by")
     shift(RemoteCancel.objects.all(), "due_at")
     shift(Message.objects.all(), "due_at")
     shift(Message.objects.filter(queued_at__isnull=False), "lands_by")
     shift(Conversation.objects.all(), "resumes_at")
-    for column in ("probe_at", *THROTTLES):
+    for column in ("probe_at", "awaits_sign_since", *THROTTLES):
         shift(Channel.objects.all(), column)

@@ -8,7 +8,7 @@ from django.conf import settings
 from outbox import clock
 from outbox.batch import Batch
 from outbox.content import Attachments, stored
-from outbox.queueing import reopen, say, say_last
+from outbox.queueing import reopen, say, say_last, withdraw_progress
 from outbox.transport import SPEECH, MessageType
 from turns import remote_cancels
 from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
@@ -28,9 +28,15 @@ def complete_ourselves(batch: Batch, turn: Turn, reason: str, notice: str = "") 
     turn.for_agent = False
     _end(batch, turn, State.COMPLETED, reason)
     if notice:
-        _tell(batch, turn, notice, final=True)
+        tell(batch, turn, notice, final=True)
     else:
         say_last(batch, delivery_of(batch, turn))
+
+
+def cancel_on_arrival(batch: Batch, turn: Turn) -> None:
+    """Its sender stopped it while a full backlog kept it out, and has been told so."""
+    _end(batch, turn, State.CANCELLED, "sender")
+    say_last(batch, delivery_of(batch, turn))
 
 
 def fail(batch: Batch, turn: Turn, code: str) -> None:
@@ -38,14 +44,14 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
         # We have stopped waiting, but the agent has not.
         remote_cancels.request(batch, turn)
     _end(batch, turn, State.FAILED, code)
-    _tell(batch, turn, settings.NOTICES.failure(code), final=True)
+    tell(batch, turn, settings.NOTICES.failure(code), final=True)
 
 
 def cancel(batch: Batch, turn: Turn, reason: str) -> None:
     close_open_lease(batch, turn, "cancelled")
     remote_cancels.request(batch, turn)
     _end(batch, turn, State.CANCELLED, reason)
-    _tell(batch, turn, settings.NOTICES.cancelled, final=True)
+    tell(batch, turn, settings.NOTICES.cancelled, final=True)
 
 
 def abandon(batch: Batch, turn: Turn) -> None:
@@ -53,6 +59,7 @@ def abandon(batch: Batch, turn: Turn) -> None:
     close_open_lease(batch, turn, "cancelled")
     remote_cancels.request(batch, turn)
     _end(batch, turn, State.CANCELLED, "abandoned")
+    withdraw_progress(batch, delivery_of(batch, turn))
 
 
 def park(batch: Batch, turn: Turn) -> None:
@@ -60,7 +67,7 @@ def park(batch: Batch, turn: Turn) -> None:
     move(batch, turn, State.AWAITING_CONFIRMATION, INTERRUPTED)
     turn.deadline_at = clock.after(batch.now, turn.runner.confirm_within_seconds)
     leave_lane(batch, turn)
-    _tell(batch, turn, settings.NOTICES.interrupted, final=False)
+    tell(batch, turn, settings.NOTICES.interrupted, final=False)
 
 
 def ask(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
@@ -70,7 +77,7 @@ def ask(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
     move(batch, turn, State.AWAITING_CONFIRMATION, QUESTION)
     turn.deadline_at = clock.after(batch.now, turn.runner.answer_within_seconds)
     turn.question, turn.answer, turn.answer_state, turn.last_look = text, None, "", False
-    turn.question_message_id = say(batch, delivery_of(batch, turn), MessageType.QUESTION, text, attachments)[0].id
+    turn.question_message_id = say(batch, delivery_of(batch, turn), MessageType.QUESTION, text, attachments)[-1].id
 
 
 def take_answer(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
@@ -95,7 +102,7 @@ def retry(batch: Batch, turn: Turn) -> None:
     if turn.is_interrupted:
         remote_cancels.request(batch, turn)
     turn.runs += 1
-    turn.started, turn.handle, turn.lapses, turn.last_look = False, None, 0, False
+    turn.started, turn.handle, turn.lapses, turn.last_look, turn.told_of_hold = False, None, 0, False, False
     turn.question, turn.answer, turn.answer_state = "", None, ""
     turn.claimed_at = turn.ended_at = None
     begin_run(batch, turn)
@@ -108,5 +115,5 @@ def _end(batch: Batch, turn: Turn, state: State, reason: str) -> None:
     leave_lane(batch, turn)
 
 
-def _tell(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
+def tell(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
     say(batch, delivery_of(batch, turn), MessageType.NOTICE, notice, final=final)

@@ -13,10 +13,11 @@ from django.db.models import Max, Q, QuerySet
 
 from outbox import clock
 from outbox.batch import Batch, transition
+from outbox.isolation import update_unlocked
 from outbox.models import ADAPTER, Attempt
 from turns import agreement
 from turns.clock_jumps import shift_timers
-from turns.leases import open_leases
+from turns.leases import await_reports, open_leases
 from turns.models import Heartbeat
 
 Role = Heartbeat.Role
@@ -70,6 +71,7 @@ class Pulse:
         self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(3)}"
         self._beat_at: float | None = None  # monotonic
         self._declared_on: object = None
+        self.cut_off = False  # set it after losing the database, however briefly
 
     def beat(self) -> datetime:
         """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
@@ -79,6 +81,9 @@ class Pulse:
             self._declared_on = connection.connection
         if self._beat_at is None or self._was_out(seen_at, now) or not self._mine().update(seen_at=now):
             now = _resume(self)
+        elif self.cut_off:
+            _await_reports(now)
+        self.cut_off = False
         self._beat_at = began
         return now
 
@@ -130,7 +135,19 @@ def _resume(batch: Batch, pulse: Pulse) -> datetime:
 
 
 def _grant_grace(leases: Q, attempts: Q, now: datetime) -> None:
-    """One lease period from now. The allowance is untouched, so a restart loop cannot put a verdict off past it."""
+    """One more of each lease's own period, from now."""
+    for seconds in _periods():
+        update_unlocked(open_leases().filter(leases, period_seconds=seconds), expires_at=clock.after(now, seconds))
     until = clock.after(now, settings.LEASE_SECONDS)
-    open_leases().filter(leases).update(expires_at=until)
-    Attempt.objects.filter(attempts, expires_at__lt=until).update(expires_at=until)
+    update_unlocked(Attempt.objects.filter(attempts, expires_at__lt=until), expires_at=until)
+    _await_reports(now)
+
+
+def _await_reports(now: datetime) -> None:
+    """Once for each lease, so that a restart loop cannot put a deadline off for ever."""
+    for seconds in _periods():
+        await_reports(open_leases().filter(period_seconds=seconds, report_by=None), clock.after(now, seconds))
+
+
+def _periods() -> set[float]:
+    return set(open_leases().values_list("period_seconds", flat=True).distinct())

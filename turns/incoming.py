@@ -33,6 +33,10 @@ def is_addressed(message: Incoming) -> bool:
     return not isinstance(message, Heard) or message.addressed
 
 
+def is_unreadable(message: Incoming) -> bool:
+    return isinstance(message, Heard) and message.unreadable
+
+
 @dataclass(frozen=True, repr=False)
 class Known:
     """A conversation, and the last message that we accepted in it."""

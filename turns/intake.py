@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from outbox.batch import Batch, transition
+from outbox import sql
+from outbox.batch import SKIPPED, Batch, Skipped, transition
 from outbox.content import stored
 from outbox.conversations import channel_named, conversation_id, create_conversations
 from outbox.errors import BacklogFull, KeyReused, Refused
 from outbox.group_commit import GroupCommit
 from outbox.holds import hear_from
 from outbox.ids import digest, new_id
-from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.models import Conversation, DeliveryRecord
 from outbox.queueing import open_delivery, show_progress
-from turns import endings
-from turns.backlog import has_room, take_room
-from turns.chat_commands import command_in, obey
-from turns.incoming import Heard, Incoming, is_addressed
+from outbox.resending import note_heard
+from turns import backlog, endings
+from turns.answers import is_answer, never_got_through
+from turns.chat_commands import command_in, has_something_to_stop, obey
+from turns.incoming import Heard, Incoming, is_addressed, is_unreadable
 from turns.lanes import delivery_of
 from turns.models import Turn
 
@@ -37,24 +39,29 @@ class Accepted:
 # None for an overheard message that was not for us.
 Verdict = Accepted | Refused | None
 
+FULL = "channel: too many turns are waiting; try later"
+
 
 @transition
-def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
-    """Store messages, in order, once each. One that is refused stores nothing and holds up no other."""
+def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict | Skipped]:
+    """Store messages, in order, once each. One that is refused or skipped holds up no other conversation."""
     lanes = [conversation_id(channel_named(batch, message.channel), message.conversation) for message in messages]
-    locked = _lock_lanes(batch, messages, lanes)
+    locked, skipped = _lock_lanes(batch, messages, lanes)
     keys = [digest(lane, message.message_id) for message, lane in zip(messages, lanes, strict=True)]
     known = {turn.key_digest: turn for turn in batch.select(Turn, REPEATED_OR_ASKING, keys, list(locked))}
     asking = {turn.conversation_id: turn for turn in known.values() if turn.question_message_id}
 
-    verdicts: list[Verdict] = []
+    verdicts: list[Verdict | Skipped] = []
     for message, lane, key in zip(messages, lanes, keys, strict=True):
+        verdict: Verdict | Skipped
         if key in known:
             verdict = _repeat(batch, message, known[key])
         elif lane in locked:
-            verdict = _admit(batch, message, batch.get(Conversation, lane), asking.get(lane))
+            verdict = _admit(batch, message, batch.get(Conversation, lane), key, asking.get(lane))
+        elif lane in skipped:
+            verdict = SKIPPED
         else:
-            verdict = _no_place_for(message)
+            verdict = _refuse(batch, message, lane, key)
         if isinstance(verdict, Accepted):
             known[key] = verdict.turn
         verdicts.append(verdict)
@@ -62,17 +69,26 @@ def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict]:
 
 
 # For requests, each of which brings one message.
-accept_one: GroupCommit[Incoming, Verdict] = GroupCommit(accept)
+accept_one: GroupCommit[Incoming, Verdict] = GroupCommit(accept, size=lambda message: len(message.text))
 
 
-def _lock_lanes(batch: Batch, messages: Sequence[Incoming], lanes: list[str]) -> set[str]:
+def _lock_lanes(batch: Batch, messages: Sequence[Incoming], lanes: list[str]) -> tuple[set[str], set[str]]:
+    """Returns those locked, and those that someone else has locked. It makes none for a message that has no place."""
     locked = batch.lock(set(lanes))
+    if not (others := set(lanes) - locked):
+        return locked, set()
+    skipped = {pk for (pk,) in sql.run("SELECT id FROM outbox_conversation WHERE id = ANY(%s)", list(others))}
     missing = []
     for message, lane in zip(messages, lanes, strict=True):
-        channel = channel_named(batch, message.channel)
-        if lane not in locked and (command_in(message.text) or (is_addressed(message) and has_room(batch, channel))):
-            missing.append((channel, message.conversation))
-    return locked | create_conversations(batch, missing) if missing else locked
+        if lane in others and lane not in skipped and (is_addressed(message) or command_in(message.text)):
+            channel = channel_named(batch, message.channel)
+            if _room_for(message).has_place(batch, channel, message.sender or ""):
+                missing.append((channel, message.conversation))
+    return locked | create_conversations(batch, missing) if missing else locked, skipped
+
+
+def _room_for(message: Incoming) -> backlog.Room:
+    return backlog.commands if command_in(message.text) or is_unreadable(message) else backlog.waiting
 
 
 def _repeat(batch: Batch, message: Incoming, turn: Turn) -> Verdict:
@@ -81,37 +97,52 @@ def _repeat(batch: Batch, message: Incoming, turn: Turn) -> Verdict:
     return Accepted(turn, delivery_of(batch, turn), new=False)
 
 
-def _no_place_for(message: Incoming) -> Verdict:
-    return BacklogFull("channel: too many turns are waiting; try later") if is_addressed(message) else None
+def _refuse(batch: Batch, message: Incoming, conversation_id: str, key: str) -> Verdict:
+    if not is_addressed(message):
+        return None
+    if _room_for(message) is backlog.waiting:
+        backlog.note_refused(batch, conversation_id, message.sender or "", key)
+    return BacklogFull(FULL)
 
 
-def _admit(batch: Batch, message: Incoming, conversation: Conversation, asking: Turn | None) -> Verdict:
-    replayed = _may_be_replayed(batch, message, conversation)
-    if command := command_in(message.text):
-        notice = "" if replayed else obey(batch, command, conversation.id, message.sender or "")
+def _admit(batch: Batch, message: Incoming, conversation: Conversation, key: str, asking: Turn | None) -> Verdict:
+    channel, sender = batch.channels[conversation.channel_id], message.sender or ""
+    replayed, command = _may_be_replayed(batch, message, conversation), command_in(message.text)
+
+    def takes_place() -> bool:
+        return _room_for(message).take_place(batch, channel, sender)
+
+    if command:
+        if not (takes_place() or (command == "stop" and has_something_to_stop(batch, conversation, sender))):
+            return _refuse(batch, message, conversation.id, key)
+        notice = "" if replayed else obey(batch, command, conversation, sender)
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "command", notice)
-    elif isinstance(message, Heard) and message.unreadable:
-        if not message.addressed:
-            return None
+    elif is_unreadable(message):
+        if not (is_addressed(message) and takes_place()):
+            return _refuse(batch, message, conversation.id, key)
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "unreadable", settings.NOTICES.unreadable)
+    elif backlog.was_stopped(conversation, key):
+        turn = _store(batch, message, conversation)
+        endings.cancel_on_arrival(batch, turn)
     elif replayed and is_addressed(message):
         turn = _store(batch, message, conversation)
         endings.park(batch, turn)
-    elif asking and _answers(batch, message, asking):
+    elif asking and is_answer(batch, message, key, asking):
         endings.take_answer(batch, asking, message.text, message.attachments)
         turn = _store(batch, message, conversation)
         endings.complete_ourselves(batch, turn, "answer")
-    elif is_addressed(message) and take_room(batch, batch.channels[conversation.channel_id]):
-        if asking and _never_got_through(batch, asking):
+    elif is_addressed(message) and takes_place():
+        if asking and never_got_through(batch, asking):
             endings.fail(batch, asking, "question_undelivered")
         turn = _store(batch, message, conversation)
         endings.begin_run(batch, turn)
         show_progress(batch, delivery_of(batch, turn))
     else:
-        return _no_place_for(message)
+        return _refuse(batch, message, conversation.id, key)
     hear_from(batch, conversation)
+    note_heard(batch, conversation)
     return Accepted(turn, delivery_of(batch, turn), new=True)
 
 
@@ -120,25 +151,6 @@ def _may_be_replayed(batch: Batch, message: Incoming, conversation: Conversation
     restored_at = batch.channels[conversation.channel_id].restored_at
     written_at = message.written_at if isinstance(message, Heard) else None
     return bool(restored_at and written_at and written_at < restored_at)
-
-
-def _answers(batch: Batch, message: Incoming, asking: Turn) -> bool:
-    """Words written before the question could be seen must never pass for consent."""
-    if not asking.question_message_id or asking.sender != (message.sender or ""):
-        return False
-    if asking.deadline_at and asking.deadline_at <= batch.now:  # expired, though no worker has swept it yet
-        return False
-    question = batch.get(Message, asking.question_message_id)
-    written_at = message.written_at if isinstance(message, Heard) else None
-    if written_at and question.first_tried_at and written_at < question.first_tried_at:
-        return False
-    return question.may_be_seen or (question.state == Message.State.SENDING and question.first_tried_at is not None)
-
-
-def _never_got_through(batch: Batch, asking: Turn) -> bool:
-    """Nobody can answer such a question, so it must not keep its lane waiting for a day."""
-    question = batch.get(Message, asking.question_message_id) if asking.question_message_id else None
-    return question is not None and question.queued_at is None and not question.may_be_seen
 
 
 def _store(batch: Batch, message: Incoming, conversation: Conversation) -> Turn:

@@ -5,12 +5,12 @@ from datetime import datetime
 
 from outbox.batch import Batch
 from outbox.models import Conversation, DeliveryRecord
+from turns.fair_order import promote_heads
 from turns.models import Lease, Turn
 
 
 def lock_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
-    batch.lock_rows(Turn, ids)
-    return fetch_turns(batch, ids)
+    return fetch_turns(batch, [turn.id for turn in batch.lock_rows(Turn, ids)])
 
 
 def lock_leases(batch: Batch, ids: Sequence[str]) -> list[tuple[Lease, Turn]]:
@@ -37,13 +37,13 @@ def move(batch: Batch, turn: Turn, state: Turn.State, reason: str = "", due_at: 
 
 def join_lane(batch: Batch, turn: Turn) -> None:
     turn.place = batch.get(Conversation, turn.conversation_id).next_number()
-    batch.promote_head(Turn, "accepted", turn.conversation_id)
+    batch.after_write(promote_heads, turn.conversation_id)
 
 
 def leave_lane(batch: Batch, turn: Turn) -> None:
     if turn.place is not None:
         turn.place = None
-        batch.promote_head(Turn, "accepted", turn.conversation_id)
+        batch.after_write(promote_heads, turn.conversation_id)
 
 
 def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> None:

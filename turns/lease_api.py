@@ -1,11 +1,11 @@
 """The API of leases, for pull agents."""
 
-from typing import Any, Self
+from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import Router
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator
 
 from outbox import clock
 from outbox.access import caller, find
@@ -16,8 +16,10 @@ from outbox.longpoll import WaitingRoom
 from turns import leases
 from turns.heartbeats import pull_agents
 from turns.models import Lease
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
+from turns.runners.verbs import Emit, Emitted, LeaseStatus, Renew, Start, Taken
+from turns.verbs import perform_one
 
 router = Router(tags=["Leases"])
 waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if leases.claimable(agent, 1, clock.now())])
@@ -51,33 +53,12 @@ class ClaimedLeases(BaseModel):
     items: list[ClaimedLease]
 
 
-class CheckIn(Strict):
-    handle: Opaque = Field(None, description="What finds this run again. A later claim has mode `resume` and this.")
-
-
-class Taken(BaseModel):
-    id: str
-
-
-class LeaseStatus(Taken):
-    cancelled: bool = False
-    expires_in: float = 0
-    deadline_in: float = 0
-
-
-class Said(Strict):
+class Asked(Strict):
     key: Id
     text: Text
     attachments: Attachments = ()
+    handle: Opaque = Field(None, description="The claim that brings the answer has this.")
 
-    @model_validator(mode="after")
-    def says_something(self) -> Self:
-        if not (self.text.strip() or self.attachments):
-            raise ValueError("needs text that is not blank, or an attachment")
-        return self
-
-
-class Asked(Said, CheckIn):
     @field_validator("text")
     @classmethod
     def asks_something(cls, text: str) -> str:
@@ -110,25 +91,21 @@ def claim_turns(request: HttpRequest, response: HttpResponse, body: LeasePoll) -
 
 
 @router.post("/leases/{id}/start", response=LeaseStatus)
-def start(request: HttpRequest, id: str, body: CheckIn = CheckIn()) -> LeaseStatus:  # noqa: B008 - it is frozen
+def start(request: HttpRequest, id: str, body: Start = Start()) -> LeaseStatus:  # noqa: B008 - it is frozen
     """Say that effects may begin. None may, before this is answered with 200."""
-    status = _check_in(request, id, body, start=True)
-    if status.cancelled:
-        raise Fenced("the turn was cancelled; begin nothing")
-    return status
+    return perform_one(_lease(request, id), body)
 
 
 @router.post("/leases/{id}/heartbeat", response=LeaseStatus)
-def heartbeat(request: HttpRequest, id: str, body: CheckIn = CheckIn()) -> LeaseStatus:  # noqa: B008
+def heartbeat(request: HttpRequest, id: str, body: Renew = Renew()) -> LeaseStatus:  # noqa: B008
     """Renew the lease. Stop working on `cancelled`, or on 409."""
-    return _check_in(request, id, body, start=False)
+    return perform_one(_lease(request, id), body)
 
 
-@router.post("/leases/{id}/emit", response=Taken)
-def say_early(request: HttpRequest, id: str, body: Said) -> Taken:
+@router.post("/leases/{id}/emit", response=Emitted)
+def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
     """Say something before the ending, once for each key in a run."""
-    emit(_lease(request, id), body.key, body.text, body.attachments)
-    return Taken(id=id)
+    return perform_one(_lease(request, id), body)
 
 
 @router.post("/leases/{id}/ask", response=Taken)
@@ -155,13 +132,6 @@ def _agents(request: HttpRequest) -> list[str]:
 
 def _lease(request: HttpRequest, pk: str) -> str:
     return find(Lease.objects.filter(agent__in=_agents(request)).values_list("id", flat=True), pk)
-
-
-def _check_in(request: HttpRequest, pk: str, body: CheckIn, *, start: bool) -> LeaseStatus:
-    seconds_left = leases.check_in(_lease(request, pk), start=start, handle=body.handle)
-    if seconds_left is None:
-        return LeaseStatus(id=pk, cancelled=True)
-    return LeaseStatus(id=pk, expires_in=settings.LEASE_SECONDS, deadline_in=seconds_left)
 
 
 def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:

@@ -2,35 +2,31 @@
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
+from functools import partial
 
 from django.conf import settings
 from django.db.models import QuerySet
 
 from outbox import clock, sql
-from outbox.batch import Batch, together_or_singly, transition
-from outbox.errors import Fenced
+from outbox.batch import Batch, transition
+from outbox.claiming import Candidate, claim_some
+from outbox.isolation import update_unlocked
 from outbox.models import Conversation
-from turns.history import history_of
-from turns.lanes import delivery_of, fetch_turns, lock_leases, move
+from outbox.queueing import keep_typing
+from turns import fair_order
+from turns.lanes import delivery_of, fetch_turns, move
 from turns.models import Lease, Turn
 from turns.recovery import MAX_LAPSES
 from turns.runners.base import Mode, Run
-
-DUE = """
-    SELECT id, conversation_id FROM turns_turn
-    WHERE agent = %s AND due_at <= %s AND channel_id NOT IN (SELECT id FROM outbox_channel WHERE paused)
-    ORDER BY due_at LIMIT %s
-"""
 
 
 def open_leases() -> QuerySet[Lease]:
     return Lease.objects.filter(expires_at__isnull=False)
 
 
-def claimable(agent: str, limit: int, now: datetime) -> list[tuple[str, str]]:
-    """The ids and conversations of the oldest lane heads that the agent's concurrency has room for."""
-    heads = sql.run(DUE, agent, now, limit)
+def claimable(agent: str, limit: int, now: datetime, condition: str = "") -> list[Candidate]:
+    """The next turns that the agent's concurrency has room for."""
+    heads = fair_order.next_in_order(agent, limit, now, condition)
     return heads and heads[: _room(agent)]
 
 
@@ -40,20 +36,21 @@ def _room(agent: str) -> int:
 
 
 def claim(agent: str, holder: str, limit: int, now: datetime) -> list[Run]:
-    candidates = claimable(agent, min(limit, settings.AGENTS[agent].concurrency), now)
-    return together_or_singly(lambda some: _claim(agent, some, holder), candidates)
+    find = partial(claimable, agent, min(limit, settings.AGENTS[agent].concurrency), now)
+    return claim_some(find, lambda candidates: _claim(agent, candidates, holder))
 
 
 @transition
-def _claim(batch: Batch, agent: str, candidates: list[tuple[str, str]], holder: str) -> list[Run]:
+def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -> list[Run]:
     # Two claimers could each fill the same free slots. A worker looks again soon, and must not wait for a frozen one.
     if settings.AGENTS[agent].pulled:
         batch.take_turns_on(f"agent {agent}")
     elif not batch.try_turn_on(f"agent {agent}"):
         return []
     candidates = candidates[: _room(agent)]
-    locked = batch.lock([lane for _, lane in candidates], skip_locked=True)
-    turns = fetch_turns(batch, [pk for pk, lane in candidates if lane in locked])
+    locked = batch.lock([candidate.conversation_id for candidate in candidates], skip_locked=True)
+    turns = fetch_turns(batch, [candidate.id for candidate in candidates if candidate.conversation_id in locked])
+    fair_order.note_served(agent, [turn.channel_id for turn in turns])
     return [_lease(batch, turn, holder) for turn in turns if _still_due(batch, turn)]
 
 
@@ -84,13 +81,16 @@ def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
         mode=_mode(turn),
         holder=holder,
         claimed_at=batch.now,
+        period_seconds=settings.LEASE_SECONDS,
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),
     )
+    turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
     move(batch, turn, Turn.State.RUNNING)
     turn.claimed_at = turn.claimed_at or batch.now
     if turn.allowance_seconds is not None:
         turn.deadline_at, turn.allowance_seconds = clock.after(batch.now, turn.allowance_seconds), None
-    if not turn.runner.reattaches:
+    keep_typing(batch, delivery_of(batch, turn))
+    if not turn.runner.says_start:
         mark_started(batch, lease, turn)
     return _describe(batch, lease, turn)
 
@@ -104,6 +104,7 @@ def _mode(turn: Turn) -> Mode:
 def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
     assert turn.deadline_at
     said = turn.answer or {"text": turn.text, "attachments": turn.attachments}
+    conversation = batch.get(Conversation, turn.conversation_id)
     return Run(
         lease_id=lease.id,
         turn_id=turn.id,
@@ -115,12 +116,12 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
         question=turn.question,
         handle=turn.handle,
         channel=batch.channels[turn.channel_id].name,
-        conversation=batch.get(Conversation, turn.conversation_id).address,
+        conversation=conversation.address,
         session=turn.conversation_id,
         sender=turn.sender,
         origin=turn.origin,
         context=delivery_of(batch, turn).context,
-        history=history_of(turn),
+        failures=conversation.failures,
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
     )
@@ -141,27 +142,9 @@ def confirm_answer(turn: Turn) -> None:
 def renew(holder: str, now: datetime, but_not: Collection[str] = ()) -> None:
     """Extend the holder's open leases, lapsed or not. The filter has no join, so PostgreSQL rechecks it."""
     theirs = open_leases().filter(holder=holder).exclude(id__in=but_not)
-    theirs.update(expires_at=clock.after(now, settings.LEASE_SECONDS))
+    update_unlocked(theirs, expires_at=clock.after(now, settings.LEASE_SECONDS))
 
 
-@transition
-def check_in(batch: Batch, lease_id: str, *, start: bool, handle: Any = None) -> float | None:
-    """Renew one lease. Returns the allowance left, or None if the turn was cancelled under it.
-
-    A handle implies `start`, unless the claim brought it. In mode `answer`, a handle on a later heartbeat
-    confirms that the answer reached the session.
-    """
-    ((lease, turn),) = lock_leases(batch, [lease_id])
-    if lease.outcome == "cancelled":
-        return None
-    if lease.closed_at:
-        raise Fenced("this lease has ended")
-    if handle is not None and not start:
-        confirm_answer(turn)
-    if start or handle not in (None, turn.handle):
-        mark_started(batch, lease, turn)
-    if handle is not None:
-        turn.handle = handle
-    lease.expires_at = clock.after(batch.now, settings.LEASE_SECONDS)
-    assert turn.deadline_at
-    return max((turn.deadline_at - batch.now).total_seconds(), 0)
+def await_reports(leases: QuerySet[Lease], until: datetime) -> None:
+    """These runs may have finished in time, unheard. Let no deadline end them before `until`."""
+    update_unlocked(leases.filter(turn__deadline_at__lt=until), report_by=until)

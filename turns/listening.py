@@ -19,10 +19,10 @@ MOST_TURNS_READ = 5000
 def claim_listener(name: str, holder: str, now: datetime) -> bool:
     """Take or renew the claim. Two pollers would end each other's polls."""
     until = clock.after(now, settings.LEASE_SECONDS)
-    clock_went_back = Q(listener_expires_at__gt=clock.after(until, settings.LEASE_SECONDS))
+    clock_went_back = Q(listener_renewed_at__gt=until)
     free = Q(listener__in=["", holder]) | Q(listener_expires_at__lte=now) | clock_went_back
     claimable = Channel.objects.filter(Q() if connection.vendor == "sqlite" else free, name=name)  # it has one worker
-    return bool(claimable.update(listener=holder, listener_expires_at=until))
+    return bool(claimable.update(listener=holder, listener_renewed_at=now, listener_expires_at=until))
 
 
 def release_listeners(holder: str) -> None:

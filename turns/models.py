@@ -52,11 +52,14 @@ class Turn(models.Model):
     reason = models.CharField(max_length=64, blank=True)
     place = models.BigIntegerField(null=True)  # in its lane, while the lane waits for it
     due_at = models.DateTimeField(null=True)  # set only while it could be claimed: accepted, and its lane's head
+    round = models.BigIntegerField(default=0)  # due turns are claimed round by round, one of each sender in a round
     deadline_at = models.DateTimeField(null=True)  # ends the present wait; null once the turn has ended
 
     # The present run.
     runs = models.IntegerField(default=1)
     started = models.BooleanField(default=False)  # effects may have happened
+    replay_safe = models.BooleanField(default=False)  # as its agent was configured where those effects began
+    told_of_hold = models.BooleanField(default=False)  # its sender knows that its agent is held
     handle = models.JSONField(null=True)
     lapses = models.IntegerField(default=0)
     allowance_seconds = models.FloatField(null=True)  # what is left; null while it runs down towards `deadline_at`
@@ -75,7 +78,12 @@ class Turn(models.Model):
         default_permissions = ["view"]
         permissions = [("retry_turn", "Can run a turn again"), ("cancel_turn", "Can cancel a turn")]
         indexes = [
-            models.Index(fields=["agent", "due_at"], condition=Q(due_at__isnull=False), name="turns_due"),
+            models.Index(
+                fields=["agent", "channel", "round", "due_at"], condition=Q(due_at__isnull=False), name="turns_due"
+            ),
+            models.Index(
+                fields=["channel", "sender", "round"], condition=Q(due_at__isnull=False), name="turns_due_by_sender"
+            ),
             models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
@@ -131,10 +139,13 @@ class Lease(models.Model):
     holder = models.CharField(max_length=128)
     claimed_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
+    period_seconds = models.FloatField(default=0)  # its holder renews by this, whatever other nodes are set to
     expires_at = models.DateTimeField(null=True)  # null once closed
+    report_by = models.DateTimeField(null=True)  # its run may have finished unheard, so the deadline waits until then
     closed_at = models.DateTimeField(null=True)
     outcome = models.CharField(max_length=16, blank=True)  # how its holder ended it, or recovery's verdict
     code = models.CharField(max_length=64, blank=True)
+    result_digest = IdField(null=True)  # of what a pull worker ended it with, to tell a repeat from another result
 
     class Meta:
         default_permissions = ()
@@ -149,6 +160,29 @@ class Lease(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class AgentHold(models.Model):
+    """An agent that refuses everyone. None of its turns is claimed until a probe passes."""
+
+    id = models.CharField(primary_key=True, max_length=64)  # the agent's name
+    code = models.CharField(max_length=64)
+    held_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+
+class RefusedMessage(models.Model):
+    """A message that a full backlog turned away. It will come again, perhaps after a /stop that means it."""
+
+    id = IdField(primary_key=True)  # the `key_digest` that its turn will have
+    sender_digest = IdField(db_index=True)  # of its conversation and sender
+    stopped = models.BooleanField(default=False)
+    refused_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
 
 
 class RemoteCancel(models.Model):

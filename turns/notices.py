@@ -22,6 +22,8 @@ class Notices(Section):
 
     interrupted: Sentence = f"I was interrupted while working on this, and some of it may already be done. {RETRY}"
     cancelled: Sentence = f"Stopped. {BEGUN}"
+    undelivered: Annotated[Sentence, Field(max_length=200)] = "I could not confirm that my reply reached you."
+    agent_held: Sentence = "I cannot work on this right now. I have kept it, and will answer as soon as I can."
     unreadable: Sentence = "I cannot read this kind of message. Please send it as text."
 
     # A failure is told by the sentence named after its reason, or else by `failed`.

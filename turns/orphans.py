@@ -13,7 +13,7 @@ from outbox.outcomes import close_attempt
 from outbox.settling import touch
 from turns import endings
 from turns.lanes import lock_turns
-from turns.models import Lease, RemoteCancel, Turn
+from turns.models import AgentHold, Lease, RemoteCancel, Turn
 from turns.selections import unfinished_turns
 
 KINDS = ("channel", "agent")
@@ -55,6 +55,7 @@ def rename(batch: Batch, kind: str, old: str, new: str) -> None:
     else:
         for model in (Turn, Lease, RemoteCancel):
             model.objects.filter(agent=old).update(agent=new)
+        AgentHold.objects.filter(id=old).delete()
     batch.note(f"{kind}.renamed", old=old, new=new)
 
 

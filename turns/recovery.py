@@ -31,7 +31,7 @@ def inspect(turn: Turn, now: datetime) -> Verdict:
         return Verdict.DEADLINE
     if turn.handle is not None and turn.runner.reattaches:
         return Verdict.PARK if turn.answer_state == Turn.Answer.UNSURE else Verdict.REATTACH
-    if turn.started and not turn.runner.replay_safe:
+    if turn.started and not turn.replay_safe:
         return Verdict.PARK
     return Verdict.RUN_AGAIN if turn.lapses + 1 < MAX_LAPSES else Verdict.CRASH_LOOP
 

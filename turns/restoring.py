@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from outbox.batch import Batch, transition
 from outbox.conversations import register_channels
+from outbox.isolation import BATCH_SIZE
 from outbox.messages import close_message
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from outbox.outcomes import record
@@ -20,7 +21,6 @@ from turns.lanes import close_lease
 from turns.models import INTERRUPTED, BackupStamp, Lease, Turn
 from turns.recovery import Verdict
 from turns.selections import unfinished_turns
-from turns.sweep import BATCH_SIZE
 
 RESTORED = "restored"
 

@@ -1,24 +1,24 @@
 """Take what a lease's holder reports. A holder that has been replaced is refused."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
 from outbox import clock
-from outbox.batch import Batch, transition
+from outbox.batch import SKIPPED, Batch, Skipped, transition
 from outbox.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
-from outbox.errors import Fenced
 from outbox.ids import digest
-from outbox.models import Message
-from outbox.queueing import say
-from outbox.transport import MessageType
-from turns import endings
-from turns.lanes import close_lease, delivery_of, lock_leases, move
-from turns.leases import confirm_answer, mark_started
+from outbox.models import Conversation
+from turns import agent_holds, endings
+from turns.lanes import close_lease, lock_leases, move
+from turns.leases import mark_started
 from turns.models import Lease, Turn
 from turns.recovery import Verdict, decide
-from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
+from turns.runners.base import CONTEXT_TOO_LONG, HISTORY_REFUSED, Failure, Interrupted, NotSent, Question, Reply, Result
+from turns.runners.verbs import Emit
+from turns.verbs import perform_one
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -32,17 +32,22 @@ class Words(Strict):
 
 
 @transition
-def finish(batch: Batch, results: Sequence[tuple[str, Result]]) -> list[bool]:
-    """Close each lease with its result. False where its holder was fenced out. Replaying is harmless."""
-    held = lock_leases(batch, [lease_id for lease_id, _ in results])
-    return [_take(batch, lease, turn, result) for (lease, turn), (_, result) in zip(held, results, strict=True)]
+def finish(batch: Batch, results: Sequence[tuple[str, Result]]) -> list[bool | Skipped]:
+    """Close each lease with its result. False where it has already ended another way. Replaying is harmless."""
+    held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in results])}
+    return [_take(batch, *held[lease_id], result) if lease_id in held else SKIPPED for lease_id, result in results]
 
 
 def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
+    # A worker of ours has one result for each lease. A pull worker may bring a second.
+    result_digest = digest(json.dumps(vars(result), sort_keys=True)) if turn.runner.pulled else None
     # The one write that a replaced holder may still make: its finished answer, while nobody has decided otherwise.
     awaited = lease.outcome == Verdict.PARK and turn.is_interrupted and lease.run == turn.runs
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
-        return lease.outcome == OUTCOMES.get(type(result))
+        return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
+    lease.result_digest = result_digest
+    if turn.runner.history_length:
+        _note_for_history(batch.get(Conversation, turn.conversation_id), turn, result)
     match result:
         case Reply() | Question():
             _take_words(batch, lease, turn, result)
@@ -54,6 +59,15 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
             turn.handle = None if turn.runner.reattaches else turn.handle
             decide(batch, lease, turn, code)
     return True
+
+
+def _note_for_history(conversation: Conversation, turn: Turn, result: Result) -> None:
+    conversation.failures = 0 if isinstance(result, Reply | Question) else conversation.failures + 1
+    if isinstance(result, Failure) and result.code in (CONTEXT_TOO_LONG, HISTORY_REFUSED):
+        # A retry of an old turn was given the later ones too, so they all go.
+        conversation.history_from = max(
+            conversation.history_from, turn.number if turn.runs == 1 else conversation.last_number
+        )
 
 
 def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question) -> None:
@@ -87,23 +101,15 @@ def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
             turn.handle = None
         else:
             turn.answer_state = Turn.Answer.WAITING
+    if agent_holds.is_held(turn.agent) and turn.deadline_at and not turn.last_look:
+        # It waits like a turn that was never claimed, which may be for far longer than a run may take.
+        turn.allowance_seconds = max((turn.deadline_at - batch.now).total_seconds(), 0)
+        turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
     due_at = max(
         clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
     )
     move(batch, turn, Turn.State.ACCEPTED, result.code, due_at)
 
 
-@transition
-def emit(batch: Batch, lease_id: str, key: str, text: str, attachments: Attachments) -> None:
-    """Say something before the ending, once per key and run."""
-    ((lease, turn),) = lock_leases(batch, [lease_id])
-    key_digest = digest(turn.id, lease.run, key)
-    repeat = Message.objects.filter(key_digest=key_digest).exists()
-    if lease.closed_at:
-        if repeat:
-            return
-        raise Fenced("this lease has ended")
-    mark_started(batch, lease, turn)
-    confirm_answer(turn)
-    if not repeat:
-        say(batch, delivery_of(batch, turn), MessageType.REPLY, text, attachments, key_digest=key_digest)
+def emit(lease_id: str, key: str, text: str, attachments: Attachments) -> None:
+    perform_one(lease_id, Emit(key=key, text=text, attachments=attachments))

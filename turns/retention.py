@@ -62,8 +62,9 @@ def _some(due: Callable[[], Deliveries], change: Callable[[list[str]], None]) ->
 def _change_if_still_due(
     batch: Batch, lanes: dict[str, str], due: Callable[[], Deliveries], change: Callable[[list[str]], None]
 ) -> int:
-    batch.lock(set(lanes.values()))
-    ids = list(due().filter(id__in=lanes).values_list("id", flat=True))  # a retry may have reopened one
+    locked = batch.lock(set(lanes.values()))
+    still_due = due().filter(id__in=lanes, conversation__in=locked)  # a retry may have reopened one
+    ids = list(still_due.values_list("id", flat=True))
     # With its agent gone, nothing else would end the wish to stop a turn, which holds a copy of its handle.
     cancelling = [name for name, runner in settings.AGENTS.items() if runner.cancels]
     turns = DeliveryRecord.objects.filter(id__in=ids).values("turn_id")

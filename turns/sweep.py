@@ -1,37 +1,64 @@
 """Find everything that has run out of time. It needs no wake-up, and reads only rows that are overdue."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from outbox.batch import together_or_singly
+from outbox import clock
 from outbox.expiry import expired_attempts, give_up, hopeless_messages
+from outbox.isolation import BATCH_SIZE, SetAside, together_or_singly, within_size
 from outbox.models import ADAPTER
 from outbox.outcomes import lapse_attempts
+from outbox.resending import take_signs, with_a_sign
+from outbox.sql import OctetLength
+from turns import agent_holds
 from turns.heartbeats import Role, last_seen, pull_agents
+from turns.leases import open_leases
 from turns.models import BackupStamp
 from turns.recovery import expire, expired_leases, overdue_turns, recover
 
-BATCH_SIZE = 250
+# While the API is down, a pull worker cannot hand in its answer. Its deadline waits this long for the API.
+API_PATIENCE_SECONDS = 600
+
+unmovable = SetAside()
 
 
 def sweep(now: datetime) -> int:
-    """Deal with up to a batch of each kind. Returns how many rows moved."""
+    """Deal with up to a batch of each kind, the longest overdue first. Returns how many rows were tried."""
     if BackupStamp.objects.exists():  # its rows are out of date: "never started" could be untrue
         return 0
     # A claim made through the API has lapsed only if the API was there to renew it.
-    api_seen_at = last_seen(Role.WEB)
+    api_seen_at, pulled = last_seen(Role.WEB), Q(agent__in=pull_agents())
     had_its_chance = Q(expires_at__lt=api_seen_at) if api_seen_at else Q(pk__in=[])
-    leases = expired_leases(now).filter(~Q(agent__in=pull_agents()) | had_its_chance)
+    leases = expired_leases(now).filter(~pulled | had_its_chance)
     attempts = expired_attempts(now).filter(~Q(holder=ADAPTER) | had_its_chance)
+
+    api_gone_at = max(api_seen_at or now, clock.after(now, -API_PATIENCE_SECONDS))
+    unheard = Q(report_by__gt=now) | (pulled & Q(turn__deadline_at__gt=api_gone_at))
+    turns = overdue_turns(now).exclude(Exists(open_leases().filter(unheard, turn=OuterRef("pk"))))
     return (
-        len(together_or_singly(expire, _some(overdue_turns(now))))
-        + len(together_or_singly(recover, _some(leases)))
-        + len(together_or_singly(lapse_attempts, _some(attempts)))
-        + len(together_or_singly(give_up, hopeless_messages(now, BATCH_SIZE)))
+        _move(expire, turns.order_by("deadline_at"), OctetLength("text"))
+        + _move(recover, leases.order_by("expires_at"), OctetLength("turn__text"))
+        + _move(lapse_attempts, attempts.order_by("expires_at"), F("message__size"))
+        + _move(give_up, hopeless_messages(now).order_by("channel", "queued_at"), F("size"))
+        + _move(take_signs, with_a_sign(), F("size"))
+        + _move(agent_holds.tell, agent_holds.turns_to_tell(), OctetLength("text"))
     )
 
 
-def _some(rows: QuerySet[Any]) -> list[str]:
-    return list(rows.values_list("id", flat=True)[:BATCH_SIZE])
+def _move(change: Callable[[Sequence[str]], list[Any]], rows: QuerySet[Any], size: Any) -> int:
+    """A row that fails, or is locked, is set aside, so that it cannot keep the others out of the batch."""
+    found = rows.exclude(id__in=unmovable.ids()).values_list("id", size)[:BATCH_SIZE]
+    ids = [pk for pk, _ in within_size(found, itemgetter(1))]
+
+    def move(some: list[str]) -> list[str]:
+        if not change(some):
+            for pk in some:
+                unmovable.add(pk)
+        return some
+
+    together_or_singly(move, ids, lambda pk, _: unmovable.add(pk))
+    return len(ids)

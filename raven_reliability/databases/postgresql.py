@@ -1,53 +1,94 @@
-"""Connection settings for PostgreSQL."""
+"""Connections to PostgreSQL: their settings, and what their errors mean."""
 
+from collections.abc import Callable
 from typing import Any
 
-import dj_database_url
+import psycopg
+from django.db import DatabaseError, OperationalError
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
 
+from outbox.errors import Locked
 from raven_reliability.errors import SetupError
 
-LOCK_TIMEOUT_SECONDS = 5
-# How long a frozen process can hold lanes. It is above the longest pause inside a transaction: rendering 1 MiB.
+CONNECT_SECONDS = 5
+# How long a frozen process can hold its locks.
 IDLE_IN_TRANSACTION_SECONDS = 8
 WEB_CONNECTIONS = 12
+
+SESSION = {
+    "lock_timeout": "200ms",  # short, since a waiter holds up its thread. Who can afford to wait tries again
+    "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+    # The same for a client that freezes or vanishes in mid-result, when its transaction does not count as idle.
+    "tcp_user_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+    "tcp_keepalives_idle": "5",
+    "tcp_keepalives_interval": "2",
+    "jit": "off",
+    # A queue's statistics are always stale, and a plan made for an empty table would scan it once it is full.
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",  # planning a hot statement costs more than running it
+}
+# Not as start-up `options`, which PgBouncer refuses. What the URL's own `options` set has the source "client".
+SET_SESSION = """
+    SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value)
+    JOIN pg_settings USING (name) WHERE source <> 'client'
+"""
 
 
 def settings(url: str, *, pooled: bool) -> dict[str, Any]:
     """Only the web process pools: a pool does not survive the forks of a cluster."""
     try:
-        database: dict[str, Any] = dict(dj_database_url.parse(url))
-    except ValueError:
-        database = {}
-    if database.get("ENGINE") != "django.db.backends.postgresql":
+        given = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
+    except psycopg.ProgrammingError:
+        given = None
+    if not given or not given.get("dbname"):
         raise SetupError("DATABASE_URL must look like postgresql://user:password@host/name; unset it to use SQLite")
-    options = {
-        "connect_timeout": LOCK_TIMEOUT_SECONDS,
+    options: dict[str, Any] = {
+        "connect_timeout": CONNECT_SECONDS,
         # Notice a vanished server in seconds, not after the kernel's quarter of an hour.
         "keepalives_idle": 5,
         "keepalives_interval": 2,
         "tcp_user_timeout": 10_000,
         "prepare_threshold": 1_000_000,  # only outbox.sql prepares statements, and None would forbid it
-        **database.get("OPTIONS", {}),
     }
-    session = {
-        "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
-        "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
-        # The same for a client that freezes or vanishes in mid-result, when its transaction does not count as idle.
-        "tcp_user_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
-        "tcp_keepalives_idle": "5",
-        "tcp_keepalives_interval": "2",
-        "jit": "off",
-        # A queue's statistics are always stale, and a plan made for an empty table would scan it once it is full.
-        "enable_seqscan": "off",
-        "enable_bitmapscan": "off",
-        "enable_hashjoin": "off",
-        "enable_mergejoin": "off",
-        "plan_cache_mode": "force_generic_plan",  # planning a hot statement costs more than running it
-    }
-    options["options"] = " ".join(
-        [*(f"-c {key}={value}" for key, value in session.items()), options.get("options", "")]
-    )
+    if "," in str(given.get("host")):
+        options["target_session_attrs"] = "read-write"  # or we would settle on a standby that is listed first
     if pooled:
         # The pool's own back-off would go on for minutes after the server is back.
         options["pool"] = {"min_size": 2, "max_size": WEB_CONNECTIONS, "timeout": 5, "reconnect_timeout": 1}
-    return database | {"OPTIONS": options, "CONN_MAX_AGE": 0 if pooled else None, "CONN_HEALTH_CHECKS": True}
+    return {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": given.pop("dbname"),
+        **{key.upper(): given.pop(key, "") for key in ("user", "password", "host", "port")},
+        "OPTIONS": options | given,
+        "CONN_MAX_AGE": 0 if pooled else None,
+        "CONN_HEALTH_CHECKS": True,
+    }
+
+
+def install(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    """Django calls this for each new connection, and each time that it takes one from the pool."""
+    if connection.vendor != "postgresql":
+        return
+    if _name_errors not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _name_errors)
+    if not vars(raw := connection.connection).get("has_session"):
+        with connection.wrap_database_errors:
+            raw.execute(SET_SESSION, [list(SESSION), list(SESSION.values())])
+        raw.has_session = True
+
+
+def _name_errors(execute: Callable[..., Any], statement: str, values: Any, many: bool, context: dict[str, Any]) -> Any:
+    try:
+        return execute(statement, values, many, context)
+    except DatabaseError as error:
+        if isinstance(cause := error.__cause__, errors.LockNotAvailable | errors.DeadlockDetected):
+            raise Locked from cause
+        if isinstance(cause, errors.ReadOnlySqlTransaction | errors.IdleInTransactionSessionTimeout):
+            context["connection"].connection.close()  # after a failover it leads to the wrong server for good
+            raise OperationalError("the database ended or refused the transaction") from cause
+        raise

@@ -13,6 +13,7 @@ from typing import Any
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
+from outbox.batch import PATIENCE_SECONDS, SKIPPED
 from outbox.content import as_code
 from outbox.conversations import register_channels
 from outbox.errors import BacklogFull, Fenced, KeyReused
@@ -21,6 +22,7 @@ from raven_reliability.channels.chat import ChatTransport, Deaf
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns import listening
+from turns.chat_commands import command_in
 from turns.incoming import Incoming, Known
 from turns.intake import accept
 
@@ -87,7 +89,8 @@ class Listener:
             if not self._failures:
                 log.warning("listener.deaf", extra={"fields": {"channel": self.channel, "code": code}})
             self._failures, self._heard_at = self._failures + 1, float("-inf")
-            await self.calls(partial(listening.note_deaf, self.channel, self.holder, code))
+            with suppress(Exception):  # it is logged. Nothing may end this task while its claim is being renewed
+                await self.calls(partial(listening.note_deaf, self.channel, self.holder, code))
             pause = min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
             await asyncio.sleep(max(pause, trouble.retry_after or 0))
 
@@ -107,16 +110,41 @@ class Listener:
         return Deaf("disconnected")
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
-        for start in range(0, len(messages), BATCH_SIZE):
-            verdicts = await self.calls(partial(accept, messages[start : start + BATCH_SIZE]))
-            if any(isinstance(verdict, BacklogFull) for verdict in verdicts):
-                raise Deaf("backlog_full", retry_after=5)  # the platform keeps them, as the cursor has not moved
+        await self._store(list(messages))
         moved = cursor not in (None, self.cursor)
         if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
             await self.calls(partial(listening.note_heard, self.channel, self.holder, cursor, skipped))
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
+
+    async def _store(self, messages: list[Incoming]) -> None:
+        """Store all that can be, in each conversation's order. The platform keeps the rest, as the cursor stays."""
+        full: set[str] = set()
+        began = time.monotonic()
+        while messages:
+            skipped: list[Incoming] = []
+            for start in range(0, len(messages), BATCH_SIZE):
+                some = messages[start : start + BATCH_SIZE]
+                locked = {message.conversation for message in skipped}
+                skipped += [message for message in some if message.conversation in locked]
+                # A /stop may pass what was refused, since it stops that too.
+                some = [
+                    m
+                    for m in some
+                    if m.conversation not in locked and (m.conversation not in full or command_in(m.text))
+                ]
+                for message, verdict in zip(some, await self.calls(partial(accept, some)), strict=True):
+                    if verdict is SKIPPED:
+                        skipped.append(message)
+                    elif isinstance(verdict, BacklogFull):
+                        full.add(message.conversation)
+            if messages := skipped:
+                if (waited := time.monotonic() - began) > PATIENCE_SECONDS:
+                    raise Deaf("conversation_locked")
+                await asyncio.sleep(max(waited / 3, 0.002))
+        if full:
+            raise Deaf("backlog_full", retry_after=5)
 
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         with suppress(KeyReused):  # said already, in words that have since been changed

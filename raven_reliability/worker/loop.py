@@ -5,21 +5,25 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
 
 from django.conf import settings
 from django.db import connection
 
 from outbox import clock
-from outbox.errors import OUTAGE
+from outbox.batch import serving_many
+from outbox.errors import OUTAGE, Locked
 from outbox.wakeups import Alarm
 from raven_reliability import alerts, vitals
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.listeners import Listeners
+from raven_reliability.worker.probes import Probes
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.tasks import Tasks
-from turns import retention
+from turns import backlog, retention
 from turns.heartbeats import Pulse, Role, beat_seconds
 from turns.sweep import sweep
 
@@ -38,6 +42,7 @@ class Loop:
         self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
         self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
         self.listeners = Listeners(self.pulse.name, self.tasks, self.calls)
+        self.probes = Probes(self.tasks, self.calls)
         self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
         self._out = False
@@ -50,19 +55,21 @@ class Loop:
                 self._upkeep,
                 self.runs.results.commit,
                 self.sends.outcomes.commit,
+                self.runs.verbs.commit,
                 self.calls.commit,
+                self._alert,  # before the claim, which may be what kills each worker
                 self._claim,
                 self._purge,
-                self._alert,
             )
-            if not (worked := any([_shielded(duty) for duty in duties])):  # noqa: C419 - every duty runs
+            if not (worked := _do_each(*duties)):
                 self.alarm.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
         except Exception as error:
             if not self._out:
                 log.warning(
                     "database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}}
                 )
-            self._out, self._next_beat_at = True, 0  # once it is back, renew our own leases first
+            self._out = self.pulse.cut_off = True
+            self._next_beat_at = 0  # once it is back, renew our own leases first
             self.listeners.drop_lapsed()
             with suppress(Exception):
                 connection.close()
@@ -104,18 +111,19 @@ class Loop:
         self._next_beat_at = time.monotonic() + beat_seconds()
         now = self.pulse.beat()
         self.runs.keep(now)
+        duties: list[Callable[[datetime], object]]
         if self._drain_until is None:
-            self.listeners.keep(now)
+            duties = [self.listeners.keep, self.probes.start, sweep, partial(start_cancels, self.tasks, self.calls)]
         else:
-            self.listeners.stop()
-        if moved := sweep(now) + (self._drain_until is None and start_cancels(self.tasks, self.calls, now)):
+            duties = [lambda _: self.listeners.stop(), sweep]
+        if moved := _do_each(*(partial(duty, now) for duty in duties)):
             self._next_beat_at = 0  # there may be more
-        return bool(moved)
+        return moved
 
     def _claim(self) -> bool:
         now = clock.now()
         if self._drain_until is None:
-            return self.sends.claim(now) | self.runs.claim(now)
+            return _do_each(partial(self.sends.claim, now), partial(self.runs.claim, now))
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 
@@ -129,18 +137,23 @@ class Loop:
         if self._drain_until is not None or time.monotonic() < self._next_purge_at:
             return False
         self._next_purge_at = time.monotonic() + PURGE_EVERY_SECONDS
-        if purged := retention.delete_some() + retention.erase_some():
+        if purged := retention.delete_some() + retention.erase_some() + backlog.forget_refusals(clock.now()):
             self._next_purge_at = time.monotonic() + PURGE_REST_SECONDS
         return bool(purged)
 
 
-def _shielded(duty: Callable[[], bool]) -> bool:
-    """A fault in one duty must not stop the others."""
-    try:
-        return duty()
-    except OUTAGE:
-        raise
-    except Exception:
-        log.exception("worker.duty_failed")
-        connection.close()
-        return False
+def _do_each(*duties: Callable[[], object]) -> bool:
+    """Returns whether any found work. A fault or a locked row in one duty must not stop the others."""
+    worked = False
+    for duty in duties:
+        try:
+            with serving_many():
+                worked |= bool(duty())
+        except Locked:
+            pass
+        except OUTAGE:
+            raise
+        except Exception:
+            log.exception("worker.duty_failed")
+            connection.close()
+    return worked

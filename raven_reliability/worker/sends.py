@@ -12,7 +12,7 @@ from outbox.attempts import claim_sends, ready_channels
 from outbox.outcomes import settle
 from outbox.sending import make_attempt
 from outbox.transport import Outcome, Outgoing, Transport
-from raven_reliability.worker.commits import Reports
+from raven_reliability.worker.commits import READ_COST, Reports
 from raven_reliability.worker.tasks import Tasks
 
 SENDS_AT_ONCE = 100  # per channel
@@ -24,7 +24,7 @@ class Sends:
     def __init__(self, holder: str, tasks: Tasks, ring: Callable[[], None]) -> None:
         self.holder, self.tasks = holder, tasks
         self.in_flight: dict[str, tuple[str, float]] = {}
-        self.outcomes: Reports[tuple[str, Outcome]] = Reports(self._settle, self._leave_to_lapse, ring)
+        self.outcomes: Reports[tuple[str, Outcome]] = Reports(settle, self._forget, ring)
 
     def claim(self, now: datetime) -> bool:
         claimed = False
@@ -38,14 +38,10 @@ class Sends:
                 claimed |= bool(messages)
         return claimed
 
-    def _settle(self, outcomes: list[tuple[str, Outcome]]) -> list[bool]:
-        taken = settle(outcomes)
-        for report in outcomes:
-            self.in_flight.pop(report[0], None)
-        return taken
-
-    def _leave_to_lapse(self, report: tuple[str, Outcome]) -> None:
+    def _forget(self, report: tuple[str, Outcome], answer: object) -> None:
+        """An attempt whose outcome could not be stored is left to lapse."""
         self.in_flight.pop(report[0], None)
 
     async def _send(self, transport: Transport, message: Outgoing, asked_at: float, http: ClientSession) -> None:
-        self.outcomes.put((message.attempt_id, await make_attempt(transport, message, http, asked_at)))
+        outcome = await make_attempt(transport, message, http, asked_at)
+        self.outcomes.put((message.attempt_id, outcome), len(message.part.get("text", "")) // READ_COST)

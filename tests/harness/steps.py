@@ -7,6 +7,8 @@ from outbox.transport import Outcome
 from turns import leases
 from turns.results import finish
 from turns.runners.base import Reply
+from turns.runners.verbs import Emit, Renew, Start
+from turns.verbs import perform_one
 
 
 def claim(agent="assistant", holder="holder-1", limit=100):
@@ -40,3 +42,13 @@ def deliver(channel="shop"):
 
 def fresh(row):
     return type(row).objects.get(pk=row.pk)
+
+
+def check_in(lease_id, *, start, handle=None):
+    """Returns the seconds left, or None if the turn was cancelled."""
+    status = perform_one(lease_id, (Start if start else Renew)(handle=handle))
+    return None if status.cancelled else status.deadline_in
+
+
+def emit(lease_id, key, text, attachments=()):
+    return perform_one(lease_id, Emit(key=key, text=text, attachments=attachments))

@@ -2,12 +2,12 @@ import pytest
 
 from outbox.errors import Fenced
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, deliver, fresh
-from turns.leases import check_in, renew
+from tests.harness.steps import check_in, claim, complete, deliver, emit, fresh, report, sends
+from turns.leases import renew
 from turns.models import Lease
 from turns.operations import cancel_turn, retry_turn
 from turns.recovery import hand_over, recover
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Failure, NotSent
 from turns.runners.echo import Echo
 from turns.sweep import sweep
@@ -80,6 +80,7 @@ def test_any_other_started_turn_parks_and_tells_its_sender_while_the_lane_moves_
 @pytest.mark.parametrize(("handle", "mode"), [(None, "run"), ("task-1", "resume")])
 def test_a_run_that_never_started_runs_again_and_one_with_a_handle_is_reattached(wait, monkeypatch, handle, mode):
     monkeypatch.setattr(Echo, "reattaches", True)
+    monkeypatch.setattr(Echo, "says_start", True)
     TurnFactory()
     check_in(claim()[0].lease_id, start=False, handle=handle)
     wait(16)
@@ -175,3 +176,27 @@ def test_a_worker_renews_a_long_run_and_stops_it_when_it_is_cancelled(agent, wor
     cancel_turn(turn.id, 1)
     work(lambda: standing(behind) == ("running", ""))
     assert fresh(lease).outcome == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("claimed", "judged", "state"), [("false", "true", INTERRUPTED[0]), ("true", "false", "accepted")]
+)
+def test_a_run_is_judged_by_the_policy_under_which_it_was_claimed(agent, wait, claimed, judged, state):
+    agent(f"replay_safe = {claimed}")
+    turn = TurnFactory()
+    claim()
+    agent(f"replay_safe = {judged}")
+    wait(16)
+    assert fresh(turn).state == state
+
+
+@pytest.mark.parametrize("in_flight", [False, True])
+def test_a_retry_takes_back_the_unsent_notice_of_the_failure(in_flight):
+    turn = TurnFactory()
+    finish([(claim()[0].lease_id, Failure("no_stock"))])
+    tries = sends() if in_flight else []
+    retry_turn(turn.id, 1)
+    for message in tries:
+        report(message, "retry", retry_after=0.001)
+    complete(*claim())
+    assert deliver() == [("reply", "done")]

@@ -15,6 +15,7 @@ from tests.harness.waiting import until
 from tests.operations.test_commands import run
 from tests.service.configs import client
 from turns import retention
+from turns.history import with_history
 from turns.models import Lease, RemoteCancel, Turn
 from turns.operations import cancel_turn
 from turns.results import emit, finish
@@ -146,7 +147,7 @@ def test_an_erased_turn_drops_out_of_history(clock, configure):
     run("purge")
 
     TurnFactory()
-    assert claim()[0].history == (("recent", "done"),)
+    assert with_history(claim(), 20)[0].history == (("recent", "done"),)
 
 
 def test_a_worker_purges_by_itself(make_service, receiver):

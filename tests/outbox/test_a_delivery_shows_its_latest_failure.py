@@ -5,9 +5,8 @@ import pytest
 from outbox.batch import transition
 from outbox.queueing import lock_delivery
 from outbox.settling import touch
-from tests.harness.steps import complete, fresh, report
+from tests.harness.steps import complete, emit, fresh, report
 from tests.outbox.moves import one_send, running_turn
-from turns.results import emit
 
 
 @transition

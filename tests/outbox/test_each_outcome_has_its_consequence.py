@@ -138,12 +138,12 @@ def test_a_late_receipt_saves_the_repeat(clock):
 def test_a_reply_is_given_up_after_a_week_and_can_still_be_redelivered_as_late(clock):
     delivery = queue()
     clock.advance(7 * 86400 - 1)
-    assert not hopeless_messages(clock.now(), 10)
+    assert not hopeless_messages(clock.now())
     clock.advance(1)
-    give_up(hopeless_messages(clock.now(), 10))
+    give_up([message.id for message in hopeless_messages(clock.now())])
     assert (state(delivery), fresh(delivery).code, sends()) == ("failed", "gave_up", [])
     redeliver(delivery.id)
-    assert not hopeless_messages(clock.now(), 10)
+    assert not hopeless_messages(clock.now())
     assert one_send().preface == "(Sent late) "
 
 

@@ -101,7 +101,7 @@ def test_giving_up_shows_as_failed_while_the_cleanup_still_waits(program, clock)
     deliver()
     complete(run)
     clock.advance(7 * 86400)
-    give_up(hopeless_messages(clock.now(), 10))
+    give_up([message.id for message in hopeless_messages(clock.now())])
     assert (state(delivery), fresh(delivery).settled_at) == ("failed", None)
     report(one_send(), "rejected", code="about_the_cleanup")
     assert fresh(delivery).settled_at

@@ -44,8 +44,22 @@ def test_every_call_can_be_repeated_and_nothing_is_said_twice(claim, post):
     assert (lease["mode"], lease["text"], lease["expires_in"]) == ("run", "hello", 15)
     for action in ("start", "heartbeat", "emit", "complete"):
         assert [post(lease, action, **CALLS[action]).status_code for _ in range(2)] == [200, 200]
-    assert post(lease, "emit", **WORDS).json() == {"id": lease["id"]}
+    assert post(lease, "emit", **WORDS).json() == {"id": lease["id"], "repeated": True}
     assert (post(lease, "fail").status_code, deliver()) == (409, [("reply", "words")] * 2)
+
+
+@pytest.mark.parametrize(("action", "other"), [("complete", "text"), ("ask", "text"), ("fail", "code")])
+def test_a_second_ending_with_other_words_is_refused(claim, post, action, other):
+    lease = claim()
+    assert [post(lease, action, **CALLS[action]).status_code for _ in range(2)] == [200, 200]
+    assert post(lease, action, **CALLS[action] | {other: "other"}).status_code == 409
+    assert len(deliver()) == 1
+
+
+def test_an_emit_says_whether_its_key_was_used_already(claim, post):
+    lease = claim()
+    assert [post(lease, "emit", key="k", text=text).json()["repeated"] for text in "ab"] == [False, True]
+    assert deliver() == [("reply", "a")]
 
 
 def test_a_handle_resumes_the_run_and_its_old_holder_is_fenced_out(claim, post, lapse, turn):

@@ -14,11 +14,10 @@ from outbox.errors import Fenced, WrongState
 from outbox.models import DeliveryRecord, Message
 from outbox.transport import MARKS, Transport
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, report, sends
-from turns.leases import check_in
+from tests.harness.steps import check_in, claim, complete, emit, report, sends
 from turns.models import Heartbeat, Lease, Turn
 from turns.operations import cancel_turn, retry_turn
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Failure, Interrupted, Question, Reply
 from turns.runners.echo import Echo
 from turns.runners.pull import PullAgent

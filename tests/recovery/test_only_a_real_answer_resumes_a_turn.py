@@ -1,8 +1,10 @@
 import pytest
 
-from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
-from turns.results import emit, finish
+from tests.factories import IncomingFactory, TurnFactory
+from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
+from turns.incoming import Heard
+from turns.intake import accept
+from turns.results import finish
 from turns.runners.base import Question
 from turns.sweep import sweep
 
@@ -36,6 +38,29 @@ def test_a_message_from_before_the_question_went_out_is_no_answer(asking, clock,
     assert (run.turn_id, run.mode, run.text, run.question) == (asking.id, "answer", "no", "Sure?")
     complete(run)
     assert [(run.turn_id, run.mode) for run in claim()] == [(early.id, "run")]
+
+
+@pytest.mark.parametrize(("first_try", "modes"), [("blocked", []), ("retry", []), ("unknown", ["answer"])])
+def test_only_a_try_that_may_have_been_seen_can_be_answered(asking, clock, first_try, modes):
+    report(*sends(), first_try)
+    clock.advance(1)
+    early = Heard(**dict(IncomingFactory(text="yes")), written_at=clock.now())
+    clock.advance(300)
+    deliver()
+    accept([early])
+    assert [run.mode for run in claim()] == modes
+
+
+def test_the_first_part_of_a_long_question_cannot_be_answered(configure):
+    configure("""
+        agents.assistant.kind = "echo"
+        channels.shop = { kind = "pull", agent = "assistant", max_length = 100 }
+    """)
+    TurnFactory()
+    finish([(claim()[0].lease_id, Question("All is well. " * 9 + "Shall I delete it?"))])
+    report(*sends())
+    TurnFactory(text="good")
+    assert claim() == []
 
 
 def test_an_answer_may_overtake_the_receipt_of_its_question(asking):

@@ -3,11 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import check_in, claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import queue
 from turns import heartbeats
 from turns.heartbeats import Pulse, Role
-from turns.leases import check_in
 from turns.results import finish
 from turns.runners.base import Question
 from turns.sweep import sweep
@@ -118,9 +117,47 @@ def test_a_holder_gets_one_lease_period_from_the_end_of_our_outage(service, outa
     assert fresh(turn).reason == "interrupted"
 
 
-def test_a_restart_loop_cannot_extend_the_allowance(service, settings):
+@pytest.mark.parametrize("outage", ["restart", "database", "web"])
+def test_a_run_that_finished_in_time_is_answered_although_our_outage_passed_its_deadline(service, outage):
+    _, run = pulled_run()
+    service.live(400, web=False) if outage == "web" else service.down(400)
+    service.start() if outage == "restart" else service.live(5)
+    assert complete(run)
+    assert deliver("far") == [("reply", "done")]
+
+
+def test_a_short_outage_across_the_deadline_costs_no_answer_either(service):
+    turn, run = pulled_run()
+    while (fresh(turn).deadline_at - service.clock.now()).total_seconds() > 2:
+        check_in(run.lease_id, start=False)
+        service.live(1)
+    service.down(2)
+    service.worker.cut_off = True
+    service.live(3)
+    assert complete(run)
+
+
+def test_a_deadline_does_not_wait_for_ever_for_the_api(service, settings):
+    pulled_run()
+    service.down(890)
+    service.live(20, web=False)
+    assert deliver("far") == [("notice", settings.NOTICES.deadline)]
+
+
+def test_a_node_with_a_shorter_lease_cuts_no_other_holders_short(service, settings):
+    turn, run = pulled_run()
+    settings.LEASE_SECONDS = 2
+    service.start()
+    service.live(10)
+    assert fresh(turn).state == "running"
+    check_in(run.lease_id, start=False)
+    service.live(10)
+    assert fresh(turn).state == "running"
+
+
+def test_a_restart_loop_puts_a_deadline_off_only_once(service, settings):
     turn, _ = pulled_run("session")
-    for _ in range(9):
+    for _ in range(10):
         service.down(30)
         service.start()
         assert fresh(turn).state == "running"

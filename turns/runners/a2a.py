@@ -18,7 +18,6 @@ from turns.runners.a2a_wire import Fault, Server, Task, Unavailable, Unsent
 from turns.runners.base import (
     Failure,
     Interrupted,
-    Keep,
     NotSent,
     Question,
     Reply,
@@ -27,6 +26,7 @@ from turns.runners.base import (
     Runner,
     with_attachments,
 )
+from turns.runners.verbs import Line, Renew, Start
 
 Found = TypeVar("Found")
 
@@ -40,6 +40,7 @@ class A2A(Runner):
     url: HttpUrl
     api_key: Secret | None = None
 
+    says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True
     cancels: ClassVar[bool] = True
 
@@ -53,8 +54,8 @@ class A2A(Runner):
             return [Finding(False, f"the server cannot be used ({fault.code}); {fix}")]
         return [Finding(True, "the server speaks A2A 1.0")]
 
-    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
-        work = Work(self._server(http), run, keep, run.handle or {})
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
+        work = Work(self._server(http), run, line, run.handle or {})
         try:
             return await (work.resume() if run.mode == "resume" else work.begin())
         except Fault as fault:
@@ -82,8 +83,9 @@ class Work:
 
     server: Server
     run: Run
-    keep: Keep
+    line: Line
     handle: dict[str, Any]
+    started: bool = False
 
     async def begin(self) -> Result:
         try:
@@ -211,7 +213,8 @@ class Work:
 
     async def _store(self, **changes: str) -> None:
         self.handle = self.handle | changes
-        await self.keep(self.handle)
+        await self.line(Renew(handle=self.handle) if self.started else Start(handle=self.handle))
+        self.started = True
 
 
 async def _find(server: Server, handle: dict[str, Any]) -> Task | None:

@@ -1,6 +1,6 @@
 """What a kind of agent implements, and the values that cross to it and back."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -8,11 +8,12 @@ from aiohttp import ClientSession
 from pydantic import Field
 
 from outbox.section import Seconds, Section
+from turns.runners.verbs import Line
 
 Mode = Literal["run", "resume", "answer"]
-Keep = Callable[[Any], Awaitable[None]]
 
-CONTEXT_TOO_LONG = "context_too_long"
+# After a failure with one of these codes, the conversation's history starts afresh.
+CONTEXT_TOO_LONG, HISTORY_REFUSED = "context_too_long", "history_refused"
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,9 +35,10 @@ class Run:
     sender: str
     origin: str
     context: dict[str, Any]
-    history: tuple[tuple[str, str], ...]  # earlier (text, reply) pairs, oldest first
     seconds_left: float
     last_look: bool  # the allowance is spent: look once, and wait for nothing
+    failures: int = 0  # runs in a row, in this conversation, that the agent did not answer
+    history: tuple[tuple[str, str], ...] = ()  # earlier (text, reply) pairs, oldest first
     earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this conversation
 
     @property
@@ -104,7 +106,9 @@ class Runner(Section):
 
     # Its workers claim turns through the API.
     pulled: ClassVar[bool] = False
-    # Its work goes on elsewhere, and a handle finds it again. It counts as started only once it says so.
+    # A run counts as started only once it says `Start`. Otherwise it does from its claim.
+    says_start: ClassVar[bool] = False
+    # Its work goes on elsewhere, and a handle finds it again.
     reattaches: ClassVar[bool] = False
     # It implements `cancel`.
     cancels: ClassVar[bool] = False
@@ -113,9 +117,13 @@ class Runner(Section):
     def history_length(self) -> int:
         return 0
 
-    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
-        """Do the work of any mode. `await keep(handle)` marks the run as started and stores its handle."""
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
+        """Do the work of any mode. The task is cancelled if the turn is stopped, or its deadline passes."""
         raise NotImplementedError
+
+    async def probe(self, http: ClientSession) -> str | None:
+        """Try the agent with no user's words. Return why it cannot be used, as a code, or None if it can."""
+        return None
 
     async def cancel(self, handle: Any, http: ClientSession) -> bool:
         """Stop the work of a turn that has ended without it. False asks for another try. It may be called twice."""

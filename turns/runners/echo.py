@@ -5,13 +5,14 @@ import asyncio
 from aiohttp import ClientSession
 
 from outbox.section import Delay
-from turns.runners.base import Keep, Reply, Result, Run, Runner
+from turns.runners.base import Reply, Result, Run, Runner
+from turns.runners.verbs import Line
 
 
 class Echo(Runner):
     replay_safe: bool = True
     delay_seconds: Delay = 0
 
-    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         await asyncio.sleep(self.delay_seconds)
         return Reply(run.text, run.attachments)

@@ -13,7 +13,8 @@ from yarl import URL
 from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
 from outbox.secret import Secret
 from outbox.section import Finding, HttpUrl
-from turns.runners.base import CONTEXT_TOO_LONG, Failure, Interrupted, Keep, NotSent, Reply, Result, Run, Runner
+from turns.runners.base import CONTEXT_TOO_LONG, Failure, Interrupted, NotSent, Reply, Result, Run, Runner
+from turns.runners.verbs import Line
 
 BUSY = (429, 502, 503, 504)
 TOO_LONG = Failure(CONTEXT_TOO_LONG)
@@ -34,7 +35,7 @@ class OpenAI(Runner):
             return self.history_turns
         return 0 if self.session_header else 20
 
-    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         history = run.history
         while (result := await self._ask(run, history, http)) == TOO_LONG and history and self.replay_safe:
             history = history[(len(history) + 1) // 2 :]

@@ -7,4 +7,5 @@ from turns.runners.base import Runner
 
 class PullAgent(Runner):
     pulled: ClassVar[bool] = True
+    says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True

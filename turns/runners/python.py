@@ -17,7 +17,8 @@ from aiohttp import ClientSession
 from django.conf import settings
 from pydantic import Field
 
-from turns.runners.base import Failure, Keep, Question, Reply, Result, Run, Runner
+from turns.runners.base import Failure, Question, Reply, Result, Run, Runner
+from turns.runners.verbs import Line
 
 log = logging.getLogger("raven_reliability.agents")
 
@@ -56,7 +57,7 @@ class Python(Runner):
         threading.Thread(target=_keep_turning, args=[loop], name="agent-loop", daemon=True).start()
         return loop
 
-    async def run(self, run: Run, http: ClientSession, keep: Keep) -> Result:
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         answer = await asyncio.wrap_future(self._threads.submit(self._call, run))
         if inspect.isawaitable(answer):
             answer = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_wait(answer, run), self._event_loop))

@@ -4,12 +4,12 @@ from django.conf import settings
 from django.core.management.base import CommandError
 
 from outbox.bulk import PLACE
+from outbox.isolation import BATCH_SIZE
 from outbox.management.base import with_progress
 from turns import orphans
 from turns.management.orphans import OrphanCommand
 from turns.models import RemoteCancel
 from turns.selections import unfinished_turns
-from turns.sweep import BATCH_SIZE
 
 
 class Command(OrphanCommand):

@@ -9,13 +9,13 @@ from django.db.models import Q, QuerySet
 from outbox import clock
 from outbox.content import clean
 from outbox.expiry import expired_attempts
+from outbox.isolation import BATCH_SIZE
 from outbox.management.base import OperatorCommand, public_id, with_progress
 from outbox.models import Attempt
 from outbox.outcomes import lapse_attempts
 from turns import orphans, restoring
 from turns.models import BackupStamp, Lease, Turn
 from turns.recovery import expired_leases, inspect, recover
-from turns.sweep import BATCH_SIZE
 
 
 class Command(OperatorCommand):

@@ -1,0 +1,25 @@
+"""Give what format 1 stored the values that are now kept with it. They came from the configuration, or were derived."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db import migrations
+from django.db.models import Max
+
+
+def fill_in(apps: Any, schema_editor: Any) -> None:
+    turns, leases, conversations = (
+        apps.get_model(name).objects.using(schema_editor.connection.alias)
+        for name in ("turns.Turn", "turns.Lease", "outbox.Conversation")
+    )
+    safe = [name for name, agent in settings.AGENTS.items() if agent.replay_safe]
+    turns.filter(deadline_at__isnull=False, agent__in=safe).update(replay_safe=True)
+    leases.filter(expires_at__isnull=False).update(period_seconds=settings.LEASE_SECONDS)
+    overflows = leases.filter(code="context_too_long").values_list("conversation_id").annotate(Max("turn__number"))
+    for conversation_id, number in overflows:
+        conversations.filter(id=conversation_id).update(history_from=number)
+
+
+class Migration(migrations.Migration):
+    dependencies = [("turns", "0002_holds_and_policies"), ("outbox", "0002_holds_and_policies")]
+    operations = [migrations.RunPython(fill_in, migrations.RunPython.noop)]

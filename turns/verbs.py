@@ -1,0 +1,75 @@
+"""Carry out what a lease's holder says before the ending."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from outbox import clock
+from outbox.batch import SKIPPED, Batch, Skipped, transition
+from outbox.errors import Fenced
+from outbox.ids import digest
+from outbox.models import Message
+from outbox.queueing import say
+from outbox.transport import MessageType
+from turns import agent_holds
+from turns.lanes import delivery_of, lock_leases
+from turns.leases import confirm_answer, mark_started
+from turns.models import Lease, Turn
+from turns.runners.verbs import Answer, AnyVerb, Emit, Emitted, Hold, LeaseStatus, Renew, Start, Taken, Verb
+
+ENDED = "this lease has ended"
+
+
+@transition
+def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | Fenced | Skipped]:
+    """Answer each call on a lease. A refusal is returned, so that it undoes no other call."""
+    held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in calls])}
+    return [_perform(batch, *held[lease_id], verb) if lease_id in held else SKIPPED for lease_id, verb in calls]
+
+
+def perform_one(lease_id: str, verb: Verb[Answer]) -> Answer:
+    answer: Any = perform([(lease_id, verb)])[0]
+    if isinstance(answer, Fenced):
+        raise answer
+    return answer  # type: ignore[no-any-return]
+
+
+def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb) -> Taken | Fenced:
+    match verb:
+        case Emit():
+            return _emit(batch, lease, turn, verb)
+        case Renew() if lease.outcome == "cancelled":
+            return LeaseStatus(id=lease.id, cancelled=True)
+        case _ if lease.closed_at:
+            return Fenced("the turn was cancelled; begin nothing" if lease.outcome == "cancelled" else ENDED)
+        case Start() | Renew():
+            return _check_in(batch, lease, turn, verb)
+        case Hold():
+            agent_holds.hold(batch, turn.agent, verb.code)
+            return Taken(id=lease.id)
+    raise TypeError(type(verb).__name__)
+
+
+def _check_in(batch: Batch, lease: Lease, turn: Turn, verb: Start | Renew) -> LeaseStatus:
+    if isinstance(verb, Renew) and verb.handle is not None:
+        confirm_answer(turn)
+    if isinstance(verb, Start) or verb.handle not in (None, turn.handle):
+        mark_started(batch, lease, turn)
+    if verb.handle is not None:
+        turn.handle = verb.handle
+    lease.expires_at = clock.after(batch.now, lease.period_seconds)
+    assert turn.deadline_at
+    seconds_left = max((turn.deadline_at - batch.now).total_seconds(), 0)
+    return LeaseStatus(id=lease.id, expires_in=lease.period_seconds, deadline_in=seconds_left)
+
+
+def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fenced:
+    key_digest = digest(turn.id, lease.run, verb.key)
+    batch.flush()  # an earlier call in this batch may have used the key
+    repeated = Message.objects.filter(key_digest=key_digest).exists()
+    if lease.closed_at:
+        return Emitted(id=lease.id, repeated=True) if repeated else Fenced(ENDED)
+    mark_started(batch, lease, turn)
+    confirm_answer(turn)
+    if not repeated:
+        say(batch, delivery_of(batch, turn), MessageType.REPLY, verb.text, verb.attachments, key_digest=key_digest)
+    return Emitted(id=lease.id, repeated=repeated)
