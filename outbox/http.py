@@ -3,13 +3,16 @@
 import json
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
+from aiohttp.connector import Connection
 from django.utils import timezone
 
 from outbox.content import MAX_REQUEST_BYTES
+from outbox.proxies import proxy_for
 
-# No connection was made (refused, DNS, TLS handshake), so no byte of the request left.
+# No connection was made (refused, DNS, TLS handshake, a proxy's tunnel), so no byte of the request left.
 NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 LONGEST_RETRY_AFTER_SECONDS = 86400.0
 
@@ -18,9 +21,32 @@ class Oversized(ValueError):
     pass
 
 
+class Connector(aiohttp.TCPConnector):
+    """Connects directly, or through the proxy that the environment names."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._proxies = getproxies()
+
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> Connection:
+        try:
+            req.update_proxy(proxy_for(req.url, self._proxies), None, None)
+        except ValueError:
+            raise aiohttp.ClientProxyConnectionError(req.connection_key, OSError()) from None
+        try:
+            return await super().connect(req, traces, timeout)
+        except aiohttp.ClientError as error:
+            if not req.proxy or isinstance(error, NEVER_LEFT):
+                raise
+            # It refused CONNECT or hung up on it. aiohttp reports that as if the request itself had been answered so.
+            raise aiohttp.ClientProxyConnectionError(req.connection_key, OSError()) from None
+
+
 def open_session(connect_seconds: float = 5) -> aiohttp.ClientSession:
     # A server that closes an idle connection as we reuse it makes an unknown outcome. Common servers wait 2 s or more.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+    connector = Connector(limit=0, keepalive_timeout=1)
     session = aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),

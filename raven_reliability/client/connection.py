@@ -5,9 +5,14 @@ import json
 import logging
 import random
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self, TypedDict
+from urllib.request import getproxies
 
 import aiohttp
+from yarl import URL
+
+from raven_reliability.client.proxies import proxy_for
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -58,9 +63,8 @@ class Client:
         self._out = False
 
     async def __aenter__(self) -> Self:
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), headers={"Authorization": f"Bearer {self._token}"}
-        )
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._proxies = getproxies()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -114,9 +118,12 @@ class Client:
         """Any call under /api/v1. Raises `Refused` for a final answer that is not a success."""
         timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS + (body or {}).get("wait", 0), connect=5)
         url, data, pause = f"{self.url}/api/v1{path}", _encode(body), 0.05
+        # Not among the session's headers, which aiohttp would show to the proxy.
+        headers = {"Authorization": f"Bearer {self._token}"}
+        request = partial(self._http.request, headers=headers, proxy=self._proxy(), allow_redirects=False)
         while True:
             try:
-                async with self._http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as answer:
+                async with request(method, url, data=data, timeout=timeout) as answer:
                     asked = answer.headers.get("Retry-After", "")
                     if answer.status < 500 and answer.status not in (408, 429):
                         result = await _read(answer)
@@ -133,6 +140,12 @@ class Client:
             self._note_outage(True)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+    def _proxy(self) -> URL | None:
+        try:
+            return proxy_for(URL(self.url), self._proxies)
+        except ValueError:
+            raise Refused(0, "bad_url", "the service's URL, and any proxy's, must be an http(s):// one") from None
 
     def _note_outage(self, out: bool) -> None:
         if out != self._out:

@@ -211,6 +211,21 @@ def test_a_worker_without_its_database_closes_its_socket_until_that_is_back(slac
     run_until(lambda: texts() == ["hello"])
 
 
+def test_a_socket_that_has_gone_silent_is_replaced(slack, start, monkeypatch):
+    monkeypatch.setattr("raven_reliability.channels.slack.socket_mode.PING_AFTER_SECONDS", 0.1)
+    slack.answers_pings = False
+    start(socket=True)(lambda: len(slack.sockets) > 1)
+
+
+def test_a_socket_takes_an_envelope_of_any_size(slack, start):
+    run_until = start(socket=True)
+    run_until(lambda: slack.sockets)
+    event = slack.store("D1", "") | {"text": "a" * 5_000_000}
+    envelope = slack.push(event)
+    run_until(lambda: slack.acks == [envelope])
+    run_until(lambda: slack.shown("D1") == ["I cannot read this kind of message. Please send it as text."])
+
+
 def test_a_gap_in_the_socket_is_caught_up_before_newer_events(slack, start):
     run_until = start(socket=True)
     run_until(lambda: slack.sockets)

@@ -53,7 +53,7 @@ class FakeSlack(FakeServer):
         self.scopes = {"chat:write", "reactions:write", "app_mentions:read", *HISTORY}
         self.requests, self.sockets, self.acks = [], [], []
         self.keeps_metadata, self.page_size, self._last, self._envelopes = True, 200, 0, count()
-        self.sends_fail_with = None
+        self.sends_fail_with, self.socket_url, self.answers_pings = None, f"ws://127.0.0.1:{self.port}/socket", True
 
     def config(self, url=None, *, socket=False, placeholder=8):
         secret = f'app_token = "{APP_TOKEN}"' if socket else f'signing_secret = "{SIGNING_SECRET}"'
@@ -133,12 +133,12 @@ class FakeSlack(FakeServer):
         return len(times) >= 2 * calls or times.append(time.monotonic())
 
     async def _socket(self, request):
-        socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse(autoping=self.answers_pings)
         await socket.prepare(request)
         await socket.send_json({"type": "hello"})
         self.sockets.append(socket)
         async for frame in socket:
-            self.acks.append(frame.json()["envelope_id"])
+            self.acks += [frame.json()["envelope_id"]] if frame.type == web.WSMsgType.TEXT else []
         return socket
 
     def _message(self, channel, ts, error="message_not_found"):
@@ -153,7 +153,7 @@ class FakeSlack(FakeServer):
         return {"user_id": BOT, "bot_id": "B1", "team_id": TEAM}
 
     def _apps_connections_open(self):
-        return {"url": f"ws://127.0.0.1:{self.port}/socket"}
+        return {"url": self.socket_url}
 
     def _chat_postmessage(self, channel, text, thread_ts=None, metadata=None, **_):
         self._check(text)

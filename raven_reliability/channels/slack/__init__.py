@@ -24,6 +24,7 @@ from raven_reliability.channels.slack.identity import Identity
 from raven_reliability.channels.slack.mrkdwn import escaped_bytes
 from raven_reliability.channels.slack.places import Place
 from raven_reliability.channels.slack.posting import Posting
+from raven_reliability.channels.slack.socket_mode import connected
 
 RECEIPT = re.compile(r"[0-9]{10}\.[0-9]{6}")
 UNREADABLE_CONTEXT = Outcome(outcome="rejected", code="unreadable_context")
@@ -107,8 +108,6 @@ class Slack(ChatTransport):
             raise Deaf(refusal.code, refusal.outcome.retry_after) from None
 
     async def _listen_on_a_socket(self, api: Api, catch_up: CatchUp) -> None:
-        from raven_reliability.channels.slack.socket_mode import connected  # slack_sdk is slow to import
-
         async def relay() -> None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(catch_up.first_round.wait(), CATCH_UP_FIRST_SECONDS)

@@ -19,6 +19,7 @@ CREDENTIALS = {
     *("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive", "missing_scope"),
     *("not_allowed_token_type", "no_permission", "accesslimited", "two_factor_setup_required"),
 }
+WRONG_ADDRESS = ("http_3", "http_401", "http_403", "http_404", "http_405", "http_407")
 PAGE_SIZE = 200
 MOST_PAGES = 5
 
@@ -42,7 +43,7 @@ class Answer:
         if code in AMBIGUOUS or code.startswith("http_5"):
             return Outcome(outcome="unknown", code=code, retry_after=self.retry_after)
         # Slack refuses a message inside a 200. Any other status is a wrong `api_url`, or a proxy.
-        if code in CREDENTIALS or code.startswith(("http_3", "http_401", "http_403", "http_404", "http_405")):
+        if code in CREDENTIALS or code.startswith(WRONG_ADDRESS):
             return Outcome(outcome="blocked", code=code)
         return Outcome(outcome="rejected", code=code)
 

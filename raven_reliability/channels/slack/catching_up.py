@@ -19,7 +19,7 @@ MOST_ROUNDS = 5
 READS_AT_ONCE = 5
 READ_SECONDS = 15
 MARK_EVERY_SECONDS = 10
-UNNOTICED_SECONDS = 30  # a dead socket takes four pings of 5 s to notice
+UNNOTICED_SECONDS = 30  # a dead socket takes 15 s to notice
 
 # A top level or a thread: its `ts` is the oldest to read.
 Gap = Place

@@ -1,12 +1,11 @@
-"""Socket Mode. slack_sdk keeps the socket; we read it in order, and acknowledge after the commit."""
+"""Socket Mode. Envelopes are read in order, and acknowledged after the commit."""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-from slack_sdk.socket_mode.aiohttp import SocketModeClient
-from slack_sdk.web.async_client import AsyncWebClient
+from aiohttp import ClientWebSocketResponse, WSMsgType
 
 from raven_reliability.channels.chat import Deaf, Inlet
 from raven_reliability.channels.reading import UNREADABLE
@@ -14,18 +13,30 @@ from raven_reliability.channels.slack.api import Api, Refusal
 from raven_reliability.channels.slack.events import Reader
 
 CONNECT_SECONDS = 15
-CHECK_EVERY_SECONDS = 0.5
+PING_AFTER_SECONDS = 10  # of silence. With no answer in half as long again, the socket is closed
+LARGEST_FRAME_BYTES = 64 * 1024 * 1024  # a larger one ends the socket, and Slack would only send it again
 
 
-class Socket(SocketModeClient):
-    async def process_messages(self) -> None:
-        """The SDK would give each envelope a task of its own, out of order, and reconnect without a catch-up."""
+class Socket:
+    def __init__(self, connection: ClientWebSocketResponse) -> None:
+        self._connection = connection
+        self._frames: asyncio.Queue[str | None] = asyncio.Queue()
+
+    async def receive(self) -> None:
+        """Slack's pings are answered only while something reads, so this goes on during a slow commit."""
+        try:
+            async for frame in self._connection:
+                if frame.type == WSMsgType.TEXT:
+                    self._frames.put_nowait(frame.data)
+        finally:
+            self._frames.put_nowait(None)
 
     async def relay(self, inlet: Inlet, new_reader: Callable[[], Reader]) -> None:
         """Returns when the socket is gone. Slack sends again what was not acknowledged."""
-        while frames := await self._frames():
+        while True:
+            frames = [await self._frames.get(), *(self._frames.get_nowait() for _ in range(self._frames.qsize()))]
             reader, acks, goodbye = new_reader(), [], None
-            for frame in frames:
+            for frame in filter(None, frames):
                 try:
                     envelope = json.loads(frame)
                     acks += [envelope["envelope_id"]] if "envelope_id" in envelope else []
@@ -37,33 +48,26 @@ class Socket(SocketModeClient):
                     reader.skipped += 1
             await inlet.accept(reader.messages, skipped=reader.skipped)
             for envelope_id in acks:
-                await self.send_message(json.dumps({"envelope_id": envelope_id}))
+                await self._connection.send_json({"envelope_id": envelope_id})
             if goodbye:
                 raise Deaf(goodbye)
-
-    async def _frames(self) -> list[str]:
-        queue = self.message_queue
-        while not queue.empty() or await self.is_connected():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CHECK_EVERY_SECONDS):
-                    first = await queue.get()
-                return [first, *(queue.get_nowait() for _ in range(queue.qsize()))]
-        return []
+            if frames[-1] is None:
+                return
 
 
 @asynccontextmanager
 async def connected(api: Api) -> AsyncIterator[Socket]:
     """`api` has the app-level token."""
-    web_client = AsyncWebClient(base_url=api.url, retry_handlers=[])
-    socket = Socket(api.token.reveal(), web_client=web_client, auto_reconnect_enabled=False)
-    socket.proxy = None  # like every other call of ours, it takes no proxy from the environment
-    try:
-        async with asyncio.timeout(CONNECT_SECONDS):  # the SDK would try one address for ever
-            answer = await api.call("apps.connections.open")
-            if answer.error:
-                raise Refusal(answer)
-            socket.wss_uri = answer.body["url"]
-            await socket.connect()  # type: ignore[no-untyped-call]
-        yield socket
-    finally:
-        await socket.close()  # type: ignore[no-untyped-call]
+    async with asyncio.timeout(CONNECT_SECONDS):
+        answer = await api.call("apps.connections.open")
+        if answer.error:
+            raise Refusal(answer)
+        url = answer.body["url"]
+        connection = await api.http.ws_connect(url, heartbeat=PING_AFTER_SECONDS, max_msg_size=LARGEST_FRAME_BYTES)
+    async with connection:
+        socket = Socket(connection)
+        receiving = asyncio.create_task(socket.receive())
+        try:
+            yield socket
+        finally:
+            receiving.cancel()

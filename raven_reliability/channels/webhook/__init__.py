@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from aiohttp import ClientError, ClientResponse, ClientSession
+from aiohttp import ClientError, ClientRequest, ClientResponse, ClientSession
 from django.conf import settings
 from standardwebhooks import Webhook as Signer
 from yarl import URL
@@ -37,10 +37,12 @@ class Webhook(Transport):
             yield "secret", "must be whsec_ and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        url = URL(self.url)
-        _, connection = await asyncio.open_connection(url.raw_host, url.port, ssl=url.scheme == "https")
-        connection.close()
-        return [Finding(True, "the receiver takes connections; only a real reply can test the path and the secret")]
+        """Connect as a send would, and send nothing."""
+        assert http.connector
+        request = ClientRequest("POST", URL(self.url), loop=asyncio.get_running_loop())
+        (await http.connector.connect(request, [], http.timeout)).close()
+        who = "the proxy" if request.proxy and not request.is_ssl() else "the receiver"
+        return [Finding(True, f"{who} takes connections; only a real reply can test the path and the secret")]
 
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         event = {

@@ -2,7 +2,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from aiohttp import ClientError, ClientSession
+from aiohttp import ClientError, ClientProxyConnectionError, ClientSession
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, connection
@@ -85,6 +85,9 @@ async def _examine(section: Section, http: ClientSession) -> list[Finding]:
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
             return await section.examine(http) or [Finding(True, "its settings are sound")]
+    except ClientProxyConnectionError:
+        fix = "check that HTTPS_PROXY and HTTP_PROXY name an HTTP proxy that allows this host, or add it to NO_PROXY"
+        return [Finding(False, f"cannot be reached through the proxy; {fix}")]
     except (ClientError, OSError) as error:
         return [Finding(False, f"cannot be reached ({type(error).__name__}); check its URL, and that it is running")]
     except ValueError:
