@@ -69,7 +69,7 @@ class Conversation(models.Model):
     typing_for = IdField(null=True)  # the one delivery that keeps "typing…" showing here
 
     history_from = models.BigIntegerField(default=0)  # turns with lower numbers are not given to the agent again
-    failures = models.IntegerField(default=0)  # runs in a row that an agent which is given history did not answer
+    failures = models.IntegerField(default=0)  # runs in a row that the agent did not answer
     stopped_early = models.BooleanField(default=False)  # a /stop here came before a message that it stops
 
     def __str__(self) -> str:

@@ -60,6 +60,7 @@ def _run_with_django(arguments: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
     from outbox.errors import OUTAGE
+    from raven_reliability.databases.postgresql import cause_of
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "raven_reliability.settings"
     try:
@@ -69,6 +70,7 @@ def _run_with_django(arguments: list[str]) -> None:
     logs.catch_the_uncaught()
     try:
         execute_from_command_line(["raven-reliability", *arguments])
-    except OUTAGE:
-        where = "the database that DATABASE_URL names" if os.environ.get("DATABASE_URL") else "the SQLite database"
-        raise SetupError(f"Cannot use {where}: it is unreachable, locked or full, or refuses our login.") from None
+    except OUTAGE as error:
+        if os.environ.get("DATABASE_URL"):
+            raise SetupError(f"Cannot use the database that DATABASE_URL names: {cause_of(error)}.") from None
+        raise SetupError("Cannot use the SQLite database: it is locked, full or unreadable.") from None

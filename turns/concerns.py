@@ -11,6 +11,7 @@ from turns.overview import AgentLoad, ChannelHealth, Overview, Tally
 # Work that has been free to take for this long has nobody to take it.
 NEGLECT_SECONDS = 30
 HELD_CONVERSATION_SECONDS = 600
+MANY_DEATHS = 3  # for each worker that a node runs
 
 CAUSES = {
     "unreachable": "it cannot be reached",
@@ -19,6 +20,10 @@ CAUSES = {
     "gave_up": "we tried until give_up_after_seconds had passed",
     "outcome_unknown": "the platform never confirmed them, so they may have been shown",
     "backlog_full": "too many of its turns are waiting",
+    "conversation_locked": "someone holds a lock on one of its conversations in the database",
+    "bad_key": "it refuses our api_key",
+    "no_credit": "its account has no credit left",
+    "unknown_model": "it does not know the model",
     "http_401": "it refuses our credentials",
     "http_403": "it refuses our credentials, or the bot is blocked",
     "http_404": "its address is wrong",
@@ -72,6 +77,11 @@ def _of_the_service(overview: Overview) -> Iterator[Concern]:
         cause = "Its unfinished work may have been done since the backup, so nothing runs or is sent."
         advice = "Run `raven-reliability recover --restored`."
         yield Concern("restored", "", "This database is a restored backup", cause, advice, overview.restored_from)
+    for host, deaths in overview.deaths.items():
+        if deaths.count >= MANY_DEATHS * settings.CONFIG.server.workers:
+            title, cause = f"Workers on {host} keep dying", f"{deaths.count} have died in the last few minutes."
+            advice = "Read the log of `serve`, and the kernel's: they may be running out of memory."
+            yield Concern("dying_workers", host, title, cause, advice, deaths.oldest_at, deaths)
     dead = [process for process in overview.processes if process.role == "worker" and not process.alive]
     advice = "Start `raven-reliability serve`, or read its log."
     if not overview.workers:
@@ -115,6 +125,11 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
     if settings.AGENTS[name].pulled and not agent.turns.running and _older(agent.due, NEGLECT_SECONDS, now):
         title, advice = f"Nobody is pulling the agent {name}", "Start its worker, or check its token."
         yield Concern("no_puller", name, title, f"It has {waiting} waiting.", advice, agent.due.oldest_at, agent.due)
+    if hold := agent.hold:
+        title, cause = f"The agent {name} is held, with {waiting} waiting", _because(hold.code, "it refuses us")
+        advice = "Run `raven-reliability doctor`. Once it is mended, the turns run by themselves."
+        yield Concern("agent_held", name, title, cause, advice, hold.held_at, agent.turns.waiting, hold.code)
+        return
     for code, refused in agent.refused.items():
         if _older(refused, NEGLECT_SECONDS, now):
             title, cause = f"The agent {name} is down, with {waiting} waiting", _because(code, "it refuses us")

@@ -13,6 +13,10 @@ Preface = Annotated[Sentence, Field(max_length=40)]
 
 RETRY = "Send /retry (or !retry) to run it again."
 BEGUN = "Work that had already begun may have taken effect."
+OWN_SENTENCE = {
+    *("deadline", "never_started", "unanswered", "unconfirmed", "crash_loop", "session_gone"),
+    *("cut_off_by_length", "empty_answer"),
+}
 
 
 class Notices(Section):
@@ -24,6 +28,7 @@ class Notices(Section):
     cancelled: Sentence = f"Stopped. {BEGUN}"
     undelivered: Annotated[Sentence, Field(max_length=200)] = "I could not confirm that my reply reached you."
     agent_held: Sentence = "I cannot work on this right now. I have kept it, and will answer as soon as I can."
+    authorize: Sentence = "The agent is waiting to be authorized, and will go on once it is."
     unreadable: Sentence = "I cannot read this kind of message. Please send it as text."
 
     # A failure is told by the sentence named after its reason, or else by `failed`.
@@ -34,6 +39,8 @@ class Notices(Section):
     unconfirmed: Sentence = f"I have closed the request that was interrupted. {RETRY}"
     crash_loop: Sentence = f"This crashed every time that I tried it, so I gave up. {RETRY}"
     session_gone: Sentence = f"The agent lost track of this. {BEGUN} {RETRY}"
+    cut_off_by_length: Sentence = f"My answer was cut off, because it ran out of room. {RETRY}"
+    empty_answer: Sentence = f"The model gave an empty answer. {RETRY}"
 
     # Answers to chat commands.
     retrying: Sentence = "Trying again."
@@ -49,8 +56,7 @@ class Notices(Section):
     status_cancelled: Sentence = f"Your last message was stopped. {RETRY}"
 
     def failure(self, code: str) -> str:
-        own = code in ("deadline", "never_started", "unanswered", "unconfirmed", "crash_loop", "session_gone")
-        return str(getattr(self, code) if own else self.failed).replace("{code}", code)
+        return str(getattr(self, code) if code in OWN_SENTENCE else self.failed).replace("{code}", code)
 
     def status(self, state: str, code: str) -> str:
         return str(getattr(self, f"status_{state}")).replace("{code}", code)

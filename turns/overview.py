@@ -3,6 +3,7 @@
 Every query reads an index of unfinished or failed rows only, so stored history costs nothing.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,8 +14,11 @@ from outbox import clock
 from outbox.models import Channel, Message
 from outbox.transport import MARKS
 from turns.heartbeats import Role, silence_seconds
-from turns.models import INTERRUPTED, QUESTION, BackupStamp, Heartbeat, Turn
+from turns.models import INTERRUPTED, QUESTION, AgentHold, BackupStamp, Heartbeat, Turn
 from turns.selections import failed_deliveries, unfinished_turns
+
+RECENT_DEATH_SECONDS = 300
+DEAD_AFTER_SECONDS = 3  # a living worker is seen every second
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class AgentLoad:
     turns: Turns
     due: Tally  # turns that could be claimed, timed from when they came due
     refused: dict[str, Tally]  # turns that wait for it to come back, by code, timed from their first claim
+    hold: AgentHold | None
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Overview:
     channels: list[ChannelHealth]
     agents: list[AgentLoad]
     processes: list[Process]  # those alive, and those that died within the hour and were not replaced on their host
+    deaths: dict[str, Tally]  # of workers in the last few minutes, by host
     restored_from: datetime | None  # when the backup was taken, until `recover --restored` has run
 
     @property
@@ -116,7 +122,7 @@ def read_overview() -> Overview:
     now = clock.now()
     turns = _Groups(unfinished_turns(), "channel", "agent", "state", "reason", timed_by="changed_at")
     restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
-    return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), restored_from)
+    return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), _deaths(now), restored_from)
 
 
 def _turns(groups: _Groups, **wanted: object) -> Turns:
@@ -163,8 +169,16 @@ def _agents(turns: _Groups, now: datetime) -> list[AgentLoad]:
     heads = Turn.objects.filter(agent__in=settings.AGENTS, due_at__isnull=False, channel__paused=False)
     due = _Groups(heads.filter(due_at__lte=now), "agent", timed_by="due_at")
     refused = _Groups(heads.exclude(reason=""), "agent", "reason", timed_by="claimed_at")
+    holds = AgentHold.objects.in_bulk()
     return [
-        AgentLoad(name, runner.kind, _turns(turns, agent=name), due.total(agent=name), refused.by("reason", agent=name))
+        AgentLoad(
+            name,
+            runner.kind,
+            _turns(turns, agent=name),
+            due.total(agent=name),
+            refused.by("reason", agent=name),
+            holds.get(name),
+        )
         for name, runner in settings.AGENTS.items()
     ]
 
@@ -177,3 +191,11 @@ def _processes(now: datetime) -> list[Process]:
         if alive or not any((other.host, other.role) == (host, beat.role) for other in processes):
             processes.append(Process(host, pid, beat.role, beat.seen_at, alive))
     return processes
+
+
+def _deaths(now: datetime) -> dict[str, Tally]:
+    silent = (clock.after(now, -RECENT_DEATH_SECONDS), clock.after(now, -DEAD_AFTER_SECONDS))
+    deaths: dict[str, Tally] = defaultdict(Tally)
+    for beat in Heartbeat.objects.filter(role=Role.WORKER, stopped=False, seen_at__range=silent):
+        deaths[beat.name.rsplit(":", 2)[0]] += Tally(1, beat.seen_at, beat.seen_at)
+    return dict(deaths)

@@ -46,8 +46,7 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
         return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
     lease.result_digest = result_digest
-    if turn.runner.history_length:
-        _note_for_history(batch.get(Conversation, turn.conversation_id), turn, result)
+    _note_for_history(batch.get(Conversation, turn.conversation_id), turn, result)
     match result:
         case Reply() | Question():
             _take_words(batch, lease, turn, result)

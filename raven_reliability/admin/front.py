@@ -67,7 +67,7 @@ def _remedy(concern: Concern) -> tuple[type[Any] | None, dict[str, str], list[Bu
             return Turn, {"state": INTERRUPTED, "channel": name}, [RETRY, CANCEL]
         case "held" | "held_conversations" | "no_adapter" | "behind":
             return DeliveryRecord, {"state": "pending", "channel": name}, []
-        case "no_puller" | "agent_down":
+        case "no_puller" | "agent_down" | "agent_held":
             return Turn, {"state": "accepted", "agent": name}, []
         case "paused":
             return None, {"name": name}, [RESUME]

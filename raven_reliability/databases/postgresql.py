@@ -1,5 +1,6 @@
 """Connections to PostgreSQL: their settings, and what their errors mean."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,15 @@ SET_SESSION = """
     SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value)
     JOIN pg_settings USING (name) WHERE source <> 'client'
 """
+# libpq gives a failed connection no code, and its text can quote a piece of a mistyped password.
+CAUSES = {
+    "startup parameter": "a pooler refuses the `options` in the URL",
+    "authentication failed|no password|pg_hba|role .* does not exist": "it refuses our login",
+    "database .* does not exist|no such database": "there is no database of that name",
+    "read-only": "it is read-only",
+    "too many (clients|connections)|connection slots": "it has no connection to spare",
+    "SSL|certificate": "TLS failed",
+}
 
 
 def settings(url: str, *, pooled: bool) -> dict[str, Any]:
@@ -68,6 +78,11 @@ def settings(url: str, *, pooled: bool) -> dict[str, Any]:
         "CONN_MAX_AGE": 0 if pooled else None,
         "CONN_HEALTH_CHECKS": True,
     }
+
+
+def cause_of(error: Exception) -> str:
+    known = (cause for pattern, cause in CAUSES.items() if re.search(pattern, str(error.__cause__ or error)))
+    return next(known, "it is unreachable, locked or full")
 
 
 def install(connection: BaseDatabaseWrapper, **_: Any) -> None:

@@ -22,7 +22,7 @@ class Agent(FakeServer, AgentExecutor):
         super().__init__()
         self.heard, self.contexts, self.cancelled, self.finished, self.methods = [], [], [], [], []
         self.go = threading.Event()  # "slow" messages wait for it
-        self.front = None
+        self.front = self.card = None
         self.forget()
 
     def forget(self):
@@ -53,7 +53,7 @@ class Agent(FakeServer, AgentExecutor):
             return web.Response(status=answer.status_code, body=answer.content, content_type="application/json")
 
         if request.method != "POST":
-            return await forward()
+            return web.json_response(self.card) if self.card else await forward()
         call = await request.json()
         response = await self.front(call, request, forward) if self.front else None
         response = await forward() if response is None else response
@@ -71,10 +71,22 @@ class Agent(FakeServer, AgentExecutor):
             status = TaskStatus(state=TaskState.TASK_STATE_SUBMITTED)
             new = Task(id=context.task_id, context_id=context.context_id, status=status, history=[context.message])
             await event_queue.enqueue_event(new)
-        else:  # an update that leaves the task waiting for input, with the answer already taken
+        elif text != "send":  # an update that leaves the task waiting for input, with the answer already taken
             await task.add_artifact([Part(text="noted")])
         while text.startswith("slow") and not self.go.is_set():
             await asyncio.sleep(0.02)
+        if text == "draft":
+            await task.add_artifact([Part(text="the draft")])
+            return await task.requires_input(task.new_agent_message([Part(text="Send it?")]))
+        if text == "send":
+            return await task.complete(task.new_agent_message([Part(text="Sent.")]))
+        if text == "mumble":
+            await task.start_work(task.new_agent_message([Part(text="It is 42.")]))
+            return await task.complete()
+        if text == "pay":
+            await task.requires_auth(task.new_agent_message([Part(text="Approve at the link.")]))
+            while not self.go.is_set():
+                await asyncio.sleep(0.02)
         if text.startswith("ask"):
             return await task.requires_input(task.new_agent_message([Part(text="Sure?")]))
         if text == "fail":

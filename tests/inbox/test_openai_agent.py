@@ -3,10 +3,13 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from outbox.clock import after, now
 from tests.factories import TurnFactory
 from tests.fakes.model import Model, completion
 from tests.harness.steps import deliver, fresh
+from turns.concerns import find_concerns
 from turns.models import Lease
+from turns.overview import read_overview
 
 
 @pytest.fixture
@@ -85,6 +88,15 @@ def test_a_server_that_is_down_for_a_while_costs_no_turn(serve, work, clock):
         (lambda _: completion(7), "bad_answer"),
         (lambda _: completion(None, tool_calls=[{}]), "bad_answer"),
         (lambda _: completion("", "length"), "cut_off_by_length"),
+        (lambda _: completion("<think>private", "length"), "cut_off_by_length"),
+        (lambda _: completion("private", "content_filter"), "cut_off_by_content_filter"),
+        (lambda _: completion("private", "tool_calls", tool_calls=[{}]), "bad_answer"),
+        (lambda _: completion("private", "error"), "model_error"),
+        (lambda _: web.json_response({"error": {"message": "private"}}), "model_error"),
+        (lambda _: web.json_response({"error": {"message": "private", "code": 502}}), "http_502"),
+        (lambda _: completion(None), "empty_answer"),
+        (lambda _: completion(" ", reasoning_content="private"), "empty_answer"),
+        (lambda _: completion("<think>private</think>"), "empty_answer"),
         (lambda _: completion("x" * 2**21), "answer_too_large"),
         (lambda _: web.Response(body=b" " * (2**23 + 1)), "answer_too_large"),
     ],
@@ -97,7 +109,11 @@ def test_an_agent_with_side_effects_gets_one_post_and_the_sender_a_notice(serve,
     assert "private" not in text
 
 
-@pytest.mark.parametrize("response", [reset, lambda _: web.Response(status=429)], ids=["reset", "busy"])
+@pytest.mark.parametrize(
+    "response",
+    [reset, *(lambda _, status=status: web.Response(status=status) for status in (429, 500, 529))],
+    ids=["reset", "429", "500", "529"],
+)
 def test_a_replay_safe_agent_is_asked_again(serve, work, response):
     model = serve("replay_safe = true", always(lambda request: response(request) if len(model.calls) == 1 else None))
     assert converse(work, "hi") == ["completed"]
@@ -125,3 +141,106 @@ def test_any_other_agent_fails_once_on_overflow_and_starts_afresh(serve, work):
     model = serve(answer=small_context)
     assert converse(work, "a", "b", "c", "d") == ["completed", "completed", "context_too_long", "completed"]
     assert model.prompts()[3:] == [["d"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ("\n<think>hm\n</think>\n\nYes.", "Yes."),
+        ("Write <think>so</think>.", "Write <think>so</think>."),
+        (
+            [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}, {"type": "text", "text": "Yes."}],
+            "Yes.",
+        ),
+    ],
+)
+def test_only_the_answer_is_shown_and_remembered(serve, work, content, shown):
+    model = serve(answer=always(lambda _: completion(content)))
+    converse(work, "a", "b")
+    assert (deliver()[0], model.prompts()[1]) == (("reply", shown), ["a", shown, "b"])
+
+
+def test_half_an_answer_is_shown_as_cut_off_and_can_be_retried(serve, work, settings):
+    model = serve(answer=always(lambda _: completion("It began", "length") if len(model.calls) == 1 else None))
+    turn = work(TurnFactory(text="hi"))
+    assert deliver() == [("reply", "It began"), ("notice", settings.NOTICES.cut_off_by_length)]
+    TurnFactory(text="/retry")
+    assert work(turn).reply == "re: hi"
+
+
+def refusing_history(status):
+    async def answer(body, request):
+        return error(status, message="Unheard of.") if "poison" in str(body["messages"][:-1]) else None
+
+    return answer
+
+
+def error(status, **fields):
+    return web.json_response({"error": fields}, status=status)
+
+
+@pytest.mark.parametrize("status", [400, 403, 422, 429, 500])
+def test_nothing_in_its_history_fails_a_replay_safe_conversation(serve, work, status):
+    serve("replay_safe = true", refusing_history(status))
+    assert converse(work, "poison", "a") == ["completed"] * 2
+
+
+@pytest.mark.parametrize(("status", "first"), [(400, []), (403, []), (429, ["http_429"]), (500, ["http_500"])])
+def test_nothing_in_its_history_keeps_any_other_conversation_failing(serve, work, status, first):
+    serve(answer=refusing_history(status))
+    expected = ["completed", *first, "history_refused", "completed"]
+    assert converse(work, *["poison", "a", "b", "c"][: len(expected)]) == expected
+
+
+def test_an_outage_costs_no_history(serve, work):
+    model = serve()
+    converse(work, "a")
+    model.answer = always(lambda _: error(503))
+    assert converse(work, "b", "c", "d") == ["http_503"] * 3
+    model.answer = None
+    converse(work, "e")
+    assert model.prompts()[-1] == ["a", "re: a", "e"]
+
+
+def test_a_message_that_alone_gets_a_500_fails_in_the_end(serve, work, monkeypatch):
+    monkeypatch.setattr("turns.runners.openai.MAX_TRIES_OF_ONE_500", 1)
+
+    async def answer(body, request):
+        return error(500) if "poison" in str(body) else None
+
+    serve("replay_safe = true", answer)
+    assert converse(work, "poison", "a") == ["http_500", "completed"]
+
+
+REFUSALS = {
+    "bad_key": lambda _: error(401, code="invalid_api_key"),
+    "no_credit": lambda _: error(429, type="insufficient_quota"),
+    "unknown_model": lambda _: error(404, message='model "tiny" not found, try pulling it first'),
+    "http_403": lambda _: web.Response(status=403),
+}
+
+
+@pytest.mark.parametrize(("code", "safe"), [*((code, True) for code in REFUSALS), ("bad_key", False)])
+def test_an_agent_that_refuses_everyone_is_held_and_drains_once_it_is_mended(serve, work, settings, code, safe):
+    model = serve(f"replay_safe = {str(safe).lower()}\nconcurrency = 1", always(REFUSALS[code]))
+    refused, *waiting = (TurnFactory(conversation=name, text=f"private {name}") for name in "abb")
+    work(lambda: fresh(waiting[0]).told_of_hold and len(model.calls) > 3)
+    assert [(concern.kind, concern.code) for concern in find_concerns(read_overview())] == [("agent_held", code)]
+    assert sum("private" in prompt[-1] for prompt in model.prompts()) == 1
+    first = settings.NOTICES.agent_held if safe else settings.NOTICES.failure(code)
+    assert sorted(deliver()) == sorted([("notice", first), ("notice", settings.NOTICES.agent_held)])
+    assert not safe or fresh(refused).deadline_at > after(now(), 80_000)
+
+    model.answer = None
+    work(waiting[-1])
+    assert work(refused).state == ("completed" if safe else "failed")
+    assert [type for type, _ in deliver()] == ["reply"] * (2 + safe)
+    assert not find_concerns(read_overview())
+
+
+def test_a_refusal_of_one_message_holds_nobody(serve, work):
+    async def answer(body, request):
+        return error(403) if "poison" in str(body) else None
+
+    serve("replay_safe = true", answer)
+    assert converse(work, "poison", "a") == ["http_403", "completed"]

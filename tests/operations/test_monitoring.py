@@ -16,6 +16,7 @@ from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
 from turns.heartbeats import Pulse, Role
+from turns.models import Heartbeat
 from turns.sweep import sweep
 
 pytestmark = pytest.mark.django_db
@@ -49,7 +50,7 @@ def concerns():
 
 def wait(clock, seconds):
     clock.advance(seconds)
-    Pulse(Role.WORKER).beat()
+    Heartbeat.objects.update(seen_at=clock.now())
 
 
 def refuse_a_reply(conversation, outcome="rejected"):
@@ -158,3 +159,13 @@ def test_a_worker_raises_the_alerts_unasked():
     loop.drain(0)
 
     assert "1 delivery on shop failed" in deliver("ops")[0][1]
+
+
+def test_workers_that_keep_dying_need_a_person_although_each_is_replaced(clock):
+    for deaths in range(1, 4):
+        clock.advance(4)
+        Pulse(Role.WORKER).beat()
+        assert [kind for kind, _ in concerns()] == ["dying_workers"] * (deaths == 3)
+    clock.advance(301)
+    Pulse(Role.WORKER).beat()
+    assert concerns() == []

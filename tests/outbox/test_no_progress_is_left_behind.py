@@ -4,10 +4,12 @@ import pytest
 
 from outbox.batch import transition
 from outbox.expiry import give_up, hopeless_messages
+from outbox.models import Message
 from outbox.operations import cancel_delivery
 from outbox.queueing import lock_delivery, say_last, show_progress
 from outbox.transport import Transport
-from tests.harness.steps import complete, deliver, fresh, report, sends
+from tests.factories import TurnFactory
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
@@ -172,3 +174,16 @@ def test_marks_that_are_made_and_withdrawn_in_one_batch_are_never_queued(editing
     _, delivery = running_turn()
     begin_and_end(delivery.id)
     assert list(delivery.messages.filter(state="pending").values_list("type", flat=True)) == ["reply"]
+
+
+def test_one_delivery_shows_typing_for_all_that_wait_in_its_conversation(configure):
+    configure("""
+        agents.assistant.kind = "echo"
+        channels.shop = { kind = "telegram", agent = "assistant", bot_token = "1:a", allow_from = ["*"] }
+    """)
+    typing = Message.objects.filter(type="progress", state="pending").values_list("delivery__turn_id", flat=True)
+    first, second, _ = TurnFactory.create_batch(3)
+    assert list(typing.all()) == [first.id]
+    complete(*claim())
+    claim()
+    assert list(typing.all()) == [second.id]

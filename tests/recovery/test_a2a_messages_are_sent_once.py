@@ -13,7 +13,7 @@ from tests.fakes.a2a import Agent
 from tests.harness.steps import fresh
 from tests.harness.waiting import until
 from turns import remote_cancels
-from turns.models import RemoteCancel, Turn
+from turns.models import AgentHold, RemoteCancel, Turn
 from turns.operations import cancel_turn, retry_turn
 
 
@@ -172,6 +172,7 @@ def test_the_endpoint_gets_the_key_and_files_cross_both_ways(work, remote, recei
 
     remote.front = guard
     assert work(TurnFactory()) == ("failed", "http_401")
+    assert AgentHold.objects.get().code == "http_401"
     remote.use(f"{remote.url}/rpc", 'api_key = "key"')
     file = {"url": f"{remote.url}/a.png", "name": "a.png", "type": "image/png"}
     TurnFactory(attachments=[file])
@@ -194,3 +195,47 @@ def test_a_malformed_answer_fails_its_turn_and_the_lane_moves_on(work, remote, m
     assert work(TurnFactory(text="huge")) == ("failed", "answer_too_large")
     assert work(TurnFactory(text="fail")) == ("failed", "agent_failed")
     assert work(TurnFactory()) == ("completed", "")
+
+
+def texts(receiver):
+    return [call["data"]["text"] for call in receiver.calls]
+
+
+def test_a_request_for_authorization_is_shown_once_and_the_task_is_followed(work, remote, receiver):
+    turn = TurnFactory(text="pay")
+    work(lambda: receiver.calls and remote.methods.count("GetTask") > 3)
+    remote.go.set()
+    assert work(turn) == ("completed", "")
+    work(lambda: len(receiver.calls) > 1)
+    assert (texts(receiver), remote.heard) == (["Approve at the link.", "did pay"], ["pay"])
+
+
+def test_an_artifact_from_before_the_question_does_not_hide_the_closing_message(work, receiver):
+    turn = TurnFactory(text="draft")
+    work(lambda: receiver.calls)
+    TurnFactory(text="send")
+    work(turn)
+    assert (texts(receiver)[0], fresh(turn).reply) == ("the draft\n\nSend it?", "Sent.")
+
+
+def test_words_that_came_only_while_it_worked_are_the_reply(work):
+    turn = TurnFactory(text="mumble")
+    work(turn)
+    assert fresh(turn).reply == "It is 42."
+
+
+def test_the_cards_newest_interface_and_its_tenant_are_used_and_null_is_no_fault(work, remote):
+    ways = [
+        {"url": "http://agent.invalid/old", "protocolBinding": "JSONRPC", "protocolVersion": "0.3"},
+        {"url": "http://agent.invalid/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0", "tenant": "t1"},
+    ]
+    remote.card, seen = {"supportedInterfaces": ways}, set()
+
+    async def sloppy(call, request, forward):
+        seen.add((request.path, call["params"].get("tenant")))
+        body = json.loads((await forward()).body)
+        body["result"].get("task", body["result"])["history"] = None
+        return web.json_response(body)
+
+    remote.front = sloppy
+    assert (work(TurnFactory()), seen) == (("completed", ""), {("/rpc", "t1")})

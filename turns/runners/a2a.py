@@ -1,14 +1,18 @@
 """An A2A 1.0 server as the agent. Its task outlives us, so it is found again and never submitted twice.
 
-The handle holds our latest `message` id, the `context`, the `task` once known, and marks of the question `asked`.
+The handle holds our latest `message` id, the `context`, the `task` once known, marks of the question `asked`,
+and marks of the artifacts and messages that have been `shown`.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from aiohttp import ClientSession
+from django.conf import settings
+from pydantic import ValidationError
 
 from outbox.ids import digest, new_id
 from outbox.secret import Secret
@@ -26,13 +30,14 @@ from turns.runners.base import (
     Runner,
     with_attachments,
 )
-from turns.runners.verbs import Line, Renew, Start
+from turns.runners.verbs import Emit, Hold, Line, Renew, Start
 
 Found = TypeVar("Found")
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0
 SEARCH_WAITS = (0, 0.5, 1.5)  # a send whose answer was lost may still be on its way into the task store
 PAGE_SIZE, MAX_PAGES, HISTORY_LENGTH = 20, 50, 1000
+MAX_MARKS = 500  # they must fit in a handle
 ENDINGS = {"FAILED": "agent_failed", "REJECTED": "agent_rejected", "CANCELED": "agent_cancelled"}
 
 
@@ -50,7 +55,7 @@ class A2A(Runner):
         except Fault as fault:
             if fault.code in ("a2a_32004", "a2a_32601"):
                 return [Finding(True, "the server cannot list tasks, so a send whose answer is lost parks its turn")]
-            fix = "correct api_key" if fault.code in ("http_401", "http_403") else "check url, and that it runs A2A 1.0"
+            fix = "correct api_key" if fault.code in wire.KEY_REFUSED else "check url, and that it runs A2A 1.0"
             return [Finding(False, f"the server cannot be used ({fault.code}); {fix}")]
         return [Finding(True, "the server speaks A2A 1.0")]
 
@@ -59,7 +64,18 @@ class A2A(Runner):
         try:
             return await (work.resume() if run.mode == "resume" else work.begin())
         except Fault as fault:
+            if fault.code in wire.KEY_REFUSED and await self.probe(http) in wire.KEY_REFUSED:
+                await line(Hold(code=fault.code))
+                if self.replay_safe and not work.handle.get("task"):
+                    return NotSent(fault.code)
             return Failure("session_gone" if fault.code == wire.NOT_FOUND else fault.code)
+
+    async def probe(self, http: ClientSession) -> str | None:
+        try:
+            await self._server(http).call("GetTask", {"id": new_id()}, wire.Wire)
+        except Fault as fault:
+            return fault.code if isinstance(fault, Unavailable) or fault.code in wire.KEY_REFUSED else None
+        return None
 
     async def cancel(self, handle: Any, http: ClientSession) -> bool:
         server = self._server(http)
@@ -86,6 +102,7 @@ class Work:
     line: Line
     handle: dict[str, Any]
     started: bool = False
+    heard: list[wire.Message] = field(default_factory=list)  # for a server that keeps no history
 
     async def begin(self) -> Result:
         try:
@@ -100,7 +117,7 @@ class Work:
             return await self._search()
         except Fault:
             # A task that ended while its question waited refuses the answer, and still has its result.
-            if self.handle.get("task") and (result := self._result(await self._patiently(self._get))):
+            if self.handle.get("task") and (result := await self._result(await self._patiently(self._get))):
                 return result
             raise
         if sent.task:
@@ -170,22 +187,63 @@ class Work:
 
     async def _follow(self, task: Task) -> Result:
         wait = FIRST_WAIT_SECONDS
-        while not (result := self._result(task)):
+        while not (result := await self._result(task)):
             wait = await self._pause(wait)
             task = await self._patiently(self._get)
         return result
 
-    def _result(self, task: Task) -> Result | None:
+    async def _result(self, task: Task) -> Result | None:
         state, said = task.status.state.removeprefix("TASK_STATE_"), task.status.message
-        spoken, made = wire.words([said] if said else []), wire.words(task.artifacts)
+        news = self._unshown([*task.artifacts, *([said] if said else [])])
         if state == "COMPLETED":
-            return Reply(*(made if any(made) else spoken))
-        if _waits(task) and not self._still_asks(task):
-            if state == "AUTH_REQUIRED" and not spoken[0]:
-                return Failure("auth_required")
-            marks = [digest(said.message_id if said else ""), task.status.timestamp]
-            return Question(*(spoken if spoken[0] else made), handle=self.handle | {"asked": marks})
+            return Reply(*wire.words(news or await self._said_on_the_way()))
+        if self._still_asks(task):
+            return None
+        if state == "INPUT_REQUIRED":
+            marks = {"asked": [digest(said.message_id if said else ""), task.status.timestamp]}
+            # What it made so far goes with the question, which is often about just that.
+            asked = news if said in news else [*news, *([said] if said else [])]
+            return Question(
+                *wire.words(asked or task.artifacts), handle=self.handle | marks | self._shown(task.artifacts)
+            )
+        if state == "AUTH_REQUIRED":
+            await self._pass_on_request(said)
+        elif state == "WORKING" and said and said not in self.heard:
+            self.heard.append(said)
         return Failure(ENDINGS[state]) if state in ENDINGS else None
+
+    async def _pass_on_request(self, said: wire.Message | None) -> None:
+        """Authorization is given elsewhere, such as by a link, and the task then goes on with no word from us."""
+        request = said or wire.Message()
+        if request.mark not in self.handle.get("shown", []):
+            text, files = wire.words([request])
+            try:
+                emit = Emit(key=request.mark, text=text or settings.NOTICES.authorize, attachments=files)
+            except ValidationError:
+                raise Fault("bad_answer") from None
+            await self.line(emit)
+            await self._store(**self._shown([request]))
+
+    async def _said_on_the_way(self) -> list[wire.Artifact]:
+        """Some agents give their answer only in WORKING messages."""
+        history = (await self._patiently(partial(self._get, HISTORY_LENGTH))).history
+        ours = max((place for place, message in enumerate(history) if message.role == "ROLE_USER"), default=-1)
+        return self._unshown(history[ours + 1 :] or self.heard)
+
+    def _unshown(self, pieces: Sequence[wire.Artifact]) -> list[wire.Artifact]:
+        """Those with something new to say. A closing message often repeats an artifact."""
+        shown, asked = self.handle.get("shown", []), self.handle.get("asked", [])
+        new = {
+            str(words): piece
+            for piece in pieces
+            if any(words := wire.words([piece]))
+            and piece.mark not in shown
+            and not (isinstance(piece, wire.Message) and piece.message_id and digest(piece.message_id) in asked)
+        }
+        return list(new.values())
+
+    def _shown(self, pieces: Sequence[wire.Artifact]) -> dict[str, list[str]]:
+        return {"shown": list(dict.fromkeys([*self.handle.get("shown", []), *(p.mark for p in pieces)]))[-MAX_MARKS:]}
 
     def _still_asks(self, task: Task) -> bool:
         """A task shows the question that was answered, or only its state and time, until its agent gets going."""
@@ -202,7 +260,10 @@ class Work:
         while True:
             try:
                 return await look()
-            except Unavailable as fault:
+            except Fault as fault:
+                # A key that was changed under a task may come back, and the task goes on meanwhile.
+                if not (isinstance(fault, Unavailable) or fault.code in wire.KEY_REFUSED):
+                    raise
                 wait = await self._pause(max(wait, fault.retry_after or 0))
 
     async def _pause(self, seconds: float) -> float:
@@ -211,7 +272,7 @@ class Work:
         await asyncio.sleep(seconds)
         return min(seconds * 1.5, LONGEST_WAIT_SECONDS)
 
-    async def _store(self, **changes: str) -> None:
+    async def _store(self, **changes: Any) -> None:
         self.handle = self.handle | changes
         await self.line(Renew(handle=self.handle) if self.started else Start(handle=self.handle))
         self.started = True

@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from aiohttp import ClientError, ClientSession, ClientTimeout
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 from yarl import URL
 
 from outbox.content import Id, Label
 from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
+from outbox.ids import digest
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
+KEY_REFUSED = ("http_401", "http_403")
 CALL_SECONDS = 20  # a card and a task both fit in a last look
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -36,6 +38,11 @@ class Unsent(Unavailable):
 class Wire(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, hide_input_in_errors=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def null_means_left_out(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
 
 class Part(Wire):
     text: str = ""
@@ -47,11 +54,18 @@ class Part(Wire):
 
 
 class Artifact(Wire):
+    artifact_id: str = ""
     parts: list[Part] = []
+
+    @property
+    def mark(self) -> str:
+        """Tells it from others, and from itself after a change."""
+        return digest(self.model_dump_json(include={"parts", "artifact_id", "message_id"}))
 
 
 class Message(Artifact):
     message_id: str = ""
+    role: str = ""
     context_id: Label = ""
 
 
@@ -85,6 +99,8 @@ class Page(Wire):
 class Interface(Wire):
     url: str = ""
     protocol_binding: str = ""
+    protocol_version: str = "1.0"
+    tenant: str = ""
 
 
 class Card(Wire):
@@ -108,6 +124,7 @@ class Server:
     def __init__(self, http: ClientSession, url: str, api_key: str | None) -> None:
         self._http, self._url = http, URL(url)
         self._endpoint: URL | None = None
+        self._tenant: dict[str, str] = {}
         # A connection for each call: a reused one that the server had just closed would look like a lost answer.
         self._headers = {"A2A-Version": "1.0", "Connection": "close"}
         if api_key:
@@ -121,22 +138,25 @@ class Server:
         base = self._url.path.rstrip("/")
         try:
             body = await self._request("GET", self._url.with_path(f"{base}/.well-known/agent-card.json"), CALL_SECONDS)
-            card = Card.model_validate(body)
-            named = next((URL(way.url) for way in card.supported_interfaces if way.protocol_binding == "JSONRPC"), None)
+            ways = [way for way in Card.model_validate(body).supported_interfaces if way.protocol_binding == "JSONRPC"]
+            way = min(ways, key=lambda way: not way.protocol_version.startswith("1"))
+            named = URL(way.url)
         except Unavailable:
             raise
         except (Fault, ValueError):
             return self._url
+        self._tenant = {"tenant": way.tenant} if way.tenant else {}
         # Only the path is taken: a card must not send the key and the messages to another host.
-        if named is None or (base and (named.host, named.port) != (self._url.host, self._url.port)):
+        if base and (named.host, named.port) != (self._url.host, self._url.port):
             return self._url
         return self._url.with_path(named.path).with_query(named.query or self._url.query)
 
     async def call(
         self, method: str, params: dict[str, Any], shape: type[Shape], seconds: float | None = CALL_SECONDS
     ) -> Shape:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        match await self._request("POST", await self.endpoint(), seconds, request):
+        endpoint = await self.endpoint()
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | self._tenant}
+        match await self._request("POST", endpoint, seconds, request):
             case {"error": {"code": int(number)}}:
                 code = f"a2a_{abs(number)}"
                 raise Unavailable(code) if code == INTERNAL else Fault(code)

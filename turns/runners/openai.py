@@ -1,24 +1,39 @@
 """Any chat-completions server as the agent."""
 
 import json
-import re
-from asyncio import IncompleteReadError
 from collections.abc import Sequence
-from typing import Any
 
-from aiohttp import ClientError, ClientResponse, ClientSession
+from aiohttp import ClientError, ClientSession
 from pydantic import Field
 from yarl import URL
 
-from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
+from outbox.content import MAX_TEXT_BYTES
+from outbox.http import NEVER_LEFT, read_json
 from outbox.secret import Secret
 from outbox.section import Finding, HttpUrl
-from turns.runners.base import CONTEXT_TOO_LONG, Failure, Interrupted, NotSent, Reply, Result, Run, Runner
-from turns.runners.verbs import Line
+from turns.runners import openai_wire as wire
+from turns.runners.base import (
+    CONTEXT_TOO_LONG,
+    HISTORY_REFUSED,
+    Failure,
+    Interrupted,
+    NotSent,
+    Reply,
+    Result,
+    Run,
+    Runner,
+)
+from turns.runners.openai_wire import Trouble
+from turns.runners.verbs import Emit, Hold, Line
 
-BUSY = (429, 502, 503, 504)
-TOO_LONG = Failure(CONTEXT_TOO_LONG)
-OVERFLOW = re.compile(rb"context.(length|size|window)|too long|too many tokens", re.IGNORECASE)
+History = Sequence[tuple[str, str]]
+
+UNREACHABLE, CONNECTION_LOST = Trouble("unreachable", 0), Trouble("connection_lost", 0)
+BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
+# These may be true of every request. The probe tells.
+REFUSING_ALL = {wire.BAD_KEY, wire.NO_CREDIT, wire.UNKNOWN_MODEL, "http_403", "http_404"}
+PROBE = "Reply with the word OK."
+MAX_TRIES_OF_ONE_500 = 8  # while the server answers the probe
 
 
 class OpenAI(Runner):
@@ -37,33 +52,65 @@ class OpenAI(Runner):
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         history = run.history
-        while (result := await self._ask(run, history, http)) == TOO_LONG and history and self.replay_safe:
-            history = history[(len(history) + 1) // 2 :]
-        return result
+        answer = await self._ask(http, run.text_with_attachments, history, run.session)
+        if isinstance(answer, str):
+            return Reply(answer)
+        if answer.code in REFUSING_ALL and (code := await self.probe(http) or "") in REFUSING_ALL:
+            await line(Hold(code=code))
+            # A gateway can pass such an error on after its tools ran.
+            return NotSent(code) if self.replay_safe else Failure(code)
+        if history and await self._may_be_the_history(answer, run, http):
+            if not self.replay_safe:
+                return Failure(CONTEXT_TOO_LONG if answer.code == CONTEXT_TOO_LONG else HISTORY_REFUSED)
+            while history and isinstance(answer, Trouble) and answer not in (UNREACHABLE, CONNECTION_LOST):
+                history = history[(len(history) + 1) // 2 :]
+                answer = await self._ask(http, run.text_with_attachments, history, run.session)
+        return Reply(answer) if isinstance(answer, str) else await self._give_up(answer, run, http, line)
 
-    async def _ask(self, run: Run, history: Sequence[tuple[str, str]], http: ClientSession) -> Result:
+    async def _may_be_the_history(self, trouble: Trouble, run: Run, http: ClientSession) -> bool:
+        """Whatever the wording, nothing in a stored history may keep a conversation failing."""
+        if trouble.code == CONTEXT_TOO_LONG:
+            return True
+        if trouble in (UNREACHABLE, CONNECTION_LOST) or trouble.retry_after:
+            return False
+        refused = 400 <= trouble.status < 500 and trouble.code not in BUSY
+        if refused and self.replay_safe:
+            return True  # asking again costs nothing
+        # Anything else may pass by itself, and history is too dear to drop at its first failure.
+        passing = 2 if trouble.code in BUSY and self.replay_safe else 1
+        return (refused or run.failures >= passing) and not await self.probe(http)
+
+    async def _give_up(self, trouble: Trouble, run: Run, http: ClientSession, line: Line) -> Result:
+        if trouble == UNREACHABLE:
+            return NotSent(trouble.code)
+        if trouble == CONNECTION_LOST:
+            return Interrupted(trouble.code)
+        # A gateway can answer "busy" after its tools ran, so only a replay-safe agent is asked again.
+        if trouble.code in BUSY and self.replay_safe:
+            ours_alone = trouble.status == 500 and run.failures >= MAX_TRIES_OF_ONE_500 and not await self.probe(http)
+            return Failure(trouble.code) if ours_alone else NotSent(trouble.code, trouble.retry_after)
+        if trouble.text.strip():
+            await line(Emit(key="cut off", text=trouble.text[: MAX_TEXT_BYTES // 4]))
+        return Failure(trouble.code)
+
+    async def probe(self, http: ClientSession) -> str | None:
+        answer = await self._ask(http, PROBE)
+        return None if isinstance(answer, str) or answer.status == 200 else answer.code
+
+    async def _ask(
+        self, http: ClientSession, text: str, history: History = (), session: str = "probe"
+    ) -> str | Trouble:
         url, headers = self._url("chat/completions"), self._headers()
         if self.session_header:
-            headers[self.session_header] = run.session
-        body = {"model": self.model, "messages": self._messages(run, history), "stream": False}
+            headers[self.session_header] = session
+        body = {"model": self.model, "messages": self._messages(text, history), "stream": False}
         try:
             async with http.post(url, json=body, headers=headers, allow_redirects=False) as response:
-                if response.status == 200:
-                    return _reply(await read_json(response))
-                if await _overflowed(response):
-                    return TOO_LONG
-                # A gateway can answer "busy" after its tools ran, so only a replay-safe agent is asked again.
-                if response.status in BUSY and self.replay_safe:
-                    return NotSent(f"http_{response.status}", retry_after(response))
-                return Failure(f"http_{response.status}")
+                return await wire.read_answer(response)
         except NEVER_LEFT:
-            return NotSent("unreachable")
+            return UNREACHABLE
         except (ClientError, OSError):
-            return Interrupted("connection_lost")
-        except Oversized:
-            return Failure("answer_too_large")
-        except ValueError:
-            return Failure("bad_answer")
+            return CONNECTION_LOST
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         async with http.get(self._url("models"), headers=self._headers(), allow_redirects=False) as response:
@@ -82,11 +129,14 @@ class OpenAI(Runner):
         base = URL(self.url)
         return base.with_path(f"{base.path.rstrip('/')}/{path}", keep_query=True)
 
-    def _messages(self, run: Run, history: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    def _messages(self, text: str, history: History) -> list[dict[str, str]]:
         messages = [{"role": "system", "content": self.system}] if self.system else []
-        for text, reply in history:
-            messages += [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
-        return [*messages, {"role": "user", "content": run.text_with_attachments}]
+        for asked, reply in history:
+            messages += [
+                {"role": "user", "content": asked},
+                {"role": "assistant", "content": wire.without_thoughts(reply)},  # format 1 stored them
+            ]
+        return [*messages, {"role": "user", "content": text}]
 
     def _headers(self) -> dict[str, str]:
         # A connection of its own: a reused one that the server had just closed would look like an interrupted run.
@@ -94,28 +144,3 @@ class OpenAI(Runner):
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
         return headers
-
-
-async def _overflowed(response: ClientResponse) -> bool:
-    if response.status != 400:
-        return response.status == 413
-    try:
-        opening = await response.content.readexactly(4096)  # `read` would stop at the first piece to arrive
-    except IncompleteReadError as short:
-        opening = short.partial
-    return bool(OVERFLOW.search(opening))
-
-
-def _reply(body: Any) -> Result:
-    match body:
-        case {"choices": [{"message": {"content": str(text)}}, *_]} if text.strip():
-            return Reply(text)
-        case {"choices": [{"message": {"refusal": str(text)}}, *_]} if text.strip():
-            return Reply(text)
-        case {"choices": [{"message": {"tool_calls": [_, *_]}}, *_]}:
-            return Failure("bad_answer")  # it waits for a tool that we do not have
-        case {"choices": [{"finish_reason": "length" | "content_filter" as reason}, *_]}:
-            return Failure(f"cut_off_by_{reason}")
-        case {"choices": [{"message": {"content": str() | None}}, *_]}:
-            return Reply()
-    return Failure("bad_answer")

@@ -1,0 +1,107 @@
+"""What chat-completions servers answer, in the shapes that real ones use. Of an error, only a code is kept."""
+
+import json
+import re
+from asyncio import IncompleteReadError
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import ClientResponse
+
+from outbox.http import Oversized, read_json, retry_after
+from turns.runners.base import CONTEXT_TOO_LONG
+
+BAD_KEY, NO_CREDIT, UNKNOWN_MODEL = "bad_key", "no_credit", "unknown_model"
+MODEL_ERROR, EMPTY_ANSWER, BAD_ANSWER, CUT_OFF = "model_error", "empty_answer", "bad_answer", "cut_off_by_length"
+
+# Matched against an error's code, type and message. A cause that is missed here costs only a slower way to the result.
+CAUSES = {
+    NO_CREDIT: r"insufficient.(quota|credit|balance|funds)|credit.balance|billing_|exceeded_current_quota",
+    BAD_KEY: r"(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)|authentication_error",
+    CONTEXT_TOO_LONG: r"context.(length|size|window)|too.(long|large)|too many tokens|token count",
+    UNKNOWN_MODEL: r"model.not.found|(invalid|unknown|not a valid).model|model\b.{0,120}(not found|not exist)",
+}
+CAUSES_OF_429 = {NO_CREDIT: CAUSES[NO_CREDIT], CONTEXT_TOO_LONG: "request too large"}
+BY_STATUS = {401: BAD_KEY, 402: NO_CREDIT, 413: CONTEXT_TOO_LONG}
+UNFINISHED = {
+    **dict.fromkeys(["length", "max_tokens", "model_length"], CUT_OFF),
+    **dict.fromkeys(["content_filter", "safety", "sensitive"], "cut_off_by_content_filter"),
+    **dict.fromkeys(["tool_calls", "function_call"], BAD_ANSWER),  # it waits for a tool that we do not have
+    **dict.fromkeys(["error", "abort", "network_error", "insufficient_system_resource"], MODEL_ERROR),
+}
+THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+ERROR_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A call that brought no whole answer."""
+
+    code: str
+    status: int = 200
+    retry_after: float | None = None
+    text: str = field(default="", repr=False)  # the beginning of an answer that ran out of room
+
+
+async def read_answer(response: ClientResponse) -> str | Trouble:
+    if response.status != 200:
+        try:
+            words = await response.content.readexactly(ERROR_BYTES)  # `read` would stop at the first piece to arrive
+        except IncompleteReadError as short:
+            words = short.partial
+        return _refusal(response.status, words.decode(errors="replace"), retry_after(response))
+    try:
+        return _answer(await read_json(response))
+    except Oversized:
+        return Trouble("answer_too_large")
+    except ValueError:
+        return Trouble(BAD_ANSWER)
+
+
+def without_thoughts(text: str) -> str:
+    """Only a leading block: one further on is part of the answer."""
+    return THOUGHTS.sub("", text)
+
+
+def _refusal(status: int, words: str, wait: float | None = None) -> Trouble:
+    # A 5xx may quote anything that went wrong behind it, and a 429 that speaks of tokens is usually about their rate.
+    causes = {} if status >= 500 else CAUSES_OF_429 if status == 429 else CAUSES
+    named = (code for code, pattern in causes.items() if re.search(pattern, words, re.IGNORECASE))
+    return Trouble(BY_STATUS.get(status) or next(named, f"http_{status}"), status, wait)
+
+
+def _answer(body: Any) -> str | Trouble:
+    match body:
+        case {"choices": [{"error": dict() | str()}, *_]}:
+            return Trouble(MODEL_ERROR)
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            return _choice(message, str(choice.get("finish_reason")).lower())
+        case {"error": {"code": int(status)}} if 400 <= status < 600:  # a gateway that had already sent its 200
+            return _refusal(status, json.dumps(body)[:ERROR_BYTES])
+        case {"error": dict() | str()}:
+            return Trouble(MODEL_ERROR)
+    return Trouble(BAD_ANSWER)
+
+
+def _choice(message: dict[str, Any], finish_reason: str) -> str | Trouble:
+    content, refusal = _text(message.get("content")), _text(message.get("refusal"))
+    if content is None:
+        return Trouble(BAD_ANSWER)
+    text = without_thoughts(content)
+    if not text.strip() and refusal and refusal.strip():
+        return refusal
+    if code := UNFINISHED.get(finish_reason):
+        return Trouble(code, text=text if code == CUT_OFF else "")
+    return text if text.strip() else Trouble(BAD_ANSWER if message.get("tool_calls") else EMPTY_ANSWER)
+
+
+def _text(content: Any) -> str | None:
+    """None if it has no shape that we know. Parts of other types, such as `thinking`, are left out."""
+    match content:
+        case None | str():
+            return content or ""
+        case list():
+            return "".join(_text(part) or "" for part in content if not isinstance(part, list))
+        case {"type": "text" | "output_text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return text
+    return None
