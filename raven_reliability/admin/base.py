@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
@@ -120,7 +120,8 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         filters = {key: value for key, value in request.GET.items() if value and key != PAGE_VAR}
         whole = [(button.label, button.url(**filters)) for button in self.buttons(request)] if filters else []
         context = {"whole_filter": whole, "search_url": self.searchable and url(self.model, "search")}
-        return super().changelist_view(request, context)
+        searched = {"found": request.GET.get("found"), "matches": search.recall(request)}
+        return super().changelist_view(request, context | searched)
 
     def search_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.searchable and self.has_view_permission(request)):
@@ -128,10 +129,8 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         value = (request.POST or request.GET).get("q", "").strip().replace("\0", "\ufffd")
         if not value:
             return HttpResponseRedirect(url(self.model, "changelist"))
-        ids = search.find(self.model, value)
-        if len(ids) >= search.MOST_FOUND:
-            messages.warning(request, f"A search keeps only the newest {search.MOST_FOUND:,} that it finds.")
-        return HttpResponseRedirect(url(self.model, "changelist", found=search.keep(request, ids)))
+        found = search.keep(request, search.find(self.model, value))
+        return HttpResponseRedirect(url(self.model, "changelist", found=found))
 
     def act_view(self, request: HttpRequest, name: str) -> HttpResponse:
         """A GET only asks for confirmation, for the rows of the filter in its URL. With no filter there are none.

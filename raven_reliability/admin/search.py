@@ -1,42 +1,85 @@
-"""Search by a real id. Only the ids of what was found are kept, so the value reaches no URL, page or table."""
+"""Search by a real id. Only the ids of what was found are kept, so the value reaches no URL, page or table.
+
+One value can mean several people: a sender on each channel, or a message in each conversation. Each is a match of its
+own, and a list or an action takes one match at a time.
+"""
 
 import secrets
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from django.http import HttpRequest
 
 from outbox.bulk import Rows
 from outbox.conversations import conversation_id
-from outbox.models import Channel, DeliveryRecord
+from outbox.ids import fingerprint
+from outbox.models import Channel, Conversation
 from raven_reliability.admin.filters import Filter
 from turns.models import Turn
 from turns.selections import sorted_after_reading
 
-MOST_FOUND = 1000
+MOST_FOUND = 1000  # for each meaning of the value
 SEARCHES_KEPT = 3
 
 
-def find(model: type[Any], value: str) -> list[str]:
-    def newest(rows: Rows, column: str = "id") -> list[str]:
-        return list(sorted_after_reading(rows, "accepted_at").values_list(column, flat=True)[:MOST_FOUND])
+class Match(NamedTuple):
+    meaning: str  # "as a sender on shop"
+    ids: list[str]
+    cut_short: bool
 
-    column = "id" if model is Turn else "delivery_id"
-    if ours := newest(Turn.objects.filter(Q(id=value) | Q(delivery_id=value)), column):
-        return ours
-    # No index has a sender or a bare message id: every acceptance would pay for it.
+
+def find(model: type[Any], value: str) -> list[Match]:
+    rows, age = model.objects.all(), "accepted_at" if model is Turn else "created_at"
+    twin = Q(delivery=value) if model is Turn else Q(id__in=Turn.objects.filter(id=value).values("delivery"))
+    if own := list(rows.filter(Q(id=value) | twin).values_list("id", flat=True)):
+        return [Match("as the id of a turn or a delivery", own, False)]
+
     lanes = [conversation_id(channel, value) for channel in Channel.objects.all()]
-    found = newest(Turn.objects.filter(Q(conversation__in=lanes) | Q(sender=value) | Q(message_id=value)), column)
-    if model is Turn:
-        return found
-    proactive = DeliveryRecord.objects.filter(Q(id=value) | Q(conversation__in=lanes), turn_id=None)
-    return [*found, *sorted_after_reading(proactive, "created_at").values_list("id", flat=True)[:MOST_FOUND]]
+    column = "id" if model is Turn else "delivery"
+    # No index has a sender or a bare message id: every acceptance would pay for it.
+    found = [
+        *_matches("as a sender on {channel}", Turn.objects.filter(sender=value), "accepted_at", column),
+        *_matches("as a conversation on {channel}", rows.filter(conversation__in=lanes), age, "id"),
+        *_matches(
+            "as a message id on {channel}, in the conversation {conversation}",
+            Turn.objects.filter(message_id=value),
+            "accepted_at",
+            column,
+        ),
+    ]
+    # A private chat often has its sender's id.
+    distinct: dict[frozenset[str], Match] = {}
+    for match in found:
+        same = distinct.get(ids := frozenset(match.ids))
+        distinct[ids] = match._replace(meaning=f"{same.meaning}, and {match.meaning}") if same else match
+    return list(distinct.values())
 
 
-def keep(request: HttpRequest, ids: list[str]) -> str:
+def _matches(meaning: str, rows: Rows, age: str, column: str) -> Iterator[Match]:
+    newest = list(sorted_after_reading(rows, age).values_list(column, "conversation")[: MOST_FOUND + 1])
+    lanes = Conversation.objects.select_related("channel").in_bulk({lane for _, lane in newest})
+    groups = defaultdict(list)
+    for pk, lane in newest[:MOST_FOUND]:
+        if row := lanes.get(lane):  # unless it has just been purged
+            groups[row.channel.name, row.address if "{conversation}" in meaning else ""].append(pk)
+    for (channel, address), ids in groups.items():
+        yield Match(meaning.format(channel=channel, conversation=fingerprint(address)), ids, len(newest) > MOST_FOUND)
+
+
+def keep(request: HttpRequest, matches: list[Match]) -> str:
+    """Returns a value for `Found`. It names the search, and its match if there is only one."""
     token = secrets.token_hex(4)
-    request.session["found"] = [[token, ids], *request.session.get("found", [])][:SEARCHES_KEPT]
-    return token
+    request.session["searches"] = [[token, matches], *request.session.get("searches", [])][:SEARCHES_KEPT]
+    return f"{token}.0" if len(matches) == 1 else token
+
+
+def recall(request: HttpRequest) -> dict[str, Match] | None:
+    """The matches of the search that the URL names, each under its value for `Found`. None once it is forgotten."""
+    token = request.GET.get("found", "").partition(".")[0]
+    matches = dict(request.session.get("searches", [])).get(token)
+    return None if matches is None else {f"{token}.{number}": Match(*each) for number, each in enumerate(matches)}
 
 
 class Found(Filter):
@@ -48,6 +91,7 @@ class Found(Filter):
         return [(token, "what was found")] if token else []
 
     def queryset(self, request: HttpRequest, queryset: Rows) -> Rows:
-        if not self.value():
+        if not (value := self.value()):
             return queryset
-        return queryset.filter(id__in=dict(request.session.get("found", [])).get(self.value(), []))
+        match = (recall(request) or {}).get(value)
+        return queryset.filter(id__in=match.ids) if match else queryset.none()

@@ -1,12 +1,12 @@
 """What happened to a turn, read from its leases, messages and attempts and from the admin's log."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.conf import settings
 from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Model
@@ -14,6 +14,7 @@ from django.db.models import Model
 from outbox.ids import fingerprint
 from outbox.models import Attempt, DeliveryRecord, Message
 from raven_reliability.admin.words import age, size
+from turns.concerns import counted
 from turns.models import Lease, Turn
 
 # A week of retries is ten thousand attempts.
@@ -56,14 +57,12 @@ def of_delivery(delivery: DeliveryRecord) -> list[Event]:
     attempts = list(Attempt.objects.filter(message__delivery=delivery).order_by("-claimed_at")[: MOST_SHOWN + 1])
     if len(attempts) > MOST_SHOWN:
         events.append(Event(attempts.pop().claimed_at, "Earlier attempts are not shown"))
-    private = _private_values(delivery)
     for attempt in reversed(attempts):
         message, detail = messages.get(attempt.message_id), ""
         if not message:  # queued since we read them
             continue
         if attempt.outcome == "sent" and message.receipt is not None:
-            masked = _masked(message.receipt, private | set(_leaves(message.part.get("text"))))
-            detail = f"Receipt {json.dumps(masked, ensure_ascii=False)[:300]}"
+            detail = _receipt(message.receipt, delivery.channel.name)
         title = f"Attempt at the {_name(message)}"
         events.append(Event(attempt.claimed_at, title, attempt.outcome or "sending", attempt.code, detail))
     if ended_at := delivery.failed_at or delivery.settled_at:
@@ -104,25 +103,10 @@ def _name(message: Message) -> str:
     return message.type + (f", part {message.index + 1} of {message.count}" if message.count > 1 else "")
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value not in (None, "", True, False):
-        yield str(value)
-
-
-def _private_values(delivery: DeliveryRecord) -> set[str]:
-    address = delivery.conversation.address
-    ids = Turn.objects.filter(delivery=delivery).values_list("sender", "message_id").first() or ()
-    return set(_leaves([address, re.split("[:/]", address), list(ids), delivery.context]))
-
-
-def _masked(value: Any, private: set[str]) -> Any:
-    """A platform's receipt often repeats the chat's id, and an adapter's may repeat anything that it was given."""
-    if isinstance(value, dict):
-        return {_masked(key, private): _masked(item, private) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, private) for item in value]
-    text = str(value)
-    return fingerprint(text) if any(text == each or (len(each) > 3 and each in text) for each in private) else value
+def _receipt(receipt: Any, channel: str) -> str:
+    """A receipt can repeat anything, in any form. Only an id that its channel vouches for is shown."""
+    transport = settings.CHANNELS.get(channel)
+    if transport and (public := transport.public_receipt(receipt)):
+        return f"Receipt {public}"
+    written = json.dumps(receipt, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+    return f"Receipt of {counted(len(written.encode()), 'byte')}, fingerprint {fingerprint(written)}"

@@ -4,7 +4,6 @@ import re
 from html import unescape
 
 import pytest
-from django.contrib.sessions.models import Session
 from django.core.cache import cache
 
 from outbox.ids import fingerprint
@@ -55,21 +54,47 @@ def crawl(client):
 
 def test_no_page_shows_content(admin_client):
     private = {"text": "canary text", "sender": "canary-sender", "origin": "canary", "context": {"a": "canary-a"}}
-    receipt = {"chat": "canary-chat", "echo": ["to canary-a", "canary reply"], "ts": "1700.5"}
+    receipt = {"chat": "canary-chat", "quoted": "canary text", "near": "CANARY REPLY", "canary": 1}
     turn = answered(details={"receipt": receipt}, conversation="canary-chat", message_id="canary-id", **private)
     answered("rejected", {"code": "http_410"}, attachments=[{"url": "http://canary.example/"}], **private)
     Turn.objects.update(handle={"session": "canary"})
 
     pages = crawl(admin_client)
 
-    assert [path for path, page in pages.items() if "canary" in path + page] == []
-    for shown in (fingerprint("canary-sender"), fingerprint("canary-id"), "11 characters", "1700.5"):
+    assert [path for path, page in pages.items() if "canary" in (path + page).lower()] == []
+    for shown in (fingerprint("canary-sender"), fingerprint("canary-id"), "11 characters"):
         assert shown in pages[f"{TURNS}{turn.id}/change/"]
 
 
-def test_markup_in_a_code_or_a_receipt_stays_text(admin_client):
+def receipt_shown(client, turn):
+    events = client.get(f"{TURNS}{turn.id}/change/").context["events"]
+    return next(event.detail for event in events if event.state == "sent")
+
+
+@pytest.mark.parametrize("receipt", ["15550100", 15550100, {"15550100": None}, [{"to": "15550100"}], 0])
+def test_a_receipt_is_shown_as_its_size_and_a_keyed_fingerprint(admin_client, settings, receipt):
+    turn = answered(details={"receipt": receipt}, sender="+15550100")
+
+    shown = receipt_shown(admin_client, turn)
+
+    assert re.fullmatch(r"Receipt of \d+ bytes?, fingerprint [0-9a-f]{8}", shown)
+    assert receipt_shown(admin_client, answered(details={"receipt": receipt})) == shown
+    assert receipt_shown(admin_client, answered(details={"receipt": [receipt]}))[-8:] != shown[-8:]
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "another key"
+    assert receipt_shown(admin_client, turn) != shown
+
+
+def test_the_id_that_a_channel_vouches_for_is_shown_while_it_is_configured(admin_client, settings, monkeypatch):
+    monkeypatch.setattr(type(settings.CHANNELS["shop"]), "public_receipt", lambda _, receipt: receipt["ts"])
+    turn = answered(details={"receipt": {"ts": "1700.5", "chat": "canary"}})
+
+    assert receipt_shown(admin_client, turn) == "Receipt 1700.5"
+    settings.CHANNELS = {}
+    assert receipt_shown(admin_client, turn).startswith("Receipt of 31 bytes")
+
+
+def test_markup_in_a_code_stays_text(admin_client):
     markup = "<img src=x>"
-    answered(details={"receipt": {markup: markup}})
     answered("rejected", {"code": "http_410"})
     DeliveryRecord.objects.update(code=markup)
     Lease.objects.update(code=markup, holder=markup)
@@ -85,17 +110,6 @@ def test_markup_in_a_code_or_a_receipt_stays_text(admin_client):
 def test_a_url_cannot_filter_or_order_on_content(admin_client, path, query):
     assert admin_client.get(f"{path}?{query}").status_code == 400
     assert admin_client.get(f"{path}act/{'retry' if path == TURNS else 'redeliver'}/?{query}").status_code == 400
-
-
-@pytest.mark.parametrize("field", ["sender", "conversation", "message_id"])
-def test_search_takes_a_real_id_and_keeps_it_nowhere(admin_client, field):
-    turn, _ = TurnFactory(**{field: "+15550100"}), TurnFactory()
-
-    for path, wanted in ((TURNS, turn.id), (DELIVERIES, turn.delivery_id)):
-        response = admin_client.post(f"{path}search/", {"q": "+15550100"}, follow=True)
-        assert [row.pk for row in response.context["cl"].result_list] == [wanted]
-        assert "15550100" not in f"{response.text}{response.redirect_chain}{Session.objects.get().get_decoded()}"
-        assert listed(admin_client, f"{path}?q={turn.id}") == [wanted]
 
 
 def test_each_state_lists_its_own_rows(admin_client):

@@ -1,4 +1,4 @@
-"""In a real browser, against the real service: an operator mends a failed delivery, and a viewer cannot."""
+"""In a real browser, against the real service: an operator mends a failure, and no page passes for fresh."""
 
 import shutil
 
@@ -27,11 +27,25 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
 
-def test_an_operator_redelivers_from_the_front_page_and_a_viewer_cannot(make_service, receiver, browser):
+@pytest.fixture
+def service(make_service, receiver):
+    """Its channel refuses every message."""
+
     async def gone(event, request):
         return web.Response(status=410, text="canary")
 
-    def log_in(name):
+    receiver.answer = gone
+    client = f'[clients.test]\ntoken = "{TOKEN}"\nchannels = ["shop"]\n'
+    service = make_service(f'[agents.assistant]\nkind = "echo"\n{receiver.config()}{client}').start()
+    assert service.command("shell", "-c", USERS).returncode == 0
+    return service
+
+
+@pytest.fixture
+def log_in(service, browser):
+    requested = []
+
+    def as_user(name):
         page = browser.new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("request", lambda request: requested.append(request.url))
@@ -41,10 +55,11 @@ def test_an_operator_redelivers_from_the_front_page_and_a_viewer_cannot(make_ser
         page.get_by_role("button", name="Log in").click()
         return page
 
-    requested, receiver.answer = [], gone
-    client = f'[clients.test]\ntoken = "{TOKEN}"\nchannels = ["shop"]\n'
-    service = make_service(f'[agents.assistant]\nkind = "echo"\n{receiver.config()}{client}').start()
-    assert service.command("shell", "-c", USERS).returncode == 0
+    yield as_user
+    assert [url for url in requested if not url.startswith(service.url)] == []
+
+
+def test_an_operator_redelivers_from_the_front_page_and_a_viewer_cannot(service, receiver, log_in):
     operator = log_in("operator")
     expect(operator.get_by_role("heading", name="Nothing needs a person")).to_be_visible()
 
@@ -69,4 +84,52 @@ def test_an_operator_redelivers_from_the_front_page_and_a_viewer_cannot(make_ser
     expect(operator.get_by_text("Requeued by operator")).to_be_visible()
     assert len(receiver.replies()) == 1
     assert "canary" not in operator.content()
-    assert [url for url in requested if not url.startswith(service.url)] == []
+
+
+def select_some_text(page):
+    page.locator("dt", has_text="Turns waiting").select_text()
+
+
+def test_the_overview_stays_fresh_under_a_selection_and_keeps_it(service, log_in):
+    page = log_in("viewer")
+    expect(page.get_by_role("heading", name="Nothing needs a person")).to_be_visible()
+    page.keyboard.press("Tab")
+    page.get_by_role("link", name="assistant").focus()
+    select_some_text(page)
+
+    service.say()
+
+    expect(page.get_by_text("1 delivery on shop failed")).to_be_visible()
+    assert page.evaluate("getSelection().toString()") == "Turns waiting"
+
+
+def test_the_overview_claims_nothing_while_it_cannot_refresh(service, log_in):
+    def expect_fresh(fresh):
+        expect(page.get_by_text("out of date")).to_be_visible(visible=not fresh)
+        for claim in ("Nothing needs a person", "refreshes by itself"):
+            expect(page.get_by_text(claim)).to_be_visible(visible=fresh)
+
+    page, unanswered = log_in("viewer"), []
+    expect_fresh(True)
+    page.clock.install()
+    page.reload()
+    select_some_text(page)
+
+    for fault in (lambda route: route.abort(), lambda route: route.fulfill(status=503, json={})):
+        page.route("**/admin/", fault)
+        expect_fresh(False)
+        page.unroute("**/admin/")
+        expect_fresh(True)
+
+    page.route("**/admin/", lambda route: unanswered.append(route))
+    page.clock.pause_at(page.evaluate("Date.now() / 1000") + 3600)  # as when a laptop wakes
+    expect_fresh(False)
+
+
+def test_the_overview_gives_way_to_the_login_page_when_its_login_expires(log_in):
+    page = log_in("viewer")
+    select_some_text(page)
+
+    page.context.clear_cookies()
+
+    expect(page.get_by_role("button", name="Log in")).to_be_visible()

@@ -22,17 +22,19 @@ pytestmark = pytest.mark.django_db
 COUNT = 8
 
 
-@pytest.fixture(params=["admin", "command"])
+@pytest.fixture(params=["filter", "search", "command"])
 def on_all(request, clock):
     """Take an action on all of the channel's rows."""
 
     def in_the_admin(name):
-        act(member("operator"), f"{TURNS if name in ('retry', 'cancel') else DELIVERIES}act/{name}/?channel=shop")
+        operator, path = member("operator"), TURNS if name in ("retry", "cancel") else DELIVERIES
+        found = operator.post(f"{path}search/", {"q": "c1"}).url.partition("?")[2]
+        act(operator, f"{path}act/{name}/?{found if request.param == 'search' else 'channel=shop'}")
 
     def by_command(name):
         call_command(*(["cancel", "--deliveries"] if name == "withdraw" else [name]), "--all", stdout=io.StringIO())
 
-    return in_the_admin if request.param == "admin" else by_command
+    return by_command if request.param == "command" else in_the_admin
 
 
 @pytest.fixture(params=["in one commit", "as the clock steps back"])
