@@ -69,7 +69,7 @@ REDELIVER = Button(
     "redeliver",
     "outbox.redeliver",
     Redeliver(),
-    "What failed or was withdrawn is sent again. The agent does not run, and parts already sent are not repeated.",
+    "What was not sent is queued again. The agent does not run, and parts already sent are not repeated.",
 )
 WITHDRAW = Button(
     "withdraw",
