@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from outbox.batch import Batch, transition
-from outbox.errors import Refused, WrongState
+from outbox.batch import Batch, serving_many, transition
+from outbox.errors import Locked, Refused, WrongState
 from outbox.ids import digest
 
 Rows = QuerySet[Any]
@@ -88,7 +88,11 @@ class Action:
             lane = list(group)
             for start in range(0, len(lane), ROWS_PER_COMMIT):
                 some = lane[start : start + ROWS_PER_COMMIT]
-                yield _change_together(self, some[::-1] if self.from_the_back else some, log)
+                try:
+                    yield _change_together(self, some[::-1] if self.from_the_back else some, log)
+                except Locked:  # the rest of its lane must not overtake it
+                    yield {target.key: "someone else has it locked" for target in lane[start:]}
+                    break
 
 
 @transition
@@ -101,7 +105,8 @@ def _change_together(batch: Batch, action: Action, targets: list[Target], log: L
     for target in targets:
         try:
             _require_unchanged(target, present.get(target.key))
-            action.change(target.key)
+            with serving_many():  # on `Locked`, only the outer transition can start over
+                action.change(target.key)
         except Refused as refusal:
             results[target.key] = str(refusal)
         else:

@@ -1,18 +1,22 @@
 """An action on many rows follows each conversation's own order, which neither ids nor times give."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import patch
 
 import pytest
 from django.core.management import call_command
 from django.db import transaction
 
+from outbox.models import Conversation
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.operators import DELIVERIES, TURNS, act, member
-from tests.harness.steps import claim, complete, deliver, report, sends
+from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.inbox.test_races import connected
 from tests.outbox.moves import queue
 from turns.intake import accept
-from turns.models import Lease
+from turns.models import Lease, Turn
 from turns.operations import cancel_turn, retry_turn
 from turns.results import emit, finish
 from turns.runners.base import Failure
@@ -147,3 +151,20 @@ def test_abandoned_turns_are_told_of_in_order(turns, settings):
     call_command("abandon", "agent", "assistant", stdout=io.StringIO())
 
     assert send_all() == turns
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize("locked", ["conversation", "turn"])
+def test_a_locked_conversation_is_left_whole_and_holds_up_no_other(transactional_db, monkeypatch, locked):
+    monkeypatch.setattr("outbox.batch.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("outbox.bulk.ROWS_PER_COMMIT", 1)
+    first, second, other = TurnFactory(), TurnFactory(), TurnFactory(conversation="other")
+    rows = Conversation.objects.filter(address="c1") if locked == "conversation" else Turn.objects.filter(id=second.id)
+
+    with ThreadPoolExecutor(1) as pool, transaction.atomic():
+        rows.select_for_update().get()
+        cancel = partial(call_command, "cancel", "--all", stdout=(output := io.StringIO()))
+        pool.submit(connected, cancel).result()
+
+    assert output.getvalue().endswith("locked\nCancelled 1; skipped 2.\n")
+    assert [fresh(turn).state for turn in (first, second, other)] == ["accepted", "accepted", "cancelled"]
