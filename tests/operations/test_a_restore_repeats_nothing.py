@@ -7,10 +7,18 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.utils import timezone
 
+from outbox.models import Channel
+from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.service import Service
+from tests.harness.steps import claim, complete, deliver
 from tests.harness.waiting import until
+from tests.operations.test_commands import run
 from tests.service.configs import client
 
 
@@ -127,6 +135,34 @@ def test_a_stopped_sqlite_service_moves_with_its_work_users_and_history(make_ser
     new.say("yes", conversation="asked")
     new.wait_for(asked, "completed", "delivered")
     assert receiver.replies() == ["done", "queued ✓", "ask to pay: yes, order 7"]
+
+
+def test_every_table_comes_back_whether_or_not_this_test_knows_of_it(transactional_db, tmp_path):
+    def everything():
+        return {model: set(map(repr, model.objects.values_list())) for model in models}
+
+    TurnFactory()
+    complete(*claim())
+    deliver()
+    ours = [model for app in ("turns", "outbox") for model in apps.get_app_config(app).get_models()]
+    models = [model for model in ours if model._meta.model_name != "heartbeat"]  # those stay behind
+    Channel.objects.update(paused=True)  # as a backup leaves them
+    samples = {"DateTimeField": timezone.now(), "JSONField": {"a": [1]}, "BinaryField": b"\0", "CharField": "1"}
+    for model in models:
+        needed = [field for field in model._meta.concrete_fields if not (field.null or field.has_default())]
+        if not model.objects.exists():
+            row = {field.attname: samples.get(field.get_internal_type(), 1) for field in needed}
+            row |= {field.attname: field.related_model.objects.first().pk for field in needed if field.is_relation}
+            model.objects.create(**row)
+    before = everything()
+
+    run("backup", tmp_path / "backup")
+    call_command("flush", interactive=False)
+    assert not any(everything().values())
+    run("restore", tmp_path / "backup")
+    connection.close()  # a restore changes its session's timeouts
+
+    assert everything() == before
 
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 100])
