@@ -14,6 +14,8 @@ from turns.models import RefusedMessage, Turn
 def is_answer(batch: Batch, message: Incoming, key_digest: str, asking: Turn) -> bool:
     if not asking.question_message_id or asking.sender != (message.sender or ""):
         return False
+    if isinstance(message, Heard) and message.forwarded:
+        return False
     if asking.deadline_at and asking.deadline_at <= batch.now:  # expired, though no worker has swept it yet
         return False
     if not (shown_at := _may_show_from(asking.question_message_id)):

@@ -27,6 +27,10 @@ class Heard(Incoming):
     written_at: datetime | None = None
     # It holds nothing that we can read. No agent sees it, and its sender is told so.
     unreadable: bool = False
+    # Part of it could not be read. The rest goes on, and its sender is told so.
+    incomplete: bool = False
+    # Its words are all someone else's, so it answers no question.
+    forwarded: bool = False
 
 
 def is_addressed(message: Incoming) -> bool:

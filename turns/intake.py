@@ -14,8 +14,9 @@ from outbox.group_commit import GroupCommit
 from outbox.holds import hear_from
 from outbox.ids import digest, new_id
 from outbox.models import Conversation, DeliveryRecord
-from outbox.queueing import open_delivery, show_progress
+from outbox.queueing import open_delivery, say, show_progress
 from outbox.resending import note_heard
+from outbox.transport import MessageType
 from turns import backlog, endings
 from turns.answers import is_answer, never_got_through
 from turns.chat_commands import command_in, has_something_to_stop, obey
@@ -108,6 +109,7 @@ def _refuse(batch: Batch, message: Incoming, conversation_id: str, key: str) -> 
 def _admit(batch: Batch, message: Incoming, conversation: Conversation, key: str, asking: Turn | None) -> Verdict:
     channel, sender = batch.channels[conversation.channel_id], message.sender or ""
     replayed, command = _may_be_replayed(batch, message, conversation), command_in(message.text)
+    caveat = settings.NOTICES.incomplete if isinstance(message, Heard) and message.incomplete else ""
 
     def takes_place() -> bool:
         return _room_for(message).take_place(batch, channel, sender)
@@ -132,12 +134,14 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, key: str
     elif asking and is_answer(batch, message, key, asking):
         endings.take_answer(batch, asking, message.text, message.attachments)
         turn = _store(batch, message, conversation)
-        endings.complete_ourselves(batch, turn, "answer")
+        endings.complete_ourselves(batch, turn, "answer", caveat)
     elif is_addressed(message) and takes_place():
         if asking and never_got_through(batch, asking):
             endings.fail(batch, asking, "question_undelivered")
         turn = _store(batch, message, conversation)
         endings.begin_run(batch, turn)
+        if caveat:
+            say(batch, delivery_of(batch, turn), MessageType.NOTICE, caveat)
         show_progress(batch, delivery_of(batch, turn))
     else:
         return _refuse(batch, message, conversation.id, key)

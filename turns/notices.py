@@ -30,6 +30,7 @@ class Notices(Section):
     agent_held: Sentence = "I cannot work on this right now. I have kept it, and will answer as soon as I can."
     authorize: Sentence = "The agent is waiting to be authorized, and will go on once it is."
     unreadable: Sentence = "I cannot read this kind of message. Please send it as text."
+    incomplete: Sentence = "I could read only part of your message."
 
     # A failure is told by the sentence named after its reason, or else by `failed`.
     failed: Sentence = f"I could not finish this ({{code}}). {BEGUN} {RETRY}"

@@ -41,7 +41,7 @@ class Reading:
         text = clean(joined([text, LEFT_OUT if self.incomplete else ""]))
         if (blank and (self.incomplete or not mentioned)) or len(text.encode()) > MAX_TEXT_BYTES:
             return Heard(text="", unreadable=True, **envelope)
-        return Heard(text=text, attachments=tuple(self.files), **envelope)
+        return Heard(text=text, attachments=tuple(self.files), incomplete=self.incomplete, **envelope)
 
 
 def string(value: Any) -> str:

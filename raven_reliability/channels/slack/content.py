@@ -12,6 +12,8 @@ PREVIEWS = ("from_url", "original_url", "app_unfurl_url")
 
 
 class Content(Reading):
+    has_a_forward = False
+
     def extras(self, message: Json, text: str) -> str:
         """Take its files, and return what `text` does not say already."""
 
@@ -44,6 +46,7 @@ class Content(Reading):
         if not whole and len(self.files) == files_before:
             raise ValueError("nothing that we know")
         if is_forward:
+            self.has_a_forward = True
             return forwarded(attachment.get("author_name") or attachment.get("author_subname"), whole)
         return f"[Attached]\n{quoted(whole)}" if text else whole  # a pasted table has no text, and is the sender's own
 

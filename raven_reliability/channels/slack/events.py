@@ -83,6 +83,7 @@ class Reader:
         return content.heard(
             joined([as_written(text).strip(), content.extras(event, as_written(typed))]),
             mentioned=bool(mentions),
+            forwarded=content.has_a_forward and not text.strip(),
             channel=self.channel,
             conversation=place.conversation,
             message_id=f"{team}:{ts}",  # the same for `message` and `app_mention`

@@ -61,6 +61,7 @@ class Reader:
         return content.heard(
             text,
             mentioned=mentioned,
+            forwarded=bool(origin),
             channel=self.channel,
             conversation=place.conversation,
             message_id=f"{self.account.id}:{place.message_id}",  # each bot has its own numbers for a private chat
