@@ -12,7 +12,7 @@ from urllib.request import getproxies
 import aiohttp
 from yarl import URL
 
-from raven_reliability.client.proxies import proxy_for
+from outbox.proxies import proxy_for
 
 log = logging.getLogger("raven_reliability.client")
 

@@ -14,7 +14,6 @@ from django.core.management import CommandError, call_command
 from yarl import URL
 
 import outbox.proxies
-import raven_reliability.client.proxies
 from outbox.models import Attempt, DeliveryRecord
 from outbox.queueing import announce
 from raven_reliability.client import Client
@@ -171,7 +170,6 @@ def test_the_client_uses_the_proxy_which_never_sees_its_token_and_reads_no_netrc
     assert "token" not in "".join(proxy.heads)
 
 
-@pytest.mark.parametrize("rules", [outbox.proxies, raven_reliability.client.proxies], ids=["service", "client"])
 @pytest.mark.parametrize(
     ("url", "no_proxy", "proxy"),
     [
@@ -192,6 +190,6 @@ def test_the_client_uses_the_proxy_which_never_sees_its_token_and_reads_no_netrc
         ("http://app.localhost.", "", None),
     ],
 )
-def test_which_proxy_an_address_gets(rules, url, no_proxy, proxy):
-    chosen = rules.proxy_for(URL(url), {"https": "secure:3128", "http": "http://plain:3128", "no": no_proxy})
+def test_which_proxy_an_address_gets(url, no_proxy, proxy):
+    chosen = outbox.proxies.proxy_for(URL(url), {"https": "secure:3128", "http": "http://plain:3128", "no": no_proxy})
     assert (chosen and chosen.host) == proxy
