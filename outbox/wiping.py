@@ -13,9 +13,9 @@ from django.db import connection, transaction
 
 from outbox import sql, wal
 
-# VACUUM keeps writers out for about 10 ms a MiB, and a writer waits 5 s.
+# VACUUM keeps writers out for 10 to 20 ms a MiB, and a writer waits 5 s.
 LARGEST_ROUTINE_MIB = 128
-REST_SECONDS_PER_MIB = 15  # so it takes under a thousandth of the time
+REST_SECONDS_PER_MIB = 15  # so it takes about a thousandth of the time
 EMPTY_EVERY_SECONDS = 10  # a busy service erases something ten times a second
 MIGRATION_COPY = "db.before-migration-{}.sqlite3"
 
