@@ -123,7 +123,8 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
     if message.is_mark and message.receipt and message.receipt != outcome.receipt:
         add_cleanup(batch, message, outcome.receipt, batch.now)  # two tries both landed
         return
-    message.sent_at, message.receipt = batch.now, outcome.receipt
+    erased = batch.get(DeliveryRecord, message.delivery_id).erased  # nothing would erase it a second time
+    message.sent_at, message.receipt = batch.now, None if erased else outcome.receipt
     if outcome.context:
         with suppress(TooLarge):  # the send happened all the same, and must not be repeated
             merge_context(batch.get(DeliveryRecord, message.delivery_id), outcome.context)

@@ -15,10 +15,9 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
-from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
-from outbox import sql, wiping
+from outbox import wiping
 from outbox.conversations import register_channels
 from outbox.errors import OUTAGE
 from outbox.models import Channel
@@ -30,12 +29,6 @@ from turns.models import BackupStamp
 OUR_APPS = ("turns", "outbox")
 HANDOVER_SECONDS = 2
 STARTUP_LOCK = "hashtext('raven-reliability startup')"
-FIRST = "0001_initial"
-# The first release kept the receipts of what it erased, and retention never looks at an erased delivery again.
-ERASE_RECEIPTS = """
-    UPDATE outbox_message SET receipt = NULL
-    WHERE receipt IS NOT NULL AND delivery_id IN (SELECT id FROM outbox_deliveryrecord WHERE erased)
-"""
 
 
 def check_config() -> None:
@@ -145,15 +138,9 @@ def migrate() -> None:
         copy.touch(mode=0o600)
         with connection.wrap_database_errors:
             copying.copy_sqlite(copy)
-    apply_migrations()
+    call_command("migrate", verbosity=0, interactive=False)
     with suppress(*OUTAGE):  # a disk without room for it must not keep the service down; the wipe stays owed
         wiping.wipe()
-
-
-def apply_migrations() -> None:
-    if [name for app, name in MigrationRecorder(connection).applied_migrations() if app == "outbox"] == [FIRST]:
-        sql.run(ERASE_RECEIPTS)  # first, so that a crash cannot skip it
-    call_command("migrate", verbosity=0, interactive=False)
 
 
 def _refuse_orphans() -> None:

@@ -8,9 +8,9 @@ from django.db.models import Max
 
 
 def fill_in(apps: Any, schema_editor: Any) -> None:
-    turns, leases, conversations = (
+    turns, leases, conversations, messages = (
         apps.get_model(name).objects.using(schema_editor.connection.alias)
-        for name in ("turns.Turn", "turns.Lease", "outbox.Conversation")
+        for name in ("turns.Turn", "turns.Lease", "outbox.Conversation", "outbox.Message")
     )
     safe = [name for name, agent in settings.AGENTS.items() if agent.replay_safe]
     turns.filter(deadline_at__isnull=False, agent__in=safe).update(replay_safe=True)
@@ -18,6 +18,8 @@ def fill_in(apps: Any, schema_editor: Any) -> None:
     overflows = leases.filter(code="context_too_long").values_list("conversation_id").annotate(Max("turn__number"))
     for conversation_id, number in overflows:
         conversations.filter(id=conversation_id).update(history_from=number)
+    # Format 1 kept the receipts of what it erased, and retention never looks at an erased delivery again.
+    messages.filter(receipt__isnull=False, delivery__erased=True).update(receipt=None)
 
 
 class Migration(migrations.Migration):

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.core.management.color import no_style
 from django.db import DatabaseError, connection, connections, transaction
@@ -75,7 +76,7 @@ def _migrated(source: Database, file: Path) -> Iterator[Database]:
         try:
             copy = stack.enter_context(copying.scratch_copy(source))
             with copying.as_default(copy):
-                startup.apply_migrations()
+                call_command("migrate", verbosity=0, interactive=False)
         except OUTAGE:
             raise CommandError(f"Cannot migrate a copy of {file}. Set TMPDIR to a folder with room for two.") from None
         yield copy
