@@ -11,6 +11,7 @@ from outbox.content import Context
 from outbox.secret import Secret
 from outbox.section import Delay, HttpUrl, Seconds, Section
 from outbox.transport import Transport
+from raven_reliability.agents.python.runner import Python
 from raven_reliability.channels.matrix import Matrix
 from raven_reliability.channels.pull import Pull
 from raven_reliability.channels.slack import Slack
@@ -22,7 +23,6 @@ from turns.runners.base import Runner
 from turns.runners.echo import Echo
 from turns.runners.openai import OpenAI
 from turns.runners.pull import PullAgent
-from turns.runners.python import Python
 
 AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "a2a": A2A, "pull": PullAgent}
 CHANNEL_KINDS: dict[str, type[Transport]] = {

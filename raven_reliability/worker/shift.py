@@ -53,7 +53,7 @@ class Worker:
         self.loop = Loop()
         self.on_shift = self.stopping = False
         signal.signal(signal.SIGTERM, self._stop)
-        # A busy agent thread would otherwise keep the interpreter for 5 ms at each row that the loop reads.
+        # A busy I/O thread would otherwise keep the interpreter for 5 ms at each row that the loop reads.
         sys.setswitchinterval(0.001)
         gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and few cycles
 

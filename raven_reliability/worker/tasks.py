@@ -50,6 +50,8 @@ class Tasks:
         self._events, self._closed = asyncio.get_running_loop(), asyncio.Event()
         # Connecting gets only part of a send's time, so that its timeout proves that nothing was sent.
         async with open_session(min(5, settings.SEND_TIMEOUT_SECONDS / 2)) as self._http:
+            for runner in settings.AGENTS.values():
+                runner.prepare()
             self._ready.set()
             await self._closed.wait()
             for task in self._running.values():

@@ -2,10 +2,11 @@
 
 import logging
 import os
-import signal
 import time
 import warnings
 from pathlib import Path
+
+import psutil
 
 from tests.harness.waiting import PATIENCE_SECONDS
 from turns.runners.base import Question
@@ -44,7 +45,7 @@ def risky(run):
         return Question("Sure?", handle={"order": 7})
     said = work(run)
     if said == "die":
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().parent().parent().kill()  # its parent is the keeper
     return f"{run.original_text}: {said}, order {run.handle['order']}" if run.mode == "answer" else said
 
 

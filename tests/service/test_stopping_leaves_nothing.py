@@ -13,7 +13,7 @@ from raven_reliability import startup
 from tests.fakes import agents
 from tests.harness.service import is_alive
 from tests.harness.waiting import free_port, until
-from tests.service.configs import two_agents
+from tests.service.configs import client, two_agents
 
 
 def terminate_serve(service):
@@ -22,6 +22,10 @@ def terminate_serve(service):
 
 def terminate_group(service):
     os.killpg(service.process.pid, signal.SIGTERM)
+
+
+def press_ctrl_c(service):
+    os.killpg(service.process.pid, signal.SIGINT)
 
 
 def terminate_every_process(service):
@@ -35,7 +39,7 @@ def wait_until_gone(processes):
     until(lambda: not any(map(is_alive, processes)), what="every process to end")
 
 
-@pytest.mark.parametrize("terminate", [terminate_serve, terminate_group, terminate_every_process])
+@pytest.mark.parametrize("terminate", [terminate_serve, terminate_group, press_ctrl_c, terminate_every_process])
 def test_sigterm_lets_a_run_finish_and_sends_its_reply(make_service, receiver, terminate):
     service = make_service(two_agents(receiver), drain_seconds=60).start()
     service.say("wait pay")
@@ -96,7 +100,8 @@ def test_a_port_that_a_dying_service_still_holds_is_waited_for(configure, monkey
 
 
 def test_the_work_goes_on_whichever_process_is_killed_even_with_config_toml_half_edited(make_service, receiver):
-    service = make_service(two_agents(receiver), lease_seconds=1).start()
+    config = '[agents.assistant]\nkind = "echo"\n' + receiver.config("safe") + client("safe")
+    service = make_service(config, lease_seconds=1).start()
     (service.home / "config.toml").write_text("[channels.half")
 
     def tree():

@@ -117,6 +117,9 @@ class Runner(Section):
     def history_length(self) -> int:
         return 0
 
+    def prepare(self) -> None:
+        """Called on a worker's event loop before its first claim. Tasks made here are cancelled when it leaves."""
+
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         """Do the work of any mode. The task is cancelled if the turn is stopped, or its deadline passes."""
         raise NotImplementedError

@@ -1,0 +1,6 @@
+"""A user's function as the agent, in a process apart from the worker, which holds its leases.
+
+In the worker, `runner` is the kind, `pool` chooses a process, `process` talks to one and `launch` starts it.
+What it starts is `__main__`: a `keeper`, and under it the agent's process, with `calls`, `run` and `line`.
+`wire` is what the two sides say. Import nothing here: every one of those processes would pay for it.
+"""

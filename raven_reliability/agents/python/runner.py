@@ -1,0 +1,68 @@
+"""The kind of agent, `python`."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from aiohttp import ClientSession
+from pydantic import Field
+
+from outbox.section import Finding
+from raven_reliability.agents.python import launch
+from raven_reliability.agents.python.pool import Pool
+from turns.runners.base import Result, Run, Runner
+from turns.runners.verbs import Line
+
+SPARE_THREADS = 32  # for `asyncio.to_thread`, and for stopped calls that still block one
+
+
+class Python(Runner):
+    target: str
+    history_turns: int = Field(0, ge=0, le=1000)
+
+    says_start = True
+
+    @property
+    def history_length(self) -> int:
+        return self.history_turns
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """A slow import is not a wrong target, and must not keep the other agents from starting."""
+        _, problem = _try_import(self.target)
+        if problem:
+            yield "target", problem
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        finished, _ = _try_import(self.target)
+        slow = (
+            f"its target was still being imported after {launch.IMPORT_SECONDS:g} s; move slow work out of the import"
+        )
+        return [] if finished else [Finding(False, slow)]
+
+    def prepare(self) -> None:
+        self._pool().current()
+
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
+        return await self._pool().call(run, line)
+
+    async def probe(self, http: ClientSession) -> str | None:
+        return await self._pool().probe()
+
+    def _pool(self) -> Pool:
+        if (loop := asyncio.get_running_loop()) not in self._pools:
+            self._pools[loop] = Pool(self.target, self.concurrency + SPARE_THREADS)
+        return self._pools[loop]
+
+    @cached_property
+    def _pools(self) -> dict[asyncio.AbstractEventLoop, Pool]:
+        """A pool ends with its worker's event loop."""
+        return {}
+
+
+@cache
+def _try_import(target: str) -> tuple[bool, str | None]:
+    """Whether the import came to an end, and what is wrong with the target."""
+    try:
+        return True, launch.check(target)
+    except TimeoutError:
+        return False, None
