@@ -1,7 +1,9 @@
-"""The agent of the scratch service, and the files through which the drill watches and holds it."""
+"""The agents of the scratch service, and the files through which the drill watches and holds them."""
 
 import asyncio
+import multiprocessing
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +34,31 @@ class Desk:
     def has_held(self, name: str, node: str) -> bool:
         return (self._folder / f"holder-{name}-{node}").exists()
 
+    def finished(self, name: str) -> Path:
+        """It exists once a run that was held is about to return."""
+        return self._folder / f"finished-{name}"
+
 
 async def answer(run: Any) -> str:
     desk = Desk(Path(os.environ[FOLDER_VARIABLE]))
-    if desk.hold(run.text).exists():
+    if was_held := desk.hold(run.text).exists():
         desk.sign(run.text, os.environ[NODE_VARIABLE])
     desk.record(run.text)
     await asyncio.sleep(run.context["seconds"])
     while desk.hold(run.text).exists():
         await asyncio.sleep(0.05)
+    if was_held:
+        desk.finished(run.text).touch()
     return answer_to(run.text)
+
+
+async def misbehave(run: Any) -> str:
+    """Once it is no longer held, it terminates a forked child and then ends its own process."""
+    said = await answer(run)
+    if Desk(Path(os.environ[FOLDER_VARIABLE])).finished(run.text).exists():
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1])
+        child.start()
+        child.terminate()
+        child.join(1)
+        os._exit(1)
+    return said

@@ -1,8 +1,9 @@
-"""A webhook receiver that stands in for the chat platform, and writes down all that it gets."""
+"""Stands in for the chat platform, as a webhook receiver and as an adapter, and writes down all that it takes."""
 
 from aiohttp import web
 
-from raven_reliability.drill.evidence import Call
+from raven_reliability.client import Outcome, Outgoing
+from raven_reliability.drill.evidence import MARKED, Call
 from raven_reliability.drill.ports import HOST, free_port
 
 
@@ -11,8 +12,8 @@ class Channel:
         self._calls, self._port = calls, free_port()
         self._runner: web.ServerRunner | None = None
         self.url = f"http://{HOST}:{self._port}/"
-        self.hangs_up = False
-        self.hang_ups = 0
+        self.hangs_up = self.fails = False
+        self.hang_ups = self.failed_replies = 0
 
     async def up(self) -> None:
         self._runner = web.ServerRunner(web.Server(self._receive, access_log=None), shutdown_timeout=0.1)
@@ -24,7 +25,18 @@ class Channel:
         if runner:
             await runner.cleanup()
 
+    async def send(self, message: Outgoing) -> Outcome | None:
+        """What the adapter of the channel MARKED does with each message."""
+        if self.fails:
+            self.failed_replies += message.type == "reply"
+            return Outcome("unknown", "http_502")
+        name = message.context["name"]
+        self._calls.append(Call(message.key, message.type, name, MARKED, message.conversation, message.text))
+        return None
+
     async def _receive(self, request: web.BaseRequest) -> web.Response:
+        if self.fails:
+            return web.Response(status=502)
         try:
             event = await request.json()
             data = event["data"]

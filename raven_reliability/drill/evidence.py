@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 
 from raven_reliability.client import TurnStatus
 
-# Each names a channel and its agent.
-SAFE, EFFECTS = "safe", "effects"
+# Each names a channel and its agent. All but the first have a side effect.
+SAFE, EFFECTS, HURRIED, UNRULY = "safe", "effects", "hurried", "unruly"
+# A channel of the agent EFFECTS. It cannot tell a resend from a new message, so a resend must begin with the mark.
+MARKED, MARK = "marked", "(Possible repeat) "
+SPEECH = ("reply", "notice")
 # What a drill of several nodes counts as it happens, so that a fault which missed cannot pass for one survived.
 WITNESSED = ("started_together", "takeovers", "crash_recoveries", "cut_before_commit", "cut_after_commit")
 
@@ -43,9 +46,14 @@ class Evidence:
     calls: list[Call] = field(default_factory=list)
     ledger: list[str] = field(default_factory=list)  # a message's name, each time that an agent began on it
     statuses: dict[str, TurnStatus] = field(default_factory=dict)
+    in_time: list[str] = field(default_factory=list)  # finished before their deadline, with the database away
+    bystanders: list[str] = field(default_factory=list)  # were running while another agent misbehaved
     faults: list[str] = field(default_factory=list)
     witnessed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(WITNESSED, 0))
     trouble: str | None = None  # why the drill could not go on
+
+    def has_ending(self, message: Message) -> bool:
+        return any(call.name == message.name and call.type in SPEECH for call in self.calls)
 
 
 def answer_to(name: str) -> str:

@@ -2,17 +2,24 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
+from raven_reliability.drill.agent import Desk
 from raven_reliability.drill.channel import Channel
-from raven_reliability.drill.nodes import LEASE_SECONDS, Node
+from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY, Evidence, Message
+from raven_reliability.drill.nodes import HURRIED_SECONDS, LEASE_SECONDS, Node
 from raven_reliability.drill.postgres import Cluster
 from raven_reliability.drill.proxy import AFTER, BEFORE, Proxy
 from raven_reliability.drill.waiting import until
+
+BLIP_SECONDS = 4  # time for more than three resends, if they were not spaced out
+# Past the short deadline, and past the 5 s for which a worker waits for SQLite's lock before it takes it for an outage.
+OUTAGE_SECONDS = HURRIED_SECONDS + 1.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,10 @@ class Target:
     seconds: float  # how long a fault lasts, unless it is over at once
     database: Database | None
     taken_over: Callable[[], Awaitable[None]]  # waits until that turn's conversation has moved on
-    witnessed: dict[str, int]
+    evidence: Evidence
+    desk: Desk
+    held: dict[str, Message]  # by channel, the turns in mid-run. They are let go once the fault has struck
+    posted_at: float  # monotonic, and before any of them was claimed
 
 
 Fault = Callable[[Target], AbstractAsyncContextManager[None]]
@@ -82,6 +92,57 @@ async def channel_hangs_up(target: Target) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
+async def channel_5xx(target: Target) -> AsyncIterator[None]:
+    channel, marked, before = target.channel, target.held[MARKED], target.channel.failed_replies
+    channel.fails = True
+    yield
+    await until(lambda: channel.failed_replies > before or target.evidence.has_ending(marked), "a reply to fail")
+    await asyncio.sleep(BLIP_SECONDS)
+    channel.fails = False
+
+
+@asynccontextmanager
+async def database_away(target: Target) -> AsyncIterator[None]:
+    hurried = target.held[HURRIED]
+    async with _without_database(target):
+        back_at = time.monotonic() + OUTAGE_SECONDS
+        yield
+        # On a loaded machine the deadline may really pass first. The second is for the answer to reach the worker.
+        await asyncio.sleep(target.posted_at + HURRIED_SECONDS - 1 - time.monotonic())
+        if time.monotonic() < target.posted_at + HURRIED_SECONDS - 0.5 and target.desk.finished(hurried.name).exists():
+            target.evidence.in_time.append(hurried.name)
+        await asyncio.sleep(back_at - time.monotonic())
+    await _await_ending(target, hurried)
+
+
+@asynccontextmanager
+async def _without_database(target: Target) -> AsyncIterator[None]:
+    if target.database:
+        target.database.cluster.end(signal.SIGINT)
+        yield
+        await target.database.cluster.up()
+    else:
+        async with target.node.sqlite_locked():
+            yield
+
+
+@asynccontextmanager
+async def unruly_agent(target: Target) -> AsyncIterator[None]:
+    sound, unruly = target.held[EFFECTS], target.held[UNRULY]
+    if not target.evidence.has_ending(sound):
+        target.evidence.bystanders.append(sound.name)
+    target.desk.hold(unruly.name).unlink()
+    await _await_ending(target, unruly)
+    yield
+    await _await_ending(target, sound)
+
+
+async def _await_ending(target: Target, message: Message) -> None:
+    """Before the next fault strikes, so that this one alone answers for it."""
+    await until(lambda: target.evidence.has_ending(message), f"the ending of {message.name}")
+
+
+@asynccontextmanager
 async def kill_node(target: Target) -> AsyncIterator[None]:
     async with kill_serve(target):
         yield
@@ -108,17 +169,17 @@ async def end_database(number: int, target: Target) -> AsyncIterator[None]:
     await cluster.up()
     if number == signal.SIGKILL:
         await until(lambda: cluster.recoveries() > before, "PostgreSQL to log its crash recovery")
-        target.witnessed["crash_recoveries"] += 1
+        target.evidence.witnessed["crash_recoveries"] += 1
 
 
 @asynccontextmanager
 async def cut_commits(side: str, target: Target) -> AsyncIterator[None]:
     assert target.database
-    before = target.witnessed[side]
+    before = target.evidence.witnessed[side]
     target.database.proxy.cut(side)
     yield
     await asyncio.sleep(target.seconds)
-    await until(lambda: target.witnessed[side] > before, "a commit to cut")
+    await until(lambda: target.evidence.witnessed[side] > before, "a commit to cut")
     target.database.proxy.cut(None)
 
 
@@ -135,6 +196,9 @@ FAULTS: dict[str, Fault] = {
     "freeze-worker": freeze_worker,
     "channel-down": channel_down,
     "channel-hangs-up": channel_hangs_up,
+    "channel-5xx": channel_5xx,
+    "database-away": database_away,
+    "unruly-agent": unruly_agent,
 }
 FAULTS_ACROSS_NODES: dict[str, Fault] = {
     "kill-node": kill_node,
@@ -145,7 +209,15 @@ FAULTS_ACROSS_NODES: dict[str, Fault] = {
     "cut-after-commit": briefly(partial(cut_commits, AFTER)),
     "channel-down": briefly(channel_down),
     "channel-hangs-up": briefly(channel_hangs_up),
+    "channel-5xx": channel_5xx,
+    "database-away": database_away,
 }
+
+
+def channels_for(fault: str) -> tuple[str, str]:
+    """The channels that have a turn in mid-run when it strikes."""
+    special = {"channel-5xx": MARKED, "database-away": HURRIED, "unruly-agent": UNRULY}
+    return special.get(fault, SAFE), EFFECTS
 
 
 def faults_for(nodes: int) -> dict[str, Fault]:

@@ -2,13 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from raven_reliability.client import TurnStatus
-from raven_reliability.drill.evidence import EFFECTS, SAFE, Call, Evidence, Message, answer_to, is_settled
+from raven_reliability.drill.evidence import (
+    HURRIED,
+    MARK,
+    MARKED,
+    SAFE,
+    SPEECH,
+    Call,
+    Evidence,
+    Message,
+    answer_to,
+    is_settled,
+)
 
 KINDS = ("lost", "repeated", "reordered", "stranded")
-SPEECH = ("reply", "notice")
 
 
 @dataclass
@@ -17,6 +27,8 @@ class Story:
 
     message: Message
     starts: int
+    in_time: bool
+    bystander: bool
     turns: dict[str, TurnStatus | None] = field(default_factory=dict)
     shown: list[Call] = field(default_factory=list)
 
@@ -60,17 +72,23 @@ def judge(evidence: Evidence) -> Judgement:
         "run_again": sum(story.starts > 1 for story in stories.values()),
         "placeholders": sum(call.type == "progress" for call in shown),
         "sent_again": len(evidence.calls) - len(shown),
+        "marked": sum(call.text.startswith(MARK) for call in evidence.calls),
+        "finished_in_outage": len(evidence.in_time),
+        "bystanders": len(evidence.bystanders),
     }
     idle = None if counts["interrupted"] + counts["run_again"] else "No fault cut a running turn short."
     return Judgement({kind: findings[kind] for kind in KINDS}, counts, evidence.trouble or idle)
 
 
 def _as_shown(calls: list[Call]) -> list[Call]:
-    """A webhook's receiver shows each id once."""
-    first: dict[str, Call] = {}
+    """A webhook's receiver shows each id once. A person passes over a copy only if it is marked."""
+    shown, keys = [], set()
     for call in calls:
-        first.setdefault(call.key, call)
-    return list(first.values())
+        text = call.text.removeprefix(MARK) if call.channel == MARKED else call.text
+        if call.key not in keys or (call.channel == MARKED and text == call.text):
+            shown.append(replace(call, text=text))
+        keys.add(call.key)
+    return shown
 
 
 def _stories(evidence: Evidence, shown: list[Call]) -> dict[str, Story]:
@@ -78,7 +96,9 @@ def _stories(evidence: Evidence, shown: list[Call]) -> dict[str, Story]:
     stories: dict[str, Story] = {}
     starts = Counter(evidence.ledger)
     for ack in evidence.acks:
-        story = stories.setdefault(ack.message.name, Story(ack.message, starts[ack.message.name]))
+        name = ack.message.name
+        story = Story(ack.message, starts[name], name in evidence.in_time, name in evidence.bystanders)
+        story = stories.setdefault(name, story)
         story.turns[ack.turn_id] = evidence.statuses.get(ack.turn_id)
     for call in shown:
         if call.name in stories:
@@ -98,16 +118,19 @@ def _lost(story: Story) -> Iterator[str]:
         yield "its ending or placeholder went to another conversation"
     if any(call.type == "reply" and (call.text != answer_to(message.name) or not story.starts) for call in story.shown):
         yield "its reply is not the agent's answer to it"
+    if story.bystander and story.count("notice"):
+        yield "it was cut short by another agent"
+    # Our agents never fail, but five faults can hit one turn that is run again, and one can outlast a short deadline.
+    excuses = [("crash_loop", SAFE)] if story.in_time else [("crash_loop", SAFE), ("deadline", HURRIED)]
     for status in story.statuses:
-        # Our agents never fail, but five faults can hit one turn that is run again.
-        if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) != ("crash_loop", SAFE):
+        if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) not in excuses:
             yield f"it ended as {status['state']} ({status['reason']})"
 
 
 def _repeated(story: Story) -> Iterator[str]:
     if len(story.turns) > 1:
         yield f"it became {len(story.turns)} turns"
-    if story.message.channel == EFFECTS and story.starts > 1:
+    if story.message.channel != SAFE and story.starts > 1:
         yield f"its side effect happened {story.starts} times"
     for type in SPEECH:  # one of each is right: a late result follows the notice of an interruption
         if story.count(type) > 1:

@@ -3,18 +3,21 @@
 import base64
 import os
 import signal
+import sqlite3
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from raven_reliability import vitals
 from raven_reliability.drill import agent
-from raven_reliability.drill.evidence import EFFECTS, SAFE
+from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
 from raven_reliability.drill.waiting import Trouble, until
 
 LEASE_SECONDS = 2
+HURRIED_SECONDS = 6
 # Whatever could lead a node to the user's data, configuration or database.
 NOT_INHERITED = ("RAVEN_RELIABILITY_", "DATABASE_URL", "DJANGO_", "PG")
 
@@ -32,8 +35,7 @@ channels = {channels}
 ROUTE = """
 [agents.{name}]
 kind = "python"
-target = "{target}"
-replay_safe = {safe}
+{keys}
 
 [channels.{name}]
 kind = "webhook"
@@ -42,14 +44,29 @@ url = "{url}"
 secret = "whsec_{secret}"
 placeholder_after_seconds = 0.3
 """
+AGENT_KEYS = {
+    SAFE: f'target = "{agent.__name__}.answer"\nreplay_safe = true',
+    EFFECTS: f'target = "{agent.__name__}.answer"',
+    HURRIED: f'target = "{agent.__name__}.answer"\ndeadline_seconds = {HURRIED_SECONDS}',
+    UNRULY: f'target = "{agent.__name__}.misbehave"',
+}
+MARKED_ROUTE = f"""
+[channels.{MARKED}]
+kind = "pull"
+agent = "{EFFECTS}"
+after_unknown = "mark"
+placeholder_after_seconds = 0.3
+"""
 
 
 class Node:
-    def __init__(self, folder: Path, name: str, channel_url: str, token: str, database_url: str | None) -> None:
+    def __init__(
+        self, folder: Path, name: str, channels: list[str], channel_url: str, token: str, database_url: str | None
+    ) -> None:
         self.name, self._home, bind = name, folder / name, f"{HOST}:{free_port()}"
         self.url, self.is_live = f"http://{bind}", False
         self._home.mkdir()
-        (self._home / "config.toml").write_text(_config(bind, channel_url, token))
+        (self._home / "config.toml").write_text(_config(bind, channels, channel_url, token))
         self._environment = {key: value for key, value in os.environ.items() if not key.startswith(NOT_INHERITED)}
         self._environment |= {
             "RAVEN_RELIABILITY_HOME": str(self._home),
@@ -86,10 +103,24 @@ class Node:
         """Stop or continue `serve` and all that it started. Only the drill's guard stays awake."""
         assert self._serve
         self.is_live, number = not frozen, signal.SIGSTOP if frozen else signal.SIGCONT
-        self._serve.process.send_signal(number)
-        for pid in self.pids("web") | self.pids("workers"):
-            with suppress(ProcessLookupError):
-                os.killpg(os.getpgid(pid), number)
+        serve = self._serve.process
+        serve.send_signal(number)
+        # Each agent's process, and its keeper, has a group of its own.
+        for pid in {int(folder.name) for folder in Path("/proc").glob("[0-9]*")}:
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == serve.pid != os.getpgid(pid):
+                    os.killpg(os.getpgid(pid), number)
+
+    @asynccontextmanager
+    async def sqlite_locked(self) -> AsyncIterator[None]:
+        def lock() -> bool:
+            with suppress(sqlite3.OperationalError):
+                database.execute("BEGIN IMMEDIATE")
+            return database.in_transaction
+
+        with closing(sqlite3.connect(self._home / "db.sqlite3", timeout=0.05, isolation_level=None)) as database:
+            await until(lock, "SQLite's write lock")
+            yield
 
     def pids(self, role: str) -> set[int]:
         """The processes that do the work of "web" or "workers"."""
@@ -110,9 +141,9 @@ class Node:
         return pids
 
 
-def _config(bind: str, url: str, token: str) -> str:
-    secret, target = base64.b64encode(token.encode()).decode(), f"{agent.__name__}.answer"
-    return SERVER.format(bind=bind, lease=LEASE_SECONDS, token=token, channels=[SAFE, EFFECTS]) + "".join(
-        ROUTE.format(name=name, target=target, safe=str(name == SAFE).lower(), url=url, secret=secret)
-        for name in (SAFE, EFFECTS)
+def _config(bind: str, channels: list[str], url: str, token: str) -> str:
+    secret = base64.b64encode(token.encode()).decode()
+    return SERVER.format(bind=bind, lease=LEASE_SECONDS, token=token, channels=channels) + "".join(
+        MARKED_ROUTE if name == MARKED else ROUTE.format(name=name, keys=AGENT_KEYS[name], url=url, secret=secret)
+        for name in channels
     )

@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Column, Table
 
-from raven_reliability.drill.evidence import Evidence
-from raven_reliability.drill.judge import SPEECH, Judgement
+from raven_reliability.drill.evidence import SPEECH, Evidence
+from raven_reliability.drill.judge import Judgement
 from raven_reliability.drill.scenario import Plan
 
 EXAMPLES = 5
@@ -27,7 +27,8 @@ MEANINGS = {
 SUMMARY = """\
 {acknowledged} messages acknowledged, {posted_again} posts repeated, {replied} replies, {placeholders} placeholders.
 {faults} faults: {interrupted} turns interrupted and their senders told, {run_again} run again.
-{sent_again} sends repeated under the same id, which a receiver shows once."""
+{sent_again} sends repeated under the same id, which a receiver shows once. {marked} marked as a possible repeat.
+{finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent."""
 ACROSS_NODES = """\
 {started_together} nodes started at once on an empty database. {takeovers} takeovers from a dead or frozen node.
 {crash_recoveries} crash recoveries of PostgreSQL. {cut_before_commit} connections cut before a COMMIT arrived, \

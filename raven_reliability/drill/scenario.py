@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import Any
 
-from raven_reliability.client import Client, Refused
+from raven_reliability.client import Client, Refused, deliver
 from raven_reliability.drill.agent import Desk
 from raven_reliability.drill.channel import Channel
-from raven_reliability.drill.evidence import EFFECTS, SAFE, Evidence, Message, is_settled
-from raven_reliability.drill.faults import Database, Target, faults_for, schedule
-from raven_reliability.drill.judge import SPEECH
+from raven_reliability.drill.evidence import MARKED, SAFE, Evidence, Message, is_settled
+from raven_reliability.drill.faults import Database, Target, channels_for, faults_for, schedule
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.postgres import Cluster
 from raven_reliability.drill.proxy import Proxy
@@ -71,36 +71,44 @@ class Scenario:
             self._database = Database(cluster, proxy)
             url = f"{cluster.url_at(proxy.port)}?sslmode=disable&gssencmode=disable"  # the proxy reads the wire
             names = [f"node{number + 1}" for number in range(self._plan.nodes)]
-        self._nodes = [Node(self._folder, name, self._channel.url, token, url) for name in names]
+        channels = sorted({SAFE}.union(*map(channels_for, self._plan.faults)))
+        self._nodes = [Node(self._folder, name, channels, self._channel.url, token, url) for name in names]
         async with asyncio.TaskGroup() as group:
             for node in self._nodes:
                 stack.callback(node.kill)
                 group.create_task(node.start())
         clients = {node: await stack.enter_async_context(Client(node.url, token)) for node in self._nodes}
         self._traffic = Traffic(clients, self._evidence.acks)
+        if MARKED in channels:
+            adapters = asyncio.gather(*(deliver(client, MARKED, self._channel.send) for client in clients.values()))
+            stack.push_async_callback(_stop, adapters)
 
     async def _inject(self) -> None:
-        plan, witnessed = self._plan, self._evidence.witnessed
+        plan, evidence, desk = self._plan, self._evidence, self._desk
         ends_at, random = time.monotonic() + plan.seconds, Random(f"victims {plan.seed}")
         for number, (name, seconds) in enumerate(schedule(plan.seed, plan.faults)):
             if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at:
                 return
-            held = await self._hold_turns(number)
+            posted_at = time.monotonic()
+            held = await self._hold_turns(number, channels_for(name))
             victim = random.choice(held)
-            node = max(self._nodes, key=lambda node: self._desk.has_held(victim.name, node.name))
+            node = max(self._nodes, key=lambda node: desk.has_held(victim.name, node.name))
             taken_over = partial(self._await_takeover, _behind(victim))
-            target = Target(node, self._channel, seconds, self._database, taken_over, witnessed)
+            by_channel = {message.channel: message for message in held}
+            target = Target(
+                node, self._channel, seconds, self._database, taken_over, evidence, desk, by_channel, posted_at
+            )
             self._announce(name)
-            self._evidence.faults.append(name)
+            evidence.faults.append(name)
             async with faults_for(plan.nodes)[name](target):
                 for message in held:
-                    self._desk.hold(message.name).unlink()
+                    desk.hold(message.name).unlink(missing_ok=True)
             for message in held:  # the platform redelivers across the fault
                 await self._traffic.post(message)
 
-    async def _hold_turns(self, number: int) -> list[Message]:
-        """Leave nothing to luck: each agent is in mid-run, with a placeholder showing and a message waiting behind."""
-        held = [Message(f"{channel}-held{number}", channel, f"fault{number}") for channel in (SAFE, EFFECTS)]
+    async def _hold_turns(self, number: int, channels: Sequence[str]) -> list[Message]:
+        """Leave nothing to luck: each turn is in mid-run, with a placeholder showing and a message waiting behind."""
+        held = [Message(f"{channel}-held{number}", channel, f"fault{number}") for channel in channels]
         for message in held:
             self._desk.hold(message.name).touch()
             await self._traffic.post(message)
@@ -117,10 +125,7 @@ class Scenario:
         return held
 
     async def _await_takeover(self, waiting: Message) -> None:
-        def is_answered() -> bool:
-            return any(call.name == waiting.name and call.type in SPEECH for call in self._evidence.calls)
-
-        await until(is_answered, f"another node to take over and answer {waiting.name}")
+        await until(lambda: self._evidence.has_ending(waiting), f"another node to take over and answer {waiting.name}")
         self._evidence.witnessed["takeovers"] += 1
 
     async def _settle(self) -> None:
@@ -139,6 +144,11 @@ class Scenario:
             error = error.exceptions[0]
         why = f"The service refused a call: {error}." if isinstance(error, Refused) else str(error)
         self._evidence.trouble = self._evidence.trouble or why
+
+
+async def _stop(work: asyncio.Future[Any]) -> None:
+    work.cancel()
+    await asyncio.gather(work, return_exceptions=True)
 
 
 def _behind(held: Message) -> Message:

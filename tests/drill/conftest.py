@@ -25,7 +25,7 @@ class User:
     def breaks(self, module, addition):
         self.code = self.folder / "code"
         for package in ("raven_reliability", "turns", "outbox", "templates"):
-            if (ROOT / package).exists():
+            if not (self.code / package).exists():
                 shutil.copytree(ROOT / package, self.code / package)
         with (self.code / module).open("a") as source:
             source.write(f"\n{addition}\n")

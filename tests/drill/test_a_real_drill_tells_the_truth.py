@@ -10,6 +10,8 @@ from raven_reliability.drill.command import main
 from tests.harness.waiting import until
 
 SHORT = ["--seed", "1", "--seconds", "1", "--turns", "20", "--fault", "kill-worker"]
+ORDINARY_TROUBLE = ["--fault=channel-5xx", "--fault=database-away", "--fault=unruly-agent"]
+DIE_WITH_THE_AGENT = "Interrupted.__init__ = lambda *_: __import__('os')._exit(1)"
 
 
 def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user):
@@ -42,6 +44,29 @@ def test_the_drill_fails_when_recovery_runs_side_effects_again(user):
     (kept,) = user.leftovers()
     assert (status, str(kept) in out, "its side effect happened 2 times" in out) == (1, True, True)
     assert json.loads((kept / "evidence.json").read_text())["ledger"].count("effects-held0") == 2
+
+
+def test_a_blip_an_outage_and_a_misbehaving_agent_cost_nothing(user):
+    status, out, _ = user.runs("--seconds=0", "--turns=0", *ORDINARY_TROUBLE, "--json")
+
+    result = json.loads(out)
+    assert (status, result["acknowledged"], result["interrupted"]) == (0, 12, 1)
+    assert all(result[count] for count in ("marked", "finished_in_outage", "bystanders"))
+    assert user.leftovers() == []
+
+
+def test_the_drill_fails_when_each_of_those_costs_an_answer(user):
+    user.breaks("outbox/resending.py", "pace_resend = lambda batch, message, _: fail(batch, message, OUTCOME_UNKNOWN)")
+    user.breaks("turns/leases.py", "await_reports = lambda *_: None")
+    user.breaks("raven_reliability/agents/python/pool.py", DIE_WITH_THE_AGENT)
+    user.breaks("raven_reliability/drill/scenario.py", "STANDSTILL_SECONDS = 3")
+
+    status, out, _ = user.runs("--seconds=0", "--turns=0", *ORDINARY_TROUBLE, "--json")
+
+    lost = {name.rstrip("012"): why for name, why in json.loads(out)["findings"]["lost"].items()}
+    assert (status, lost["marked-held"]) == (1, "its sender heard no ending")
+    assert lost["hurried-held"] == "it ended as failed (deadline)"
+    assert lost["effects-held"] == "it was cut short by another agent"
 
 
 def test_a_service_that_cannot_start_fails_the_drill_and_its_log_is_kept(user):

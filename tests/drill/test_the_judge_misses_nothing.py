@@ -5,7 +5,18 @@ from itertools import islice
 
 import pytest
 
-from raven_reliability.drill.evidence import EFFECTS, SAFE, Ack, Call, Evidence, Message, answer_to
+from raven_reliability.drill.evidence import (
+    EFFECTS,
+    HURRIED,
+    MARK,
+    MARKED,
+    SAFE,
+    Ack,
+    Call,
+    Evidence,
+    Message,
+    answer_to,
+)
 from raven_reliability.drill.faults import FAULTS, schedule
 from raven_reliability.drill.judge import judge
 
@@ -40,7 +51,22 @@ def swap(old, *new):
     return [one for each in CALLS for one in (new if each == old else [each])]
 
 
+def with_extra(channel, *said, ending=None, **known):
+    """One more message, which ran once. `said` is the (type, text) of each call about it."""
+    acks = [*ACKS, Ack(Message("extra", channel, "own"), "extra")]
+    calls = [*CALLS, *(Call(f"extra {type}", type, "extra", channel, "own", text) for type, text in said)]
+    return replace(evidence(acks, calls, [*LEDGER, "extra"], extra=ending or status()), **known)
+
+
+REPLY, MARKED_REPLY, NOTICE = ("reply", answer_to("extra")), ("reply", MARK + answer_to("extra")), ("notice", "")
+TOO_LATE = status("failed", reason="deadline")
+
 RIGHT = {
+    "a reply that came only marked": with_extra(MARKED, MARKED_REPLY),
+    "a marked copy of a reply": with_extra(MARKED, REPLY, MARKED_REPLY),
+    "a short deadline that really passed": with_extra(HURRIED, NOTICE, ending=TOO_LATE),
+    "an answer that waited for the database": with_extra(HURRIED, REPLY, in_time=["extra"]),
+    "a bystander that noticed nothing": with_extra(EFFECTS, REPLY, bystanders=["extra"]),
     "a re-run and an interruption": evidence(),
     "sends repeated under their ids": evidence(calls=[*CALLS, THINK, call("progress", "think")]),
     "a late result after its notice": evidence(calls=[*CALLS, call("reply", "pay")], pay=status()),
@@ -50,6 +76,10 @@ RIGHT = {
     ),
 }
 WRONG = {
+    "a copy with no mark": ("repeated", "extra", with_extra(MARKED, REPLY, REPLY)),
+    "a needless mark": ("lost", "extra", with_extra(EFFECTS, MARKED_REPLY)),
+    "a deadline that was met": ("lost", "extra", with_extra(HURRIED, NOTICE, ending=TOO_LATE, in_time=["extra"])),
+    "a bystander cut short": ("lost", "extra", with_extra(EFFECTS, NOTICE, ending=PARKED, bystanders=["extra"])),
     "no reply": ("lost", "ship", evidence(calls=swap(SHIP))),
     "no status": ("lost", "ship", evidence(ship=None)),
     "a notice in place of the reply": ("lost", "ship", evidence(calls=swap(SHIP, call("notice", "ship")))),
@@ -97,6 +127,7 @@ def test_a_drill_that_could_not_go_on_does_not_pass():
 
 
 def test_the_seed_fixes_the_faults_and_each_round_has_them_all():
-    first, again, other = (list(islice(schedule(seed, list(FAULTS)), 14)) for seed in (1, 1, 2))
+    size = len(FAULTS)
+    first, again, other = (list(islice(schedule(seed, list(FAULTS)), 2 * size)) for seed in (1, 1, 2))
     assert first == again != other
-    assert {name for name, _ in first[:7]} == {name for name, _ in first[7:]} == set(FAULTS)
+    assert {name for name, _ in first[:size]} == {name for name, _ in first[size:]} == set(FAULTS)
