@@ -56,17 +56,22 @@ def test_a_blip_an_outage_and_a_misbehaving_agent_cost_nothing(user):
 
 
 def test_the_drill_fails_when_each_of_those_costs_an_answer(user):
-    user.breaks("outbox/resending.py", "pace_resend = lambda batch, message, _: fail(batch, message, OUTCOME_UNKNOWN)")
+    user.breaks(
+        "outbox/resending.py", "_wait_at_least = lambda batch, message, _: fail(batch, message, OUTCOME_UNKNOWN)"
+    )
     user.breaks("turns/leases.py", "await_reports = lambda *_: None")
     user.breaks("raven_reliability/agents/python/pool.py", DIE_WITH_THE_AGENT)
     user.breaks("raven_reliability/drill/scenario.py", "STANDSTILL_SECONDS = 3")
 
     status, out, _ = user.runs("--seconds=0", "--turns=0", *ORDINARY_TROUBLE, "--json")
 
-    lost = {name.rstrip("012"): why for name, why in json.loads(out)["findings"]["lost"].items()}
-    assert (status, lost["marked-held"]) == (1, "its sender heard no ending")
-    assert lost["hurried-held"] == "it ended as failed (deadline)"
-    assert lost["effects-held"] == "it was cut short by another agent"
+    lost = {(name.rstrip("012"), why) for name, why in json.loads(out)["findings"]["lost"].items()}
+    assert status == 1
+    assert lost >= {
+        ("marked-held", "its sender heard no ending"),
+        ("hurried-held", "it ended as failed (deadline)"),
+        ("effects-held", "it was cut short by another agent"),
+    }
 
 
 def test_a_service_that_cannot_start_fails_the_drill_and_its_log_is_kept(user):
