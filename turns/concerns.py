@@ -127,7 +127,7 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
         yield Concern("no_puller", name, title, f"It has {waiting} waiting.", advice, agent.due.oldest_at, agent.due)
     if hold := agent.hold:
         title, cause = f"The agent {name} is held, with {waiting} waiting", _because(hold.code, "it refuses us")
-        advice = "Run `raven-reliability doctor`. Once it is mended, the turns run by themselves."
+        advice = "Mend its account, or correct its settings and restart. The turns then run by themselves."
         yield Concern("agent_held", name, title, cause, advice, hold.held_at, agent.turns.waiting, hold.code)
         return
     for code, refused in agent.refused.items():

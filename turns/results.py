@@ -17,8 +17,6 @@ from turns.leases import mark_started
 from turns.models import Lease, Turn
 from turns.recovery import Verdict, decide
 from turns.runners.base import CONTEXT_TOO_LONG, HISTORY_REFUSED, Failure, Interrupted, NotSent, Question, Reply, Result
-from turns.runners.verbs import Emit
-from turns.verbs import perform_one
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -62,7 +60,7 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
 
 def _note_for_history(conversation: Conversation, turn: Turn, result: Result) -> None:
     conversation.failures = 0 if isinstance(result, Reply | Question) else conversation.failures + 1
-    if isinstance(result, Failure) and result.code in (CONTEXT_TOO_LONG, HISTORY_REFUSED):
+    if isinstance(result, Failure) and result.code in (CONTEXT_TOO_LONG, HISTORY_REFUSED) and not turn.replay_safe:
         # A retry of an old turn was given the later ones too, so they all go.
         conversation.history_from = max(
             conversation.history_from, turn.number if turn.runs == 1 else conversation.last_number
@@ -108,7 +106,3 @@ def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
         clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
     )
     move(batch, turn, Turn.State.ACCEPTED, result.code, due_at)
-
-
-def emit(lease_id: str, key: str, text: str, attachments: Attachments) -> None:
-    perform_one(lease_id, Emit(key=key, text=text, attachments=attachments))

@@ -244,3 +244,12 @@ def test_a_refusal_of_one_message_holds_nobody(serve, work):
 
     serve("replay_safe = true", answer)
     assert converse(work, "poison", "a") == ["http_403", "completed"]
+
+
+def test_a_message_that_is_too_long_by_itself_costs_a_replay_safe_agent_no_history(serve, work):
+    async def answer(body, request):
+        return error(413) if "huge" in str(body) else None
+
+    model = serve("replay_safe = true", answer)
+    assert converse(work, "a", "huge", "b") == ["completed", "context_too_long", "completed"]
+    assert model.prompts()[-1] == ["a", "re: a", "b"]

@@ -14,11 +14,11 @@ from outbox.operations import cancel_delivery, redeliver, set_paused
 from raven_reliability.admin.buttons import BUTTONS
 from tests.factories import TurnFactory
 from tests.harness.operators import CHANNELS, DELIVERIES, TURNS, act, agree, member
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.inbox.test_races import overlapping
 from tests.outbox.moves import queue
 from turns.operations import cancel_turn, retry_turn
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Failure, Interrupted, Question
 
 pytestmark = pytest.mark.django_db

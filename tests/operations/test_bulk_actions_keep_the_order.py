@@ -12,13 +12,13 @@ from django.db import transaction
 from outbox.models import Conversation
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.operators import DELIVERIES, TURNS, act, member
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.inbox.test_races import connected
 from tests.outbox.moves import queue
 from turns.intake import accept
 from turns.models import Lease, Turn
 from turns.operations import cancel_turn, retry_turn
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Failure
 
 pytestmark = pytest.mark.django_db

@@ -8,10 +8,9 @@ from django.core.management import CommandError, call_command
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.harness.waiting import until
 from tests.outbox.moves import queue
-from turns.results import emit
 
 pytestmark = pytest.mark.django_db
 

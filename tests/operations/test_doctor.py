@@ -9,6 +9,8 @@ from django.core.management import CommandError, call_command
 from tests.fakes.a2a import Agent
 from tests.fakes.server import FakeServer
 from tests.harness.waiting import free_port
+from turns.heartbeats import Pulse, Role
+from turns.models import AgentHold
 
 pytestmark = pytest.mark.django_db
 
@@ -68,3 +70,10 @@ def test_every_fault_is_named_with_its_fix(doctor, receiver):
 def test_an_a2a_server_is_recognised(doctor):
     with Agent() as agent:
         assert "speaks A2A 1.0" in doctor(f'[agents.assistant]\nkind = "a2a"\nurl = "{agent.url}"')[1]
+
+
+def test_a_held_agent_fails_although_its_list_of_models_needs_no_key(doctor):
+    AgentHold.objects.create(id="assistant", code="no_credit", held_at=Pulse(Role.WORKER).beat())
+    with Models() as models:
+        passed, output = doctor(model(models.url, '"right"'))
+    assert (passed, "agents.assistant: the service last could not use it (no_credit)" in output) == (False, True)

@@ -10,7 +10,7 @@ from outbox.operations import cancel_delivery, redeliver
 from outbox.queueing import amend_context
 from tests.factories import TurnFactory
 from tests.fakes import agents
-from tests.harness.steps import claim, complete, deliver, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.harness.waiting import until
 from tests.operations.test_commands import run
 from tests.service.configs import client
@@ -18,7 +18,7 @@ from turns import retention
 from turns.history import with_history
 from turns.models import Lease, RemoteCancel, Turn
 from turns.operations import cancel_turn
-from turns.results import emit, finish
+from turns.results import finish
 from turns.runners.base import Question
 
 pytestmark = pytest.mark.django_db

@@ -12,7 +12,7 @@ from turns.runners.verbs import Line
 
 Mode = Literal["run", "resume", "answer"]
 
-# After a failure with one of these codes, the conversation's history starts afresh.
+# After these failures, the history of an agent that is not replay-safe starts afresh.
 CONTEXT_TOO_LONG, HISTORY_REFUSED = "context_too_long", "history_refused"
 
 

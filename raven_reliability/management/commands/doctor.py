@@ -13,6 +13,7 @@ from outbox.http import open_session
 from outbox.models import Channel
 from outbox.section import Finding, Section
 from turns.heartbeats import Role, is_alive
+from turns.models import AgentHold
 
 PATIENCE_SECONDS = 15
 
@@ -64,11 +65,17 @@ def _durability() -> list[Finding]:
 
 def _stored_trouble() -> list[tuple[str, Finding]]:
     """What the service itself has run into, which a check from here may not meet."""
+    if not is_alive(Role.WORKER, clock.now()):
+        return []
+    holds = AgentHold.objects.filter(id__in=settings.AGENTS)
+    troubles = [(f"agents.{hold.id}", "could not use it", hold.code) for hold in holds]
+    for channel in Channel.objects.filter(name__in=settings.CHANNELS):
+        troubles.append((f"channels.{channel.name}", "could not send", channel.held_code))
+        troubles.append((f"channels.{channel.name}", "could not listen", channel.deaf_code))
     return [
-        (f"channels.{channel.name}", Finding(False, f"the service last {trouble} ({code}); it keeps trying"))
-        for channel in Channel.objects.filter(name__in=settings.CHANNELS)
-        for trouble, code in (("could not send", channel.held_code), ("could not listen", channel.deaf_code))
-        if code and is_alive(Role.WORKER, clock.now())
+        (subject, Finding(False, f"the service last {trouble} ({code}); it keeps trying"))
+        for subject, trouble, code in troubles
+        if code
     ]
 
 
