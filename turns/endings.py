@@ -13,6 +13,7 @@ from outbox.transport import SPEECH, MessageType
 from turns import remote_cancels
 from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
 from turns.models import INTERRUPTED, LATE, QUESTION, Turn
+from turns.notices import BEGUN
 
 State = Turn.State
 
@@ -44,7 +45,10 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
         # We have stopped waiting, but the agent has not.
         remote_cancels.request(batch, turn)
     _end(batch, turn, State.FAILED, code)
-    tell(batch, turn, settings.NOTICES.failure(code), final=True)
+    notice = settings.NOTICES.failure(code)
+    if code == "deadline" and not turn.started and turn.answer is None:
+        notice = notice.replace(f" {BEGUN}", "")
+    tell(batch, turn, notice, final=True)
 
 
 def cancel(batch: Batch, turn: Turn, reason: str) -> None:

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -10,10 +9,8 @@ from outbox.http import open_session
 from outbox.ids import new_id
 from outbox.sending import make_attempt
 from outbox.transport import CANNOT_EDIT, Mark, Outgoing
+from tests.contract.suite import paragraphs
 from tests.harness.matrix_rig import Rig, error
-
-RELEASED = threading.Event()
-PARAGRAPHS = [("first " * 1500).strip(), ("second " * 1500).strip()]
 
 
 @pytest.fixture
@@ -56,27 +53,24 @@ def seen(rig):
     return rig.person.sees(rig.room, rig.bot)
 
 
-def test_a_long_answer_replaces_its_placeholder_though_the_first_cleanups_fail(transactional_db, rig):
+def test_a_long_answer_replaces_its_placeholder_though_the_first_cleanups_fail(
+    transactional_db, rig, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RAVEN_RELIABILITY_HOME", str(tmp_path))
     rig.start(
-        agent='kind = "python"\ntarget = "tests.channels.test_matrix_shows_each_answer_once.agent"',
+        agent='kind = "python"\ntarget = "tests.contract.suite.agent"',
         extra="placeholder_after_seconds = 0",
     )
     rig.fail("/redact/", error(502), times=2)
-    rig.fail("second", error(429, "M_LIMIT_EXCEEDED", retry_after_ms=100))
-    RELEASED.clear()
-    rig.person.say(rig.room, "go")
+    rig.fail("part2", error(429, "M_LIMIT_EXCEEDED", retry_after_ms=100))
+    rig.person.say(rig.room, "go 9000")
     rig.until(lambda: seen(rig) == ["Working on it…"] and rig.person.events(rig.room, rig.bot, "m.reaction"))
-    RELEASED.set()
+    (tmp_path / "go").touch()
     rig.settle()
-    assert [text.strip() for text in seen(rig)] == PARAGRAPHS
+    assert [text.strip() for text in seen(rig)] == paragraphs(9000)
     assert "m.new_content" in rig.person.events(rig.room, rig.bot)[1]["content"]
     assert not rig.faults
     assert not rig.person.events(rig.room, rig.bot, "m.reaction")
-
-
-def agent(run):
-    RELEASED.wait(60)
-    return "\n\n".join(PARAGRAPHS)
 
 
 @pytest.mark.parametrize("applied", [True, False])

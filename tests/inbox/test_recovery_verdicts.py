@@ -200,3 +200,12 @@ def test_a_retry_takes_back_the_unsent_notice_of_the_failure(in_flight):
         report(message, "retry", retry_after=0.001)
     complete(*claim())
     assert deliver() == [("reply", "done")]
+
+
+@pytest.mark.parametrize("reached", [True, False])
+def test_only_a_turn_that_reached_its_agent_may_have_taken_effect(wait, reached):
+    TurnFactory()
+    (run,) = claim()
+    reached or finish([(run.lease_id, NotSent("unreachable"))])
+    wait(1801)
+    assert ["taken effect" in text for _, text in deliver()] == [reached]
