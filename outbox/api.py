@@ -4,22 +4,31 @@ from datetime import datetime
 from typing import Any, Literal
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, RootModel
 
 from outbox import clock
-from outbox.access import caller, find, require_channel
+from outbox.access import caller, find, find_conversation, require_channel
 from outbox.attempts import claim_sends, ready_channels, start_attempt
 from outbox.content import Attachments, Context, Id, Strict, Text
+from outbox.conversations import conversation_id
 from outbox.errors import Fenced, NotFound
+from outbox.lock_waits import once_not_skipped, once_unlocked
 from outbox.longpoll import MAX_WAIT_SECONDS, WaitingRoom
-from outbox.models import ADAPTER, Attempt, DeliveryRecord
+from outbox.models import ADAPTER, Attempt, Channel, DeliveryRecord
 from outbox.outcomes import settle
 from outbox.payload import payload_data, payload_type
 from outbox.queueing import amend_context, announce
 from outbox.sending import marked_as_repeat, policy_for
+from outbox.threads import in_thread
 from outbox.transport import Outcome, Outgoing
+
+THEIR_ATTEMPT = """
+    SELECT conversation_id FROM outbox_attempt WHERE id = %s AND (
+        SELECT name FROM outbox_channel WHERE id = (SELECT channel_id FROM outbox_message WHERE id = message_id)
+    ) = ANY(%s)
+"""
 
 router = Router(tags=["Deliveries"])
 waiting_room = WaitingRoom(lambda: [channel.name for channel in ready_channels(clock.now())])
@@ -86,26 +95,28 @@ class AttemptStatus(BaseModel):
 
 
 @router.post("/deliveries", response=DeliveryStatus)
-def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -> DeliveryStatus:
+async def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -> DeliveryStatus:
     """Queue a message that answers no turn. A repeat of its key gives the same delivery."""
     require_channel(request, body.channel)
-    delivery = announce(body.channel, body.conversation, body.key, body.text, body.attachments, body.context)
-    return DeliveryStatus.of(delivery)
+    channel, _ = await in_thread(Channel.objects.get_or_create, name=body.channel)
+    message = body.channel, body.conversation, body.key, body.text, body.attachments, body.context
+    return DeliveryStatus.of(await once_unlocked(conversation_id(channel, body.conversation), announce, *message))
 
 
 @router.get("/deliveries/{id}", response=DeliveryStatus)
-def get_delivery(request: HttpRequest, id: str) -> DeliveryStatus:
-    return DeliveryStatus.of(_delivery(request, id))
+async def get_delivery(request: HttpRequest, id: str) -> DeliveryStatus:
+    return DeliveryStatus.of(await _delivery(request, id))
 
 
 @router.patch("/deliveries/{id}/context", response=DeliveryStatus)
-def merge_into_context(request: HttpRequest, id: str, body: ContextChanges) -> DeliveryStatus:
+async def merge_into_context(request: HttpRequest, id: str, body: ContextChanges) -> DeliveryStatus:
     """Set some keys of the context, atomically. Later sends carry the result."""
-    return DeliveryStatus.of(amend_context(_delivery(request, id).id, body.keys))
+    delivery = await _delivery(request, id)
+    return DeliveryStatus.of(await once_unlocked(delivery.conversation_id, amend_context, delivery.id, body.keys))
 
 
 @router.post("/attempts", response=ClaimedAttempts)
-def claim_attempts(request: HttpRequest, response: HttpResponse, body: AttemptPoll) -> dict[str, Any]:
+async def claim_attempts(request: HttpRequest, body: AttemptPoll) -> dict[str, Any]:
     """Claim messages to send on a pull channel."""
     require_channel(request, body.channel)
     if not settings.CHANNELS[body.channel].pulled:
@@ -116,33 +127,34 @@ def claim_attempts(request: HttpRequest, response: HttpResponse, body: AttemptPo
         ready = [channel for channel in ready_channels(now) if channel.name == body.channel]
         return claim_sends(ready[0], ADAPTER, body.limit, now) if ready else []
 
-    return {"items": [_claimed(message) for message in waiting_room.poll(body.channel, claim, body.wait, response)]}
+    messages = await waiting_room.poll(request, body.channel, claim, body.wait)
+    return {"items": [_claimed(message) for message in messages]}
 
 
 @router.post("/attempts/{id}/start", response=AttemptStatus)
-def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
+async def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
     """Call just before the send. On 409, do not send."""
-    seconds = start_attempt(_attempt(request, id).id)
+    seconds = await once_unlocked(await _conversation_id(request, id), start_attempt, id)
     if seconds is None:
         raise Fenced("this claim has ended; do not send")
     return AttemptStatus(id=id, expires_in=seconds)
 
 
 @router.post("/attempts/{id}/result", response=AttemptStatus)
-def report_result(request: HttpRequest, id: str, body: Outcome) -> AttemptStatus:
+async def report_result(request: HttpRequest, id: str, body: Outcome) -> AttemptStatus:
     """Say how the send ended. `sent` is taken however late it comes."""
-    if settle([(_attempt(request, id).id, body)]) != [True]:
+    if not await once_not_skipped(await _conversation_id(request, id), settle, (id, body)):
         raise Fenced("this claim has already ended another way")
     return AttemptStatus(id=id)
 
 
-def _delivery(request: HttpRequest, pk: str) -> DeliveryRecord:
-    return find(DeliveryRecord.objects.filter(channel__name__in=caller(request).channels), pk)
+async def _delivery(request: HttpRequest, pk: str) -> DeliveryRecord:
+    return await find(DeliveryRecord.objects.filter(channel__name__in=caller(request).channels), pk)
 
 
-def _attempt(request: HttpRequest, pk: str) -> Attempt:
+async def _conversation_id(request: HttpRequest, attempt_id: str) -> str:
     pulled = [name for name in caller(request).channels if settings.CHANNELS[name].pulled]
-    return find(Attempt.objects.filter(message__channel__name__in=pulled), pk)
+    return await find_conversation(Attempt, THEIR_ATTEMPT, attempt_id, pulled)
 
 
 def _claimed(message: Outgoing) -> dict[str, Any]:

@@ -1,23 +1,38 @@
 """Let requests that arrive together share one transaction, and one sync to disk."""
 
-import threading
+import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Hashable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
-from django.db import connection
-
-from outbox import batch
 from outbox.batch import SKIPPED, Skipped, serving_many
 from outbox.errors import Locked
 from outbox.isolation import together_or_singly, within_size
+from outbox.lock_waits import give_up_at, in_line, keep_trying
+from outbox.threads import in_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A commit that takes longer is probably stuck, and should hold up no other.
 PATIENCE_SECONDS = 0.25
+
+
+@dataclass
+class _Group(Generic[Item, Result]):
+    """Each item is known by its place in `items`."""
+
+    items: list[Item] = field(default_factory=list)
+    conversations: list[Hashable] = field(default_factory=list)
+    results: dict[int, Result | Skipped] = field(default_factory=dict)
+    errors: dict[int, Exception] = field(default_factory=dict)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def unanswered(self) -> list[int]:
+        return [place for place in range(len(self.items)) if place not in self.results and place not in self.errors]
 
 
 class GroupCommit(Generic[Item, Result]):
@@ -27,53 +42,48 @@ class GroupCommit(Generic[Item, Result]):
         self, commit: Callable[[list[Item]], list[Result | Skipped]], size: Callable[[Item], int] = lambda _: 0
     ) -> None:
         self._commit, self._size = commit, size
-        self._queued: list[tuple[Item, Future[Result | Skipped]]] = []
-        self._changed = threading.Condition()
-        self._committing = 0
+        self._gathering: dict[asyncio.AbstractEventLoop, _Group[Item, Result]] = {}
 
-    def __call__(self, item: Item) -> Result:
-        """An item whose conversation is locked waits by itself, with no connection, and joins a later group."""
-        began = time.monotonic()
-        while (result := self._join(item)) is SKIPPED:
-            if (waited := time.monotonic() - began) > batch.PATIENCE_SECONDS:
-                raise Locked
-            if getattr(connection, "pool", None):
-                connection.close()
-            time.sleep(min(max(waited / 3, 0.002), PATIENCE_SECONDS))
-        return result
+    async def __call__(self, item: Item, conversation: Hashable) -> Result:
+        """An item whose conversation is locked waits by itself, and joins a later group."""
+        return await keep_trying(partial(self._join, item, conversation), give_up_at())
 
-    def _join(self, item: Item) -> Result | Skipped:
-        answer: Future[Result | Skipped] = Future()
-        with self._changed:
-            self._queued.append((item, answer))
-            if leading := len(self._queued) == 1:
-                self._changed.wait_for(lambda: not self._committing, PATIENCE_SECONDS)
-                group, self._queued = self._queued, []
-                self._committing += 1
-        if leading:
+    async def _join(self, item: Item, conversation: Hashable) -> Result | Skipped:
+        group = self._gathering.setdefault(asyncio.get_running_loop(), _Group())
+        place = len(group.items)
+        group.items.append(item)
+        group.conversations.append(conversation)
+        await (group.over.wait() if place else self._lead(group))
+        if place in group.errors:
+            raise group.errors[place]
+        return group.results[place]
+
+    async def _lead(self, group: _Group[Item, Result]) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(group.over.set)
+            with suppress(Locked):
+                await stack.enter_async_context(in_line(self, time.monotonic() + PATIENCE_SECONDS))
+            del self._gathering[asyncio.get_running_loop()]
             try:
-                self._answer(group)
-            finally:
-                with self._changed:
-                    self._committing -= 1
-                    self._changed.notify_all()
-        return answer.result()
+                await in_thread(self._answer, group)
+            except Exception as outage:
+                group.errors |= dict.fromkeys(group.unanswered(), outage)
 
-    def _answer(self, group: list[tuple[Item, Future[Result | Skipped]]]) -> None:
-        def commit(entries: list[tuple[Item, Future[Result | Skipped]]]) -> list[None]:
-            results = self._commit([item for item, _ in entries])
-            for (_, answer), result in zip(entries, results, strict=True):
-                answer.set_result(result)
+    def _answer(self, group: _Group[Item, Result]) -> None:
+        def commit(places: list[int]) -> list[None]:
+            group.results.update(zip(places, self._commit([group.items[place] for place in places]), strict=True))
             return []
 
-        def fail(entry: tuple[Item, Future[Result | Skipped]], error: Exception) -> None:
-            entry[1].set_result(SKIPPED) if isinstance(error, Locked) else entry[1].set_exception(error)
+        def fail(place: int, error: Exception) -> None:
+            if not isinstance(error, Locked):
+                group.errors[place] = error
+                return
+            # Each try at a locked row costs a wait, so one speaks for its whole conversation.
+            for other in group.unanswered():
+                if group.conversations[other] == group.conversations[place] or time.monotonic() > until:
+                    group.results[other] = SKIPPED
 
-        while group := [entry for entry in group if not entry[1].done()]:
-            try:
-                with serving_many():
-                    together_or_singly(commit, within_size(group, lambda entry: self._size(entry[0])), fail)
-            except Exception as outage:
-                for entry in group:
-                    if not entry[1].done():
-                        fail(entry, outage)
+        until = give_up_at()
+        with serving_many():
+            while places := within_size(group.unanswered(), lambda place: self._size(group.items[place])):
+                together_or_singly(commit, places, fail)

@@ -1,76 +1,95 @@
-"""Long polls on a threaded server, such that they cannot starve acceptance.
+"""Long polls. Waiters hold no thread and make no query: a watcher finds the queues with work, and wakes one of each."""
 
-Waiters are few, hold no database connection and make no queries. One watcher asks which queues have work,
-and wakes one waiter of each.
-"""
-
+import asyncio
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from django.db import connection
-from django.http import HttpResponse
+from django.http import HttpRequest
 
+from outbox.batch import serving_many
+from outbox.lock_waits import give_up_at, in_line
+from outbox.threads import in_thread
 from outbox.wakeups import Alarm
 
 log = logging.getLogger("raven_reliability.longpoll")
 
-MAX_WAITERS = 128
 MAX_WAIT_SECONDS = 30
 LOOK_EVERY_SECONDS = 0.25
 REST_SECONDS = 0.02  # between looks, however busy the database is
+PEER = "raven_reliability.peer"  # its key in a request's META
 
 Item = TypeVar("Item")
-_seats = threading.Semaphore(MAX_WAITERS)
+
+
+class Peer(Protocol):
+    """The other end of a request's connection. Django's test client has none."""
+
+    left: asyncio.Future[None]
+
+    def is_there(self) -> bool:
+        """Fresher than `left`, and safe on any thread."""
 
 
 class WaitingRoom:
     def __init__(self, ready: Callable[[], Iterable[str]]) -> None:
         self._ready = ready
-        self._waiters: dict[str, deque[threading.Event]] = defaultdict(deque)
+        self._waiters: dict[str, dict[asyncio.Future[None], None]] = defaultdict(dict)  # in order of arrival
+        self._empty_at: dict[str, float] = defaultdict(float)  # when the last claim that found nothing began
         self._lock = threading.Lock()
         self._watcher: threading.Thread | None = None
 
-    def poll(self, queue: str, claim: Callable[[], list[Item]], seconds: float, response: HttpResponse) -> list[Item]:
+    async def poll(
+        self, request: HttpRequest, queue: str, claim: Callable[[], list[Item]], seconds: float
+    ) -> list[Item]:
+        peer: Peer | None = request.META.get(PEER)
         until = time.monotonic() + seconds
-        if (items := claim()) or not seconds:
-            return items
-        if not _seats.acquire(blocking=False):
-            response["Retry-After"] = "1"
-            return []
-        try:
-            while not items and self._wait(queue, until - time.monotonic()):
-                items = claim()
-        finally:
-            _seats.release()
-        if items:
-            self._wake(queue)  # there may be more
-        return items
+        items = await self._claim(queue, claim, peer)
+        while items == [] and await self._wait(queue, until - time.monotonic(), peer):
+            if (items := await self._claim(queue, claim, peer)) != []:
+                self._wake(queue)  # there may be more, or its caller has left the work to the next
+        return items or []
 
-    def _wait(self, queue: str, seconds: float) -> bool:
+    async def _claim(self, queue: str, claim: Callable[[], list[Item]], peer: Peer | None) -> list[Item] | None:
+        """None if the caller has left."""
+
+        def unless_left() -> list[Item] | None:
+            with serving_many():
+                return claim() if not peer or peer.is_there() else None
+
+        asked_at = time.monotonic()
+        async with in_line((self, queue), give_up_at()):
+            if self._empty_at[queue] > asked_at:  # so that a thousand polls that arrive together make a few queries
+                return []
+            began = time.monotonic()
+            if (items := await in_thread(unless_left)) == []:
+                self._empty_at[queue] = began
+            return items
+
+    async def _wait(self, queue: str, seconds: float, peer: Peer | None) -> bool:
         if seconds <= 0:
             return False
-        connection.close()
-        woken = threading.Event()
+        woken = asyncio.get_running_loop().create_future()
         with self._lock:
-            self._waiters[queue].append(woken)
+            self._waiters[queue][woken] = None
             if not self._watcher:
                 self._watcher = threading.Thread(target=self._watch, name="long-poll-watcher", daemon=True)
                 self._watcher.start()
-        woken.wait(seconds)
-        with self._lock, suppress(ValueError):
-            self._waiters[queue].remove(woken)
-        return woken.is_set()
+        await asyncio.wait([woken, peer.left] if peer else [woken], timeout=seconds, return_when="FIRST_COMPLETED")
+        with self._lock:
+            self._waiters[queue].pop(woken, None)
+        return woken.done()
 
     def _wake(self, queue: str) -> None:
-        # The newest first: an old poll's caller may have gone, and what it claims would wait out a lease.
+        # The newest first: an old poll's host may have vanished without a word, and what it claims waits out a lease.
         with self._lock:
             if self._waiters[queue]:
-                self._waiters[queue].pop().set()
+                woken, _ = self._waiters[queue].popitem()
+                woken.get_loop().call_soon_threadsafe(woken.set_result, None)
 
     def _watch(self) -> None:
         alarm = Alarm()

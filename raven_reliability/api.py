@@ -51,7 +51,7 @@ class Grants(BaseModel):
 
 
 @api.get("/client", response=Grants, tags=["Client"])
-def describe_client(request: HttpRequest) -> dict[str, Any]:
+async def describe_client(request: HttpRequest) -> dict[str, Any]:
     """What this token may touch, so that a program can check its set-up before it takes any message."""
     client = caller(request)
     channels = {name: settings.CHANNELS[name] for name in client.channels}

@@ -10,7 +10,8 @@ from raven_reliability.config import Client
 
 
 class ClientToken(HttpBearer):
-    def authenticate(self, request: HttpRequest, token: str) -> Client | None:
+    async def authenticate(self, request: HttpRequest, token: str) -> Client | None:
+        """It waits for nothing, but ninja would take a plain function to a thread."""
         offered = token.strip().encode(errors="replace")
         clients: dict[str, Client] = settings.CONFIG.clients
         for client in clients.values():

@@ -3,15 +3,16 @@
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from outbox import clock
+from outbox.threads import in_thread
 from raven_reliability.middleware import refusal
 from turns.heartbeats import Role, is_alive
 
 
-def alive(request: HttpRequest) -> HttpResponse:
+async def alive(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"status": "alive"})
 
 
-def ready(request: HttpRequest) -> HttpResponse:
-    if not is_alive(Role.WORKER, clock.now()):
+async def ready(request: HttpRequest) -> HttpResponse:
+    if not await in_thread(lambda: is_alive(Role.WORKER, clock.now())):
         return refusal(503, "no_worker", "No worker is running. Messages are accepted, and wait.")
     return JsonResponse({"status": "ready"})

@@ -1,11 +1,14 @@
 """/hooks/{channel}: events that a platform pushes to us. Each is acknowledged only after its commit."""
 
+import asyncio
+
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from outbox.errors import BacklogFull
+from outbox.threads import in_thread
 from raven_reliability.channels.chat import ChatTransport
 from raven_reliability.middleware import refusal
 from turns.intake import accept_one
@@ -20,17 +23,18 @@ REFUSALS = {
 
 @csrf_exempt
 @require_POST
-def receive(request: HttpRequest, channel: str) -> HttpResponse:
+async def receive(request: HttpRequest, channel: str) -> HttpResponse:
     transport = settings.CHANNELS.get(channel)
     if not isinstance(transport, ChatTransport):
         return refusal(404, *REFUSALS[404])
-    hooked = transport.receive(channel, request.headers, request.body)
+    # It may ask the platform something, so not on a thread of the database's.
+    hooked = await asyncio.to_thread(transport.receive, channel, request.headers, request.body)
     if hooked.status in REFUSALS:
         return refusal(hooked.status, *REFUSALS[hooked.status])
     for message in hooked.messages:
         # Any other refusal is the same message in other words, such as an edit, and needs no retry.
-        if isinstance(verdict := accept_one(message), BacklogFull):
+        if isinstance(verdict := await accept_one(message, (channel, message.conversation)), BacklogFull):
             return refusal(verdict.status, verdict.code, str(verdict))
     if hooked.skipped:
-        count_skipped(channel, hooked.skipped)
+        await in_thread(count_skipped, channel, hooked.skipped)
     return JsonResponse(hooked.answer)

@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from outbox import clock
 from outbox.models import DeliveryRecord
+from outbox.threads import in_thread
 from raven_reliability.auth import ClientToken
 from raven_reliability.middleware import refusal
 from turns.models import Turn
@@ -30,12 +31,12 @@ CHANNEL_GAUGES = {
 }
 
 
-def expose(request: HttpRequest) -> HttpResponse:
-    if not ClientToken()(request):
+async def expose(request: HttpRequest) -> HttpResponse:
+    if not ((check := ClientToken()(request)) and await check):
         response = refusal(401, "unauthorized", "Authorization: needs `Bearer` and the token of any configured client")
         response["WWW-Authenticate"] = "Bearer"
         return response
-    return HttpResponse(generate_latest(Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(await in_thread(generate_latest, Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class Collector:

@@ -1,14 +1,11 @@
-"""Answers that every route shares: a request that is too large or goes nowhere, and a database that is not there."""
+"""Answers that every route shares: a request that goes nowhere, and a database that is not there."""
 
-import io
 import logging
-from collections.abc import Callable
 
-from django.core.handlers.wsgi import WSGIRequest
 from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.deprecation import MiddlewareMixin
 
-from outbox.content import MAX_REQUEST_BYTES
 from outbox.errors import OUTAGE
 
 log = logging.getLogger("raven_reliability.web")
@@ -30,7 +27,6 @@ def refusal(status: int, code: str, detail: str) -> HttpResponse:
 
 def unavailable(error: Exception) -> HttpResponse:
     log.warning("database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}})
-    connection.close()
     return refusal(503, "unavailable", "The database did not confirm. It is safe to repeat the request.")
 
 
@@ -45,26 +41,16 @@ def _as_api_error(response: HttpResponse) -> HttpResponse:
     return response
 
 
-class Limits:
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self.get_response = get_response
-
-    def __call__(self, request: WSGIRequest) -> HttpResponse:
+class SharedAnswers(MiddlewareMixin):
+    def process_request(self, request: HttpRequest) -> None:
         if request.path_info in PROBES:
             request.META["HTTP_HOST"] = "localhost"  # a load balancer asks by an address that is no allowed host
-        length = int(request.META.get("CONTENT_LENGTH") or 0)
-        if not length and request.method in ("POST", "PATCH") and "wsgi.input" in request.META:
-            # Django would take a chunked body for an empty one.
-            body = (
-                request.META["wsgi.input"].read(MAX_REQUEST_BYTES + 1)
-                if "HTTP_TRANSFER_ENCODING" in request.META
-                else b""
-            )
-            request._stream, length = io.BytesIO(body), len(body)
-        if length > MAX_REQUEST_BYTES:
-            return refusal(413, "too_large", "request: must be at most 4 MiB")
-        response = self.get_response(request)
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         return _as_api_error(response) if is_for_api(request) else response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        return unavailable(error) if isinstance(error, OUTAGE) else None
+        if not isinstance(error, OUTAGE):
+            return None
+        connection.close()
+        return unavailable(error)

@@ -48,8 +48,9 @@ INSTALLED_APPS = [
     "django_q",
     "ninja",
 ]
+# In the web process, async views pass only through those that web/views.py names.
 MIDDLEWARE = [
-    "raven_reliability.middleware.Limits",
+    "raven_reliability.middleware.SharedAnswers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "raven_reliability.admin.middleware.Sessions",

@@ -13,7 +13,9 @@ from outbox.content import Id, Strict, clean
 from outbox.conversations import conversation_id
 from outbox.errors import Refused
 from outbox.ids import ID_PATTERN
+from outbox.lock_waits import once_unlocked
 from outbox.models import Channel, DeliveryRecord
+from outbox.threads import in_thread
 from turns.incoming import Incoming
 from turns.intake import Accepted, accept_one
 from turns.models import Turn
@@ -62,10 +64,10 @@ class SeenRun(Strict):
 
 
 @router.post("/turns", response={200: TurnStatus, 201: TurnStatus})
-def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
+async def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
     """Store a message. 201 comes after the commit; a repeat gets 200 and the same turn."""
     require_channel(request, body.channel)
-    verdict = accept_one(body)
+    verdict = await accept_one(body, (body.channel, body.conversation))
     if isinstance(verdict, Refused):
         raise verdict
     assert isinstance(verdict, Accepted)
@@ -73,7 +75,7 @@ def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
 
 
 @router.get("/turns", response=TurnPage)
-def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
+async def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
     """Newest first."""
     if unknown := request.GET.keys() - TurnFilters.model_fields.keys():  # ignored, it would list too much
         raise ValidationError([{"loc": ["query", clean(min(unknown))], "msg": "is not a filter"}])
@@ -81,31 +83,33 @@ def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnPage:
     if filters.channel:
         require_channel(request, filters.channel)
     if filters.after:
-        last = find(turns, filters.after)
+        last = await find(turns, filters.after)
         turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
-    page = list(_narrowed(turns, filters)[: filters.limit + 1])
+    page = await in_thread(lambda: list(_narrowed(turns, filters)[: filters.limit + 1]))
     items = [_status(turn, turn.delivery) for turn in page[: filters.limit]]
     return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
 
 
 @router.get("/turns/{id}", response=TurnStatus)
-def get_turn(request: HttpRequest, id: str) -> TurnStatus:
-    turn = find(_visible(request), id)
+async def get_turn(request: HttpRequest, id: str) -> TurnStatus:
+    turn = await find(_visible(request), id)
     return _status(turn, turn.delivery)
 
 
 @router.post("/turns/{id}/cancel", response=TurnStatus)
-def cancel(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
+async def cancel(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     """Stop an unfinished turn, and tell its sender."""
-    turn, _ = cancel_turn(find(_visible(request), id).id, body.runs, "client")
-    return _status(turn, turn.delivery)
+    seen = await find(_visible(request), id)
+    turn, _ = await once_unlocked(seen.conversation_id, cancel_turn, seen.id, body.runs, "client")
+    return await in_thread(lambda: _status(turn, turn.delivery))
 
 
 @router.post("/turns/{id}/retry", response=TurnStatus)
-def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
+async def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     """Run an interrupted, failed or cancelled turn again. Its side effects may repeat."""
-    turn, _ = retry_turn(find(_visible(request), id).id, body.runs)
-    return _status(turn, turn.delivery)
+    seen = await find(_visible(request), id)
+    turn, _ = await once_unlocked(seen.conversation_id, retry_turn, seen.id, body.runs)
+    return await in_thread(lambda: _status(turn, turn.delivery))
 
 
 def _visible(request: HttpRequest) -> QuerySet[Turn]:

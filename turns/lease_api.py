@@ -3,23 +3,26 @@
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, field_validator
 
 from outbox import clock
-from outbox.access import caller, find
+from outbox.access import caller, find_conversation
 from outbox.api import Poll
 from outbox.content import Attachments, Code, Id, Opaque, Strict, Text, stored
 from outbox.errors import Fenced, NotFound
+from outbox.lock_waits import once_not_skipped
 from outbox.longpoll import WaitingRoom
 from turns import leases
 from turns.heartbeats import pull_agents
 from turns.models import Lease
 from turns.results import finish
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
-from turns.runners.verbs import Emit, Emitted, LeaseStatus, Renew, Start, Taken
-from turns.verbs import perform_one
+from turns.runners.verbs import Answer, Emit, Emitted, LeaseStatus, Renew, Start, Taken, Verb
+from turns.verbs import perform
+
+THEIR_LEASE = "SELECT conversation_id FROM turns_lease WHERE id = %s AND agent = ANY(%s)"
 
 router = Router(tags=["Leases"])
 waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if leases.claimable(agent, 1, clock.now())])
@@ -77,7 +80,7 @@ class Failed(Strict):
 
 
 @router.post("/leases", response=ClaimedLeases)
-def claim_turns(request: HttpRequest, response: HttpResponse, body: LeasePoll) -> dict[str, Any]:
+async def claim_turns(request: HttpRequest, body: LeasePoll) -> dict[str, Any]:
     """Claim turns for a pull agent."""
     if body.agent not in _agents(request):
         raise NotFound("agent: this token has no pull agent of that name")
@@ -85,56 +88,63 @@ def claim_turns(request: HttpRequest, response: HttpResponse, body: LeasePoll) -
     def claim() -> list[Run]:
         return leases.claim(body.agent, "pull worker", body.limit, clock.now())
 
-    runs = waiting_room.poll(body.agent, claim, body.wait, response)
+    runs = await waiting_room.poll(request, body.agent, claim, body.wait)
     times = {"expires_in": settings.LEASE_SECONDS}
     return {"items": [vars(run) | times | {"id": run.lease_id, "deadline_in": run.seconds_left} for run in runs]}
 
 
 @router.post("/leases/{id}/start", response=LeaseStatus)
-def start(request: HttpRequest, id: str, body: Start = Start()) -> LeaseStatus:  # noqa: B008 - it is frozen
+async def start(request: HttpRequest, id: str, body: Start = Start()) -> LeaseStatus:  # noqa: B008 - it is frozen
     """Say that effects may begin. None may, before this is answered with 200."""
-    return perform_one(_lease(request, id), body)
+    return await _perform(request, id, body)
 
 
 @router.post("/leases/{id}/heartbeat", response=LeaseStatus)
-def heartbeat(request: HttpRequest, id: str, body: Renew = Renew()) -> LeaseStatus:  # noqa: B008
+async def heartbeat(request: HttpRequest, id: str, body: Renew = Renew()) -> LeaseStatus:  # noqa: B008
     """Renew the lease. Stop working on `cancelled`, or on 409."""
-    return perform_one(_lease(request, id), body)
+    return await _perform(request, id, body)
 
 
 @router.post("/leases/{id}/emit", response=Emitted)
-def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
+async def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
     """Say something before the ending, once for each key in a run."""
-    return perform_one(_lease(request, id), body)
+    return await _perform(request, id, body)
 
 
 @router.post("/leases/{id}/ask", response=Taken)
-def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
+async def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
     """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
-    return _finish(request, id, Question(body.text, stored(body.attachments), body.handle))
+    return await _finish(request, id, Question(body.text, stored(body.attachments), body.handle))
 
 
 @router.post("/leases/{id}/complete", response=Taken)
-def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> Taken:  # noqa: B008
+async def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> Taken:  # noqa: B008
     """End the turn, with a reply or in silence."""
-    return _finish(request, id, Reply(body.text or "", stored(body.attachments)))
+    return await _finish(request, id, Reply(body.text or "", stored(body.attachments)))
 
 
 @router.post("/leases/{id}/fail", response=Taken)
-def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> Taken:  # noqa: B008
+async def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> Taken:  # noqa: B008
     """End the turn as failed. Its sender is told the code."""
-    return _finish(request, id, Failure(body.code))
+    return await _finish(request, id, Failure(body.code))
 
 
 def _agents(request: HttpRequest) -> list[str]:
     return [agent for agent in pull_agents() if agent in caller(request).agents]
 
 
-def _lease(request: HttpRequest, pk: str) -> str:
-    return find(Lease.objects.filter(agent__in=_agents(request)).values_list("id", flat=True), pk)
+async def _conversation_id(request: HttpRequest, lease_id: str) -> str:
+    return await find_conversation(Lease, THEIR_LEASE, lease_id, _agents(request))
 
 
-def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:
-    if finish([(_lease(request, pk), result)]) != [True]:
+async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:
+    answer: Any = await once_not_skipped(await _conversation_id(request, pk), perform, (pk, verb))
+    if isinstance(answer, Fenced):
+        raise answer
+    return answer  # type: ignore[no-any-return]
+
+
+async def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:
+    if not await once_not_skipped(await _conversation_id(request, pk), finish, (pk, result)):
         raise Fenced("this lease has already ended another way")
     return Taken(id=pk)

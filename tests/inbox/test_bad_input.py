@@ -48,7 +48,6 @@ BAD_BODIES = {
     "endless nesting": (b"[" * 200_000, 400),
     "endless number": (b"9" * 5000, 400),
     "a surrogate in a key": (json.dumps(MESSAGE | {"\ud800": 1}).encode(), 422),
-    "over 4 MiB": (b" " * (4 * MIB + 1), 413),
 }
 
 

@@ -1,65 +1,70 @@
 """Callers that arrive during a commit share the next one, and each gets its own answer."""
 
+import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
+from outbox.errors import Locked
 from outbox.group_commit import GroupCommit
-from tests.harness.waiting import PATIENCE_SECONDS, until
+from outbox.threads import run_job
+from tests.harness.waiting import PATIENCE_SECONDS
 
 
 class Ledger:
-    """Its first commit lasts until it is released."""
+    """Its first commit lasts until it is released. An item's first letter names its conversation."""
 
     def __init__(self):
-        self.groups, self.released = [], threading.Event()
+        self.groups, self.begun, self.released = [], threading.Event(), threading.Event()
 
     def __call__(self, items):
         self.groups.append(sorted(items))
         if "first" in items:
-            self.released.wait()
+            self.begun.set()
+            self.released.wait(PATIENCE_SECONDS)
         if "bad" in items:
             raise ValueError
+        if "locked 1" in items and ["other"] not in self.groups:
+            raise Locked
         return [item.upper() for item in items]
 
 
-@pytest.fixture
-def busy():
-    """The ledger, a group commit whose first commit is under way, and threads to call it from."""
-    ledger = Ledger()
-    commit = GroupCommit(ledger)
-    with ThreadPoolExecutor(8) as threads:
-        threads.submit(commit, "first")
-        until(lambda: ledger.groups)
-        yield ledger, commit, threads
+def behind_a_commit(*items, release=True):
+    """Returns the answers to `items`, and the groups that were tried before the last of them came."""
+
+    async def run():
+        run_job.set(asyncio.to_thread)
+        commit = GroupCommit(ledger)
+        first = asyncio.create_task(commit("first", "f"))
+        await asyncio.to_thread(ledger.begun.wait)
+        answers = asyncio.gather(*(commit(item, item[0]) for item in items), return_exceptions=True)
+        await asyncio.sleep(0)
+        if release:
+            ledger.released.set()
+        await answers
+        assert release or not first.done()
         ledger.released.set()
+        return answers.result()
+
+    ledger = Ledger()
+    return asyncio.run(run()), ledger.groups
 
 
-def queue_behind(busy, monkeypatch, *items):
-    monkeypatch.setattr("outbox.group_commit.PATIENCE_SECONDS", PATIENCE_SECONDS)
-    ledger, commit, threads = busy
-    answers = [threads.submit(commit, item) for item in items]
-    until(lambda: len(commit._queued) == len(items))
-    ledger.released.set()
-    return answers
+def test_those_who_queued_commit_together():
+    assert behind_a_commit("a", "b", "c") == (["A", "B", "C"], [["first"], ["a", "b", "c"]])
 
 
-def test_those_who_queued_commit_together(busy, monkeypatch):
-    answers = queue_behind(busy, monkeypatch, "a", "b", "c")
+def test_a_bad_item_fails_only_its_own_caller():
+    (good, bad), _ = behind_a_commit("good", "bad")
 
-    assert [answer.result() for answer in answers] == ["A", "B", "C"]
-    assert busy[0].groups == [["first"], ["a", "b", "c"]]
-
-
-def test_a_bad_item_fails_only_its_own_caller(busy, monkeypatch):
-    good, bad = queue_behind(busy, monkeypatch, "good", "bad")
-
-    assert good.result() == "GOOD"
-    assert isinstance(bad.exception(), ValueError)
+    assert good == "GOOD"
+    assert isinstance(bad, ValueError)
 
 
-def test_a_stuck_commit_holds_up_no_other(busy):
-    _, commit, threads = busy
+def test_a_stuck_commit_holds_up_no_other():
+    assert behind_a_commit("next", release=False)[0] == ["NEXT"]
 
-    assert threads.submit(commit, "next").result(PATIENCE_SECONDS) == "NEXT"
+
+def test_a_locked_row_is_waited_for_once_for_its_whole_conversation():
+    answers, groups = behind_a_commit("locked 1", "locked 2", "locked 3", "other")
+
+    assert answers == ["LOCKED 1", "LOCKED 2", "LOCKED 3", "OTHER"]
+    assert groups[2:4] == [["locked 1"], ["other"]]

@@ -1,10 +1,8 @@
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
 
-from outbox import longpoll
 from outbox.api import waiting_room
 from outbox.models import DeliveryRecord
 from outbox.operations import cancel_delivery
@@ -162,9 +160,7 @@ def test_no_chunk_is_blank(pull):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_commit_wakes_a_long_poll_and_one_too_many_is_told_to_come_back(api, poll, monkeypatch):
-    monkeypatch.setattr(longpoll, "_seats", threading.Semaphore(1))
-
+def test_a_commit_wakes_a_long_poll(poll):
     def wait():
         try:
             return poll(wait=30)
@@ -174,8 +170,6 @@ def test_a_commit_wakes_a_long_poll_and_one_too_many_is_told_to_come_back(api, p
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(wait)
         watcher = until(lambda: waiting_room._watcher)
-        overflow = api("POST", "/attempts", {"channel": "shop", "wait": 30})
-        assert (overflow.status_code, overflow.json(), overflow["Retry-After"]) == (200, {"items": []}, "1")
         queue()
         assert [item["data"]["text"] for item in waiter.result()] == ["hello"]
     watcher.join()

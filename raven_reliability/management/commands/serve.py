@@ -12,13 +12,11 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 from django.db import connection
 
-from outbox.longpoll import MAX_WAITERS
 from raven_reliability import startup
 from raven_reliability.supervisor import Child
 
 PYTHON = [sys.executable, "-P", "-m"]
 TEND_SECONDS = 0.1
-REQUEST_THREADS = 32  # beyond those that long polls may take
 HAND_OVER_SECONDS = 8  # for a worker's last commit, after its drain
 LAST_REQUESTS_SECONDS = 2
 
@@ -52,7 +50,7 @@ class Command(BaseCommand):
                 cluster = Child("workers", command, Path(folder), config, claim)
                 children[cluster] = settings.CONFIG.server.drain_seconds + HAND_OVER_SECONDS
             if web:
-                children[Child("web", _granian(), Path(folder), config)] = LAST_REQUESTS_SECONDS
+                children[Child("web", [*PYTHON, "raven_reliability.web"], Path(folder), config)] = LAST_REQUESTS_SECONDS
             self._supervise(list(children), web)
             for child, seconds in children.items():
                 child.stop(seconds)
@@ -83,17 +81,8 @@ class Command(BaseCommand):
             self.stdout.flush()
 
 
-def _granian() -> list[str]:
-    server = settings.CONFIG.server
-    return [
-        *[*PYTHON, "granian", "raven_reliability.wsgi:application", "--interface", "wsgi", "--no-ws", "--no-log"],
-        *["--host", server.host, "--port", str(server.port), "--http", "1"],
-        *["--blocking-threads", str(MAX_WAITERS + REQUEST_THREADS), "--backpressure", "4096", "--backlog", "4096"],
-    ]
-
-
 def _allow_many_connections() -> None:
-    """Each slow run holds a socket, and the usual soft limit is 1,024."""
+    """Each slow run and each long poll holds a socket, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

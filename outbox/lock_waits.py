@@ -1,0 +1,83 @@
+"""Let a request wait for a conversation that someone has locked, with no thread and no database connection."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+from outbox import batch
+from outbox.batch import SKIPPED, Batch, Skipped, serving_many, transition
+from outbox.errors import Locked
+from outbox.models import Conversation
+from outbox.threads import in_thread
+
+Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+SHORTEST_PAUSE_SECONDS = 1 / 256
+LONGEST_PAUSE_SECONDS = 1 / 4
+
+_lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+def give_up_at() -> float:
+    return time.monotonic() + batch.PATIENCE_SECONDS
+
+
+@asynccontextmanager
+async def in_line(subject: Hashable, until: float) -> AsyncIterator[None]:
+    """Wait for this process's earlier requests about `subject`, so that all of them together take one thread."""
+    line = _lines.setdefault((asyncio.get_running_loop(), subject), asyncio.Lock())
+    try:
+        async with asyncio.timeout(until - time.monotonic()):
+            await line.acquire()
+    except TimeoutError:
+        raise Locked from None
+    try:
+        yield
+    finally:
+        line.release()
+
+
+async def keep_trying(attempt: Callable[[], Awaitable[Result | Skipped]], until: float) -> Result:
+    pause = SHORTEST_PAUSE_SECONDS
+    while (result := await attempt()) is SKIPPED:
+        if (now := time.monotonic()) > until:
+            raise Locked
+        await asyncio.sleep(pause - now % pause)  # all wake on the same beat, and can share a transaction
+        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+    return result
+
+
+async def once_not_skipped(
+    conversation_id: str, change: Callable[[list[Item]], list[Result | Skipped]], item: Item
+) -> Result:
+    """Put one item through `change`, a transition that takes many and skips those whose conversation is locked."""
+
+    def attempt() -> Result | Skipped:
+        with serving_many(), suppress(Locked):
+            return change([item])[0]
+        return SKIPPED
+
+    until = give_up_at()
+    async with in_line(conversation_id, until):
+        return await keep_trying(partial(in_thread, attempt), until)
+
+
+async def once_unlocked(
+    conversation_id: str, change: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """The same for a transition that cannot skip. Called plainly, it would wait on its thread."""
+
+    @transition
+    def unless_locked(batch: Batch, ids: list[str]) -> list[Result | Skipped]:
+        if not batch.lock(ids) and Conversation.objects.filter(id__in=ids).exists():
+            return [SKIPPED]
+        return [inspect.unwrap(change)(batch, *args, **kwargs)]
+
+    return await once_not_skipped(conversation_id, unless_locked, conversation_id)

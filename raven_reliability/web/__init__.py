@@ -1,0 +1,1 @@
+"""The web process: one event loop that holds every connection, and a few threads for the database."""

@@ -1,0 +1,176 @@
+"""What clients can make us hold: for how long, how many bytes, and how many connections.
+
+When there is no room, the oldest make way. Turning the newest away would let those who stall keep everyone else out.
+"""
+
+import asyncio
+import resource
+import select
+import time
+from collections import OrderedDict
+from enum import Enum, auto
+from typing import Any
+
+from aiohttp import web
+
+STALL_SECONDS = 30  # for each step that is the client's
+MOST_CONNECTIONS = 10_000
+SMALL_BYTES = 16 * 1024  # a connection may always hold this much
+MOST_LARGE_BYTES = 128 * 1024 * 1024  # in all those that hold more
+PROTOCOL: dict[str, Any] = {
+    "access_log": None,
+    "auto_decompress": False,
+    "lingering_time": STALL_SECONDS,
+    "max_line_size": 64 * 1024,
+    "max_field_size": 64 * 1024,  # on localhost, a browser sends every other program's cookies too
+}
+
+
+class Step(Enum):
+    HEADERS = auto()  # or idle
+    BODY = auto()
+    VIEW = auto()  # the one step that is ours: it has no time limit, and what it holds cannot be dropped
+    ANSWER = auto()
+    DISCARDING = auto()  # the rest of a body that is refused
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._stepped_at: OrderedDict[Connection, float] = OrderedDict()  # the oldest first
+        self._large: dict[Connection, int] = {}  # the bytes that each holds, the oldest first
+        self._large_bytes = 0
+
+    def add(self, connection: "Connection") -> None:
+        self._stepped_at[connection] = time.monotonic()
+        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if len(self._stepped_at) > min(MOST_CONNECTIONS, open_files // 2):
+            next(iter(self._stepped_at)).abort()
+
+    def remove(self, connection: "Connection") -> None:
+        self._stepped_at.pop(connection, None)
+
+    def note_step(self, connection: "Connection") -> None:
+        if connection in self._stepped_at:
+            self._stepped_at[connection] = time.monotonic()
+            self._stepped_at.move_to_end(connection)
+
+    def note_held(self, connection: "Connection", size: int) -> None:
+        self._large_bytes -= self._large.get(connection, 0)
+        if size > SMALL_BYTES:
+            self._large[connection] = size
+            self._large_bytes += size
+        else:
+            self._large.pop(connection, None)
+
+    def make_room_for(self, connection: "Connection") -> None:
+        # An answer does not make way for itself, or one that is larger than all the room could never be given.
+        spared = connection if connection.step is Step.ANSWER else None
+        while self._large_bytes > MOST_LARGE_BYTES:
+            if not (oldest := next((c for c in self._large if c.step is not Step.VIEW and c is not spared), None)):
+                return
+            oldest.make_way()
+
+    async def keep_ending_the_stalled(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            limit = time.monotonic() - STALL_SECONDS
+            for connection in [one for one, stepped_at in self._stepped_at.items() if stepped_at < limit]:
+                if connection.step is not Step.VIEW:
+                    connection.abort()
+
+    def end_long_polls(self) -> None:
+        for connection in self._stepped_at:
+            connection.take_as_left()
+
+
+class Connection(web.RequestHandler):
+    """aiohttp's HTTP/1.1 protocol, keeping its account with `Connections`. To a long poll, it is the `Peer`."""
+
+    def __init__(self, server: web.Server, connections: Connections) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(server, loop=loop, **PROTOCOL)
+        self._connections = connections
+        self.left: asyncio.Future[None] = loop.create_future()
+        self.step = Step.HEADERS
+        self.held = 0  # the bytes received since the last answer, and those of the answer being written
+        self.header_bytes = self.body_bytes = 0  # of the present request
+        self.body = bytearray()  # while it arrives
+
+    @property
+    def sent_ahead(self) -> bool:
+        """Whether it has sent much besides the present request. aiohttp keeps that, so it must stay counted."""
+        return self.held - self.header_bytes - self.body_bytes > SMALL_BYTES
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(0)  # so that an answer counts until its last byte has gone
+        self._transport, self._descriptor = transport, transport.get_extra_info("socket").fileno()
+        self._connections.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        parsed = self._request_count
+        super().data_received(data)
+        if self.step is Step.HEADERS and self._request_count > parsed:
+            self.begin(Step.BODY)
+        if self.step is Step.DISCARDING and not self.writing_paused:
+            return
+        self.hold(self.held + len(data))
+        if self.step is Step.VIEW and self.sent_ahead:
+            self.abort()  # in this step it could not be told to make way
+
+    def connection_lost(self, error: BaseException | None) -> None:
+        super().connection_lost(error)
+        self._forget()
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        """aiohttp would quote what is not HTTP back to its sender, and log it as a fault of ours."""
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        response = web.Response(status=400)
+        response.force_close()
+        return response
+
+    def is_there(self) -> bool:
+        """The loop may not have read the hang-up yet. Nothing else arrives while a caller awaits its answer."""
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        return not poller.poll(0) and not self.left.done()
+
+    def take_as_left(self) -> None:
+        if not self.left.done():
+            self.left.set_result(None)
+
+    def begin(self, step: Step) -> None:
+        self.step = step
+        self._connections.note_step(self)
+
+    def hold(self, size: int) -> None:
+        if self.left.done() and self.step is not Step.VIEW:
+            size = 0
+        grown, self.held = size > self.held, size
+        self._connections.note_held(self, size)
+        if grown:
+            self._connections.make_room_for(self)
+
+    def make_way(self) -> None:
+        """One that is still sending its body can be told to try again."""
+        if self.step is Step.BODY:
+            self.discard_body()
+        else:
+            self.abort()
+
+    def discard_body(self) -> None:
+        self.begin(Step.DISCARDING)
+        self.body = bytearray()
+        self.hold(self.header_bytes)
+
+    def abort(self) -> None:
+        self._transport.abort()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._connections.remove(self)
+        self.take_as_left()
+        self.hold(self.held)

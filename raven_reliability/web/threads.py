@@ -1,0 +1,50 @@
+"""A few threads for work that blocks."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import TypeVar
+
+from django.db import OperationalError, close_old_connections, connection
+
+from outbox.errors import OUTAGE, Locked
+
+Result = TypeVar("Result")
+
+# As long as a job waits for a connection or for SQLite's lock. With no limit, an outage would grow the queue for ever.
+QUEUE_SECONDS = 5
+
+
+class Threads:
+    def __init__(self, name: str, count: int) -> None:
+        self._idle = [ThreadPoolExecutor(1, name) for _ in range(count)]
+        self._free = asyncio.Semaphore(count)
+        self.cut_off = False  # a job has found the database out of reach since this was last cleared
+
+    async def run(self, job: Callable[[], Result]) -> Result:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS) if self._free.locked() else nullcontext():
+                await self._free.acquire()
+        except TimeoutError as error:
+            self.cut_off = True
+            raise OperationalError("no thread came free") from error
+        thread = self._idle.pop()  # the last one used: its caches are warm, SQLite's above all
+        try:
+            return await asyncio.get_running_loop().run_in_executor(thread, _tidily, job)
+        except OUTAGE as error:
+            self.cut_off |= not isinstance(error, Locked)
+            raise
+        finally:
+            self._idle.append(thread)
+            self._free.release()
+
+
+def _tidily(job: Callable[[], Result]) -> Result:
+    try:
+        return job()
+    except OUTAGE:
+        connection.close()
+        raise
+    finally:
+        close_old_connections()  # gives a pooled connection back
