@@ -13,11 +13,11 @@ from itertools import compress
 from operator import is_not
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.models import Model
 
 from outbox import clock, rows, sql
-from outbox.errors import Locked
+from outbox.errors import Locked, met_a_lock
 from outbox.models import Channel, Conversation
 
 log = logging.getLogger("raven_reliability.transitions")
@@ -218,9 +218,12 @@ def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Calla
                 return result
             except _Unprepared as needed:
                 prepared[needed.key] = needed.compute()
-            except Locked:
-                if _serving_many.get() or time.monotonic() - began > PATIENCE_SECONDS:
+            except OperationalError as error:
+                # COMMIT waits for locks too: those of foreign keys, and the one that orders notifications.
+                if not (isinstance(error, Locked) or met_a_lock(error)):
                     raise
+                if _serving_many.get() or time.monotonic() - began > PATIENCE_SECONDS:
+                    raise Locked from error.__cause__
                 if getattr(connection, "pool", None):
                     connection.close()  # or those who wait for one row would use up the pool
 

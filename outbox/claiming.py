@@ -10,7 +10,7 @@ from outbox.isolation import SetAside, together_or_singly, within_size
 Claimed = TypeVar("Claimed")
 
 # Asking this writes to each conversation that it passes, so it is only for a second look.
-NOT_LOCKED = "AND EXISTS (SELECT 1 FROM outbox_conversation WHERE id = conversation_id FOR KEY SHARE SKIP LOCKED)"
+NOT_LOCKED = "AND EXISTS (SELECT 1 FROM outbox_conversation WHERE id = conversation_id FOR SHARE SKIP LOCKED)"
 
 unclaimable = SetAside()
 

@@ -1,6 +1,7 @@
 """Why a transition was refused. Each message is safe to show: it never quotes the input."""
 
 from django.db import InterfaceError, OperationalError
+from psycopg.errors import DeadlockDetected, LockNotAvailable
 
 # The database is down, locked or full. Whether the commit happened is unknown.
 OUTAGE = (OperationalError, InterfaceError)
@@ -8,6 +9,10 @@ OUTAGE = (OperationalError, InterfaceError)
 
 class Locked(OperationalError):
     """Someone else holds a row that we need. Nothing was committed, and work on other rows can go on."""
+
+
+def met_a_lock(error: Exception) -> bool:
+    return isinstance(error.__cause__, LockNotAvailable | DeadlockDetected)
 
 
 class Refused(Exception):
@@ -42,3 +47,7 @@ class TooLarge(Refused):
 class BacklogFull(Refused):
     status = 429
     code = "backlog_full"
+
+
+class OverShare(BacklogFull):
+    """It is full for this sender, but not for others."""

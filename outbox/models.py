@@ -66,10 +66,10 @@ class Conversation(models.Model):
     resumes_at = models.DateTimeField(null=True)
     # Where the latest speech stands, on a channel that edits. A placeholder from before that is too far up to edit.
     spoken_at = models.DateTimeField(null=True)
-    typing_for = IdField(null=True)  # the one delivery that keeps "typing…" showing here
+    queued_turns = models.IntegerField(default=0)  # how many have a place in its lane
 
     history_from = models.BigIntegerField(default=0)  # turns with lower numbers are not given to the agent again
-    failures = models.IntegerField(default=0)  # runs in a row that the agent did not answer
+    history_blamed = models.BooleanField(default=False)  # it may be why the latest run failed
     stopped_early = models.BooleanField(default=False)  # a /stop here came before a message that it stops
 
     def __str__(self) -> str:

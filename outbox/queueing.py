@@ -17,6 +17,7 @@ from outbox.models import Conversation, DeliveryRecord, Message
 from outbox.settling import touch
 from outbox.transport import MessageType
 
+MOST_SHOWN_WAITING = 10
 LONG_TEXT = 64 * 1024  # in characters. Splitting more can take a noticeable time
 
 
@@ -66,29 +67,19 @@ def say_last(batch: Batch, delivery: DeliveryRecord, text: str = "", attachments
         say(batch, delivery, MessageType.CLEAR, final=True)
 
 
-def show_progress(batch: Batch, delivery: DeliveryRecord) -> None:
-    """Record the marks now, before they are placed, so that a crash can never strand one."""
+def show_progress(batch: Batch, delivery: DeliveryRecord, ahead: int = 0, *, put_off: bool = False) -> None:
+    """Record the marks now, before they are placed, so that a crash can never strand one.
+
+    A chat shows them only for the first few of those who wait in a conversation, and typing only for the first. The
+    others get theirs by a second call, with `put_off`, when their work begins.
+    """
     transport = batch.channels[delivery.channel_id].transport
-    if transport.reacts:
+    crowded = transport.reacts and ahead >= MOST_SHOWN_WAITING
+    no_placeholder = ahead > 0 if transport.progress_repeat_seconds else crowded
+    if transport.reacts and crowded == put_off:
         add_message(batch, delivery, MessageType.REACTION, showing=Message.Showing.LIVE, due_at=batch.now)
         delivery.marked = True
-    if transport.progress_repeat_seconds:
-        keep_typing(batch, delivery)
-    else:
-        _add_placeholder(batch, delivery)
-
-
-def keep_typing(batch: Batch, delivery: DeliveryRecord) -> None:
-    """Typing shows in a conversation as a whole, so one delivery does it for all that wait there."""
-    conversation = batch.get(Conversation, delivery.conversation_id)
-    if batch.channels[delivery.channel_id].transport.progress_repeat_seconds and not conversation.typing_for:
-        conversation.typing_for = delivery.id
-        _add_placeholder(batch, delivery)
-
-
-def _add_placeholder(batch: Batch, delivery: DeliveryRecord) -> None:
-    transport = batch.channels[delivery.channel_id].transport
-    if transport.placeholder_after_seconds is not None:
+    if transport.placeholder_after_seconds is not None and no_placeholder == put_off:
         add_message(
             batch,
             delivery,
@@ -102,14 +93,11 @@ def _add_placeholder(batch: Batch, delivery: DeliveryRecord) -> None:
 
 def withdraw_progress(batch: Batch, delivery: DeliveryRecord) -> None:
     """Every mark so far has to go. Those of a later run or answer will have higher numbers."""
-    conversation = batch.get(Conversation, delivery.conversation_id)
     if delivery.marked:
-        delivery.withdrawn_through = conversation.last_number
-    if conversation.typing_for == delivery.id:
-        conversation.typing_for = None
+        delivery.withdrawn_through = batch.get(Conversation, delivery.conversation_id).last_number
 
 
-def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[MessageType]) -> None:
+def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[MessageType], ahead: int = 0) -> None:
     """Work starts again and will have an ending of its own, which supersedes unsent speech of some types."""
     batch.flush()  # the last ending may have been queued in this very batch
     for message in batch.load(Message.objects.filter(delivery=delivery, type__in=superseded).exclude(state="sent")):
@@ -117,7 +105,7 @@ def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[Messag
         if message.type != MessageType.REPLY or not message.queued_at:
             supersede(message)
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None
-    show_progress(batch, delivery)
+    show_progress(batch, delivery, ahead)
     touch(batch, delivery.id)
 
 

@@ -45,7 +45,7 @@ def _for_sqlite(statement: str) -> str:
     statement = statement.replace("= ANY(%s)", "IN (SELECT value FROM json_each(%s))").replace(
         "= ANY(ARRAY(", "IN (SELECT * FROM ("
     )
-    statement = re.sub(r"octet_length\((\w+)\)", r"length(CAST(\1 AS BLOB))", statement)
+    statement = re.sub(r"octet_length\(([\w.]+)\)", r"length(CAST(\1 AS BLOB))", statement)
     return statement.partition(" FOR ")[0]  # a transaction holds the whole database
 
 

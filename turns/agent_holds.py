@@ -6,8 +6,10 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import QuerySet
 
+from outbox import clock
 from outbox.batch import Batch, transition
 from turns import endings
+from turns.fair_order import promote_heads
 from turns.lanes import lock_turns
 from turns.models import AgentHold, Turn
 
@@ -20,10 +22,6 @@ def hold(batch: Batch, agent: str, code: str) -> None:
         batch.note("agent.held", agent=agent, code=code)
 
 
-def is_held(agent: str) -> bool:
-    return AgentHold.objects.filter(id=agent).exists()
-
-
 @transition
 def release(batch: Batch, agent: str, held_at: datetime) -> None:
     """A probe speaks only for the hold that it was made under."""
@@ -31,16 +29,38 @@ def release(batch: Batch, agent: str, held_at: datetime) -> None:
         batch.note("agent.released", agent=agent)
 
 
-def turns_to_tell() -> QuerySet[Turn]:
+def turns_to_hold() -> QuerySet[Turn]:
     """The first waiting turn of each conversation: one notice speaks for those behind it."""
-    held = list(AgentHold.objects.filter(id__in=settings.AGENTS).values_list("id", flat=True))
-    return Turn.objects.filter(agent__in=held, due_at__isnull=False, told_of_hold=False)
+    return Turn.objects.filter(agent__in=_held_agents(), due_at__isnull=False)
+
+
+def turns_to_release() -> QuerySet[Turn]:
+    return Turn.objects.filter(held=True, agent__in=settings.AGENTS.keys() - _held_agents())
+
+
+def _held_agents() -> set[str]:
+    return settings.AGENTS.keys() & set(AgentHold.objects.values_list("id", flat=True))
 
 
 @transition
-def tell(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
-    untold = [turn for turn in lock_turns(batch, turn_ids) if turn.due_at and not turn.told_of_hold]
-    for turn in untold:
-        turn.told_of_hold = True
-        endings.tell(batch, turn, settings.NOTICES.agent_held, final=False)
-    return untold
+def hold_turns(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
+    """Each then waits like a turn that was never claimed, which may be for far longer than a run may take."""
+    due = [turn for turn in lock_turns(batch, turn_ids) if turn.due_at]
+    for turn in due:
+        turn.held, turn.due_at = True, None
+        if turn.allowance_seconds is None and turn.deadline_at and not turn.last_look:
+            turn.allowance_seconds = max((turn.deadline_at - batch.now).total_seconds(), 0)
+            turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
+        if not turn.told_of_hold:
+            turn.told_of_hold = True
+            endings.tell(batch, turn, settings.NOTICES.agent_held, final=False)
+    return due
+
+
+@transition
+def release_turns(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
+    held = [turn for turn in lock_turns(batch, turn_ids) if turn.held]
+    for turn in held:
+        turn.held = False
+        batch.after_write(promote_heads, turn.conversation_id)
+    return held

@@ -40,6 +40,9 @@ class Room:
         count = self._count(batch, channel)
         return count.left > 0 and sender not in count.full_for
 
+    def is_full_for_all(self, batch: Batch, channel: Channel) -> bool:
+        return self._count(batch, channel).left <= 0
+
     def take_place(self, batch: Batch, channel: Channel, sender: str) -> bool:
         if not self.has_place(batch, channel, sender):
             return False

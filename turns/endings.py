@@ -8,9 +8,9 @@ from django.conf import settings
 from outbox import clock
 from outbox.batch import Batch
 from outbox.content import Attachments, stored
-from outbox.queueing import reopen, say, say_last, withdraw_progress
+from outbox.queueing import reopen, say, say_last
 from outbox.transport import SPEECH, MessageType
-from turns import remote_cancels
+from turns import history, remote_cancels
 from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
 from turns.models import INTERRUPTED, LATE, QUESTION, Turn
 from turns.notices import BEGUN
@@ -45,6 +45,8 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
         # We have stopped waiting, but the agent has not.
         remote_cancels.request(batch, turn)
     _end(batch, turn, State.FAILED, code)
+    if code == "deadline" and turn.started and turn.runner.slowed_by_history:
+        history.blame(batch, turn, sure=False)
     notice = settings.NOTICES.failure(code)
     if code == "deadline" and not turn.started and turn.answer is None:
         notice = notice.replace(f" {BEGUN}", "")
@@ -63,7 +65,6 @@ def abandon(batch: Batch, turn: Turn) -> None:
     close_open_lease(batch, turn, "cancelled")
     remote_cancels.request(batch, turn)
     _end(batch, turn, State.CANCELLED, "abandoned")
-    withdraw_progress(batch, delivery_of(batch, turn))
 
 
 def park(batch: Batch, turn: Turn) -> None:
@@ -110,7 +111,7 @@ def retry(batch: Batch, turn: Turn) -> None:
     turn.question, turn.answer, turn.answer_state = "", None, ""
     turn.claimed_at = turn.ended_at = None
     begin_run(batch, turn)
-    reopen(batch, delivery_of(batch, turn), superseded=SPEECH)
+    reopen(batch, delivery_of(batch, turn), superseded=SPEECH, ahead=turn.ahead)
 
 
 def _end(batch: Batch, turn: Turn, state: State, reason: str) -> None:

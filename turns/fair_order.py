@@ -22,7 +22,7 @@ PROMOTE = """
              WHERE agent = turn.agent AND channel_id = turn.channel_id AND due_at IS NOT NULL),
             0
         ) AS round
-        FROM turns_turn turn WHERE state = 'accepted' AND due_at IS NULL AND id = ANY(ARRAY(
+        FROM turns_turn turn WHERE state = 'accepted' AND due_at IS NULL AND NOT held AND id = ANY(ARRAY(
             SELECT (SELECT id FROM turns_turn WHERE conversation_id = lane.id AND place IS NOT NULL
                     ORDER BY place LIMIT 1)
             FROM outbox_conversation lane WHERE lane.id = ANY(%s)

@@ -5,17 +5,21 @@ from collections import defaultdict
 from dataclasses import replace
 
 from outbox import sql
+from outbox.batch import Batch
+from outbox.models import Conversation
+from turns.models import Turn
 from turns.runners.base import Run, with_attachments
 
 MAX_HISTORY_BYTES = 256 * 1024  # about 64,000 tokens
 
 LATEST = """
-    SELECT conversation_id, number, earlier.id,
-        octet_length(text) + octet_length(reply) + length(CAST(attachments AS text))
-    FROM outbox_conversation lane CROSS JOIN turns_turn earlier
-    WHERE lane.id = ANY(%s) AND earlier.id = ANY(ARRAY(
+    SELECT lane.id, earlier.number, earlier.id,
+        octet_length(earlier.text) + octet_length(earlier.reply) + length(CAST(earlier.attachments AS text))
+    FROM turns_turn turn CROSS JOIN outbox_conversation lane CROSS JOIN turns_turn earlier
+    WHERE turn.id = ANY(%s) AND lane.id = turn.conversation_id AND earlier.id = ANY(ARRAY(
         SELECT id FROM turns_turn
-        WHERE conversation_id = lane.id AND number >= lane.history_from AND state = 'completed' AND reply <> ''
+        WHERE conversation_id = lane.id AND state = 'completed' AND reply <> '' AND number >= lane.history_from
+        AND number <= CASE WHEN turn.runs = 1 THEN turn.number ELSE lane.last_number END
         ORDER BY number DESC LIMIT %s
     ))
 """
@@ -28,7 +32,7 @@ def with_history(runs: list[Run], length: int) -> list[Run]:
         return runs
     sizes: dict[str, int] = defaultdict(int)
     fitting = []
-    for conversation_id, _, pk, size in sorted(sql.run(LATEST, [run.session for run in runs], length), reverse=True):
+    for conversation_id, _, pk, size in sorted(sql.run(LATEST, [run.turn_id for run in runs], length), reverse=True):
         sizes[conversation_id] += size
         if sizes[conversation_id] <= MAX_HISTORY_BYTES:
             fitting.append(pk)
@@ -36,3 +40,16 @@ def with_history(runs: list[Run], length: int) -> list[Run]:
     for conversation_id, _, text, files, reply in sorted(sql.run(EXCHANGES, fitting)):
         histories[conversation_id].append((text if files == "[]" else with_attachments(text, json.loads(files)), reply))
     return [replace(run, history=tuple(histories[run.session])) for run in runs]
+
+
+def blame(batch: Batch, turn: Turn, *, sure: bool) -> None:
+    conversation = batch.get(Conversation, turn.conversation_id)
+    if sure or conversation.history_blamed:
+        # A retry of an old turn was given the later ones too, so they all go.
+        since = turn.number if turn.runs == 1 else conversation.last_number
+        conversation.history_from = max(conversation.history_from, since)
+    conversation.history_blamed = not (sure or conversation.history_blamed)
+
+
+def trust(batch: Batch, turn: Turn) -> None:
+    batch.get(Conversation, turn.conversation_id).history_blamed = False

@@ -6,6 +6,8 @@ from typing import Any
 
 from outbox.content import Attachments, Context, Id, Label, Strict, Text
 
+Author = tuple[str, str, str]  # a sender, in one conversation of one channel
+
 
 class Incoming(Strict):
     channel: Id
@@ -16,6 +18,10 @@ class Incoming(Strict):
     origin: Label | None = None
     attachments: Attachments = ()
     context: Context = {}
+
+    @property
+    def author(self) -> Author:
+        return self.channel, self.conversation, self.sender or ""
 
 
 class Heard(Incoming):

@@ -1,6 +1,6 @@
 """Accept messages. Acknowledge one only after `accept` has returned."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -9,7 +9,7 @@ from outbox import sql
 from outbox.batch import SKIPPED, Batch, Skipped, transition
 from outbox.content import stored
 from outbox.conversations import channel_named, conversation_id, create_conversations
-from outbox.errors import BacklogFull, KeyReused, Refused
+from outbox.errors import BacklogFull, KeyReused, OverShare, Refused
 from outbox.group_commit import GroupCommit
 from outbox.holds import hear_from
 from outbox.ids import digest, new_id
@@ -20,7 +20,7 @@ from outbox.transport import MessageType
 from turns import backlog, endings
 from turns.answers import is_answer, never_got_through
 from turns.chat_commands import command_in, has_something_to_stop, obey
-from turns.incoming import Heard, Incoming, is_addressed, is_unreadable
+from turns.incoming import Author, Heard, Incoming, is_addressed, is_unreadable
 from turns.lanes import delivery_of
 from turns.models import Turn
 
@@ -44,8 +44,12 @@ FULL = "channel: too many turns are waiting; try later"
 
 
 @transition
-def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict | Skipped]:
-    """Store messages, in order, once each. One that is refused or skipped holds up no other conversation."""
+def accept(batch: Batch, messages: Sequence[Incoming], refused: Collection[Author] = ()) -> list[Verdict | Skipped]:
+    """Store messages, in order, once each. One that is refused or skipped holds up no other conversation.
+
+    `refused` names those who have an earlier message still to get in. Their later ones must not pass it.
+    """
+    behind = set(refused)
     lanes = [conversation_id(channel_named(batch, message.channel), message.conversation) for message in messages]
     locked, skipped = _lock_lanes(batch, messages, lanes)
     keys = [digest(lane, message.message_id) for message, lane in zip(messages, lanes, strict=True)]
@@ -58,13 +62,17 @@ def accept(batch: Batch, messages: Sequence[Incoming]) -> list[Verdict | Skipped
         if key in known:
             verdict = _repeat(batch, message, known[key])
         elif lane in locked:
-            verdict = _admit(batch, message, batch.get(Conversation, lane), key, asking.get(lane))
+            verdict = _admit(
+                batch, message, batch.get(Conversation, lane), key, asking.get(lane), message.author in behind
+            )
         elif lane in skipped:
             verdict = SKIPPED
         else:
             verdict = _refuse(batch, message, lane, key)
         if isinstance(verdict, Accepted):
             known[key] = verdict.turn
+        elif isinstance(verdict, BacklogFull):
+            behind.add(message.author)
         verdicts.append(verdict)
     return verdicts
 
@@ -103,16 +111,19 @@ def _refuse(batch: Batch, message: Incoming, conversation_id: str, key: str) -> 
         return None
     if _room_for(message) is backlog.waiting:
         backlog.note_refused(batch, conversation_id, message.sender or "", key)
-    return BacklogFull(FULL)
+    for_all = _room_for(message).is_full_for_all(batch, channel_named(batch, message.channel))
+    return BacklogFull(FULL) if for_all else OverShare(FULL)
 
 
-def _admit(batch: Batch, message: Incoming, conversation: Conversation, key: str, asking: Turn | None) -> Verdict:
+def _admit(
+    batch: Batch, message: Incoming, conversation: Conversation, key: str, asking: Turn | None, behind: bool
+) -> Verdict:
     channel, sender = batch.channels[conversation.channel_id], message.sender or ""
     replayed, command = _may_be_replayed(batch, message, conversation), command_in(message.text)
     caveat = settings.NOTICES.incomplete if isinstance(message, Heard) and message.incomplete else ""
 
     def takes_place() -> bool:
-        return _room_for(message).take_place(batch, channel, sender)
+        return (bool(command) or not behind) and _room_for(message).take_place(batch, channel, sender)
 
     if command:
         if not (takes_place() or (command == "stop" and has_something_to_stop(batch, conversation, sender))):
@@ -142,7 +153,7 @@ def _admit(batch: Batch, message: Incoming, conversation: Conversation, key: str
         endings.begin_run(batch, turn)
         if caveat:
             say(batch, delivery_of(batch, turn), MessageType.NOTICE, caveat)
-        show_progress(batch, delivery_of(batch, turn))
+        show_progress(batch, delivery_of(batch, turn), turn.ahead)
     else:
         return _refuse(batch, message, conversation.id, key)
     hear_from(batch, conversation)

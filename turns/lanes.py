@@ -31,18 +31,21 @@ def delivery_of(batch: Batch, turn: Turn) -> DeliveryRecord:
 
 def move(batch: Batch, turn: Turn, state: Turn.State, reason: str = "", due_at: datetime | None = None) -> None:
     turn.state, turn.reason, turn.due_at, turn.changed_at = state, reason, due_at, batch.now
-    turn.question_message_id = None
+    turn.question_message_id, turn.held = None, False
     batch.note(f"turn.{state}", turn=turn.id, run=turn.runs, reason=reason)
 
 
 def join_lane(batch: Batch, turn: Turn) -> None:
-    turn.place = batch.get(Conversation, turn.conversation_id).next_number()
+    conversation = batch.get(Conversation, turn.conversation_id)
+    turn.place, turn.ahead = conversation.next_number(), conversation.queued_turns
+    conversation.queued_turns += 1
     batch.after_write(promote_heads, turn.conversation_id)
 
 
 def leave_lane(batch: Batch, turn: Turn) -> None:
     if turn.place is not None:
         turn.place = None
+        batch.get(Conversation, turn.conversation_id).queued_turns -= 1
         batch.after_write(promote_heads, turn.conversation_id)
 
 

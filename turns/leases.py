@@ -12,7 +12,7 @@ from outbox.batch import Batch, transition
 from outbox.claiming import Candidate, claim_some
 from outbox.isolation import update_unlocked
 from outbox.models import Conversation
-from outbox.queueing import keep_typing
+from outbox.queueing import show_progress
 from turns import fair_order
 from turns.lanes import delivery_of, fetch_turns, move
 from turns.models import Lease, Turn
@@ -86,10 +86,11 @@ def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
     )
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
     move(batch, turn, Turn.State.RUNNING)
+    if turn.ahead and not turn.claimed_at:
+        show_progress(batch, delivery_of(batch, turn), turn.ahead, put_off=True)
     turn.claimed_at = turn.claimed_at or batch.now
     if turn.allowance_seconds is not None:
         turn.deadline_at, turn.allowance_seconds = clock.after(batch.now, turn.allowance_seconds), None
-    keep_typing(batch, delivery_of(batch, turn))
     if not turn.runner.says_start:
         mark_started(batch, lease, turn)
     return _describe(batch, lease, turn)
@@ -121,7 +122,6 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
         sender=turn.sender,
         origin=turn.origin,
         context=delivery_of(batch, turn).context,
-        failures=conversation.failures,
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
     )

@@ -1,5 +1,6 @@
 """The stored side of a channel's listener: who it is, how far it has read, and whether it can hear."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,9 +10,10 @@ from django.db.models import F, Q
 
 from outbox import clock
 from outbox.errors import Fenced
+from outbox.ids import digest
 from outbox.models import Channel
-from turns.incoming import Known
-from turns.models import Turn
+from turns.incoming import Heard, Incoming, Known
+from turns.models import DeferredMessage, Turn
 
 MOST_TURNS_READ = 5000
 
@@ -31,6 +33,31 @@ def release_listeners(holder: str) -> None:
 
 def stored_cursor(name: str) -> Any:
     return Channel.objects.get(name=name).cursor
+
+
+def defer(name: str, messages: Sequence[Incoming]) -> None:
+    """Each is dated, so that it cannot answer a question that is asked while it waits."""
+    channel, now = Channel.objects.get(name=name), clock.now()
+    dated = [Heard(**dict(one) | {"written_at": getattr(one, "written_at", None) or now}) for one in messages]
+    rows = [
+        DeferredMessage(channel=channel, key_digest=_key(channel, one), message=one.model_dump(mode="json"))
+        for one in dated
+    ]
+    DeferredMessage.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def deferred(name: str) -> list[Incoming]:
+    stored = DeferredMessage.objects.filter(channel__name=name).order_by("id").values_list("message", flat=True)
+    return [Heard(**message | {"channel": name}) for message in stored]
+
+
+def forget_deferred(name: str, messages: Sequence[Incoming]) -> None:
+    channel = Channel.objects.get(name=name)
+    DeferredMessage.objects.filter(key_digest__in=[_key(channel, message) for message in messages]).delete()
+
+
+def _key(channel: Channel, message: Incoming) -> str:
+    return digest(channel.id, message.conversation, message.message_id)
 
 
 def note_heard(name: str, holder: str, cursor: Any, skipped: int) -> None:

@@ -52,6 +52,7 @@ class Turn(models.Model):
     reason = models.CharField(max_length=64, blank=True)
     place = models.BigIntegerField(null=True)  # in its lane, while the lane waits for it
     due_at = models.DateTimeField(null=True)  # set only while it could be claimed: accepted, and its lane's head
+    ahead = models.IntegerField(default=0)  # how many turns were in its lane when it joined
     round = models.BigIntegerField(default=0)  # due turns are claimed round by round, one of each sender in a round
     deadline_at = models.DateTimeField(null=True)  # ends the present wait; null once the turn has ended
 
@@ -59,6 +60,7 @@ class Turn(models.Model):
     runs = models.IntegerField(default=1)
     started = models.BooleanField(default=False)  # effects may have happened
     replay_safe = models.BooleanField(default=False)  # as its agent was configured where those effects began
+    held = models.BooleanField(default=False)  # it would be due, but its agent is held
     told_of_hold = models.BooleanField(default=False)  # its sender knows that its agent is held
     handle = models.JSONField(null=True)
     lapses = models.IntegerField(default=0)
@@ -84,6 +86,7 @@ class Turn(models.Model):
             models.Index(
                 fields=["channel", "sender", "round"], condition=Q(due_at__isnull=False), name="turns_due_by_sender"
             ),
+            models.Index(fields=["agent", "accepted_at"], condition=Q(held=True), name="turns_held"),
             models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
@@ -180,6 +183,17 @@ class RefusedMessage(models.Model):
     sender_digest = IdField(db_index=True)  # of its conversation and sender
     stopped = models.BooleanField(default=False)
     refused_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+
+class DeferredMessage(models.Model):
+    """A message that a listener has taken from its platform, and that cannot be a turn just yet."""
+
+    channel = models.ForeignKey(Channel, models.CASCADE)
+    key_digest = IdField(unique=True)
+    message = models.JSONField()
 
     class Meta:
         default_permissions = ()

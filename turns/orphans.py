@@ -13,7 +13,7 @@ from outbox.outcomes import close_attempt
 from outbox.settling import touch
 from turns import endings
 from turns.lanes import lock_turns
-from turns.models import AgentHold, Lease, RemoteCancel, Turn
+from turns.models import AgentHold, DeferredMessage, Lease, RemoteCancel, Turn
 from turns.selections import unfinished_turns
 
 KINDS = ("channel", "agent")
@@ -26,7 +26,8 @@ def configured(kind: str) -> list[str]:
 def advice() -> str:
     """What to do about each name that is gone, or nothing. Channels come first: an agent's senders are told on them."""
     unfinished, owed = unfinished_turns(), Message.objects.filter(queued_at__isnull=False)
-    channels = {name for rows in (unfinished, owed) for name in rows.values_list("channel__name", flat=True).distinct()}
+    on_channels = (unfinished, owed, DeferredMessage.objects.all())
+    channels = {name for rows in on_channels for name in rows.values_list("channel__name", flat=True).distinct()}
     named = {"channel": channels, "agent": set(unfinished.values_list("agent", flat=True).distinct())}
     return "\n".join(
         f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. "

@@ -10,13 +10,12 @@ from outbox import clock
 from outbox.batch import SKIPPED, Batch, Skipped, transition
 from outbox.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
 from outbox.ids import digest
-from outbox.models import Conversation
-from turns import agent_holds, endings
+from turns import endings, history
 from turns.lanes import close_lease, lock_leases, move
 from turns.leases import mark_started
 from turns.models import Lease, Turn
 from turns.recovery import Verdict, decide
-from turns.runners.base import CONTEXT_TOO_LONG, HISTORY_REFUSED, Failure, Interrupted, NotSent, Question, Reply, Result
+from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -44,7 +43,6 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
         return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
     lease.result_digest = result_digest
-    _note_for_history(batch.get(Conversation, turn.conversation_id), turn, result)
     match result:
         case Reply() | Question():
             _take_words(batch, lease, turn, result)
@@ -58,15 +56,6 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     return True
 
 
-def _note_for_history(conversation: Conversation, turn: Turn, result: Result) -> None:
-    conversation.failures = 0 if isinstance(result, Reply | Question) else conversation.failures + 1
-    if isinstance(result, Failure) and result.code in (CONTEXT_TOO_LONG, HISTORY_REFUSED) and not turn.replay_safe:
-        # A retry of an old turn was given the later ones too, so they all go.
-        conversation.history_from = max(
-            conversation.history_from, turn.number if turn.runs == 1 else conversation.last_number
-        )
-
-
 def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question) -> None:
     handle: Any = result.handle if isinstance(result, Question) else None
     try:
@@ -74,6 +63,7 @@ def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question
     except ValidationError:
         too_large = isinstance(result.text, str) and len(result.text.encode(errors="replace")) > MAX_TEXT_BYTES
         return _fail(batch, lease, turn, "answer_too_large" if too_large else "bad_answer")
+    history.trust(batch, turn)
     if isinstance(result, Reply):
         close_lease(batch, lease, "completed", "late" if lease.closed_at else "")
         return endings.complete(batch, turn, words.text, words.attachments)
@@ -98,10 +88,6 @@ def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
             turn.handle = None
         else:
             turn.answer_state = Turn.Answer.WAITING
-    if agent_holds.is_held(turn.agent) and turn.deadline_at and not turn.last_look:
-        # It waits like a turn that was never claimed, which may be for far longer than a run may take.
-        turn.allowance_seconds = max((turn.deadline_at - batch.now).total_seconds(), 0)
-        turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
     due_at = max(
         clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
     )

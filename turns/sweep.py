@@ -40,12 +40,17 @@ def sweep(now: datetime) -> int:
     unheard = Q(report_by__gt=now) | (pulled & Q(turn__deadline_at__gt=api_gone_at))
     turns = overdue_turns(now).exclude(Exists(open_leases().filter(unheard, turn=OuterRef("pk"))))
     return (
-        _move(expire, turns.order_by("deadline_at"), OctetLength("text"))
+        _move(agent_holds.hold_turns, agent_holds.turns_to_hold(), OctetLength("text"))
+        + _move(expire, turns.order_by("deadline_at"), OctetLength("text"))
         + _move(recover, leases.order_by("expires_at"), OctetLength("turn__text"))
         + _move(lapse_attempts, attempts.order_by("expires_at"), F("message__size"))
         + _move(give_up, hopeless_messages(now).order_by("channel", "queued_at"), F("size"))
         + _move(take_signs, with_a_sign(), F("size"))
-        + _move(agent_holds.tell, agent_holds.turns_to_tell(), OctetLength("text"))
+        + _move(
+            agent_holds.release_turns,
+            agent_holds.turns_to_release().order_by("agent", "accepted_at"),
+            OctetLength("text"),
+        )
     )
 
 

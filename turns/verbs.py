@@ -10,11 +10,23 @@ from outbox.ids import digest
 from outbox.models import Message
 from outbox.queueing import say
 from outbox.transport import MessageType
-from turns import agent_holds
+from turns import agent_holds, history
 from turns.lanes import delivery_of, lock_leases
 from turns.leases import confirm_answer, mark_started
 from turns.models import Lease, Turn
-from turns.runners.verbs import Answer, AnyVerb, Emit, Emitted, Hold, LeaseStatus, Renew, Start, Taken, Verb
+from turns.runners.verbs import (
+    Answer,
+    AnyVerb,
+    BlameHistory,
+    Emit,
+    Emitted,
+    Hold,
+    LeaseStatus,
+    Renew,
+    Start,
+    Taken,
+    Verb,
+)
 
 ENDED = "this lease has ended"
 
@@ -43,6 +55,9 @@ def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb) -> Taken | F
             return Fenced("the turn was cancelled; begin nothing" if lease.outcome == "cancelled" else ENDED)
         case Start() | Renew():
             return _check_in(batch, lease, turn, verb)
+        case BlameHistory():
+            history.blame(batch, turn, sure=verb.sure)
+            return Taken(id=lease.id)
         case Hold():
             agent_holds.hold(batch, turn.agent, verb.code)
             return Taken(id=lease.id)

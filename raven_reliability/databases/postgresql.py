@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from outbox.errors import Locked
+from outbox.errors import Locked, met_a_lock
 from raven_reliability.errors import SetupError
 
 CONNECT_SECONDS = 5
@@ -101,7 +101,8 @@ def _name_errors(execute: Callable[..., Any], statement: str, values: Any, many:
     try:
         return execute(statement, values, many, context)
     except DatabaseError as error:
-        if isinstance(cause := error.__cause__, errors.LockNotAvailable | errors.DeadlockDetected):
+        cause = error.__cause__
+        if met_a_lock(error):
             raise Locked from cause
         if isinstance(cause, errors.ReadOnlySqlTransaction | errors.IdleInTransactionSessionTimeout):
             context["connection"].connection.close()  # after a failover it leads to the wrong server for good

@@ -13,23 +13,20 @@ from typing import Any
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
-from outbox.batch import PATIENCE_SECONDS, SKIPPED
 from outbox.content import as_code
 from outbox.conversations import register_channels
-from outbox.errors import BacklogFull, Fenced, KeyReused
+from outbox.errors import Fenced, KeyReused
 from outbox.queueing import announce
 from raven_reliability.channels.chat import ChatTransport, Deaf
+from raven_reliability.worker.admitting import Admitter
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns import listening
-from turns.chat_commands import command_in
 from turns.incoming import Incoming, Known
-from turns.intake import accept
 
 log = logging.getLogger("raven_reliability.worker")
 
 LONGEST_PAUSE_SECONDS = 15
-BATCH_SIZE = 100
 HEARD_EVERY_SECONDS = 10  # how often "I can hear" is stored when there is nothing else to store
 
 
@@ -79,6 +76,7 @@ class Listener:
     def __init__(self, channel: str, holder: str, transport: ChatTransport, calls: Calls) -> None:
         self.channel, self.holder, self.transport, self.calls = channel, holder, transport, calls
         self.cursor: Any = None
+        self._admitter = Admitter(channel, calls)
         self._failures = 0
         self._heard_at = float("-inf")
 
@@ -97,7 +95,16 @@ class Listener:
     async def _listen(self, http: ClientSession) -> Deaf:
         try:
             self.cursor = await self.calls(partial(listening.stored_cursor, self.channel))
-            await self.transport.listen(self, http)
+            await self._admitter.admit_deferred()
+            tasks = [
+                asyncio.create_task(job) for job in (self.transport.listen(self, http), self._admitter.keep_admitting())
+            ]
+            try:
+                await next(asyncio.as_completed(tasks))
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
         except Deaf as trouble:
             return trouble
         except (ClientError, OSError):
@@ -110,41 +117,13 @@ class Listener:
         return Deaf("disconnected")
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
-        await self._store(list(messages))
+        await self._admitter.admit(messages)
         moved = cursor not in (None, self.cursor)
         if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
             await self.calls(partial(listening.note_heard, self.channel, self.holder, cursor, skipped))
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
-
-    async def _store(self, messages: list[Incoming]) -> None:
-        """Store all that can be, in each conversation's order. The platform keeps the rest, as the cursor stays."""
-        full: set[str] = set()
-        began = time.monotonic()
-        while messages:
-            skipped: list[Incoming] = []
-            for start in range(0, len(messages), BATCH_SIZE):
-                some = messages[start : start + BATCH_SIZE]
-                locked = {message.conversation for message in skipped}
-                skipped += [message for message in some if message.conversation in locked]
-                # A /stop may pass what was refused, since it stops that too.
-                some = [
-                    m
-                    for m in some
-                    if m.conversation not in locked and (m.conversation not in full or command_in(m.text))
-                ]
-                for message, verdict in zip(some, await self.calls(partial(accept, some)), strict=True):
-                    if verdict is SKIPPED:
-                        skipped.append(message)
-                    elif isinstance(verdict, BacklogFull):
-                        full.add(message.conversation)
-            if messages := skipped:
-                if (waited := time.monotonic() - began) > PATIENCE_SECONDS:
-                    raise Deaf("conversation_locked")
-                await asyncio.sleep(max(waited / 3, 0.002))
-        if full:
-            raise Deaf("backlog_full", retry_after=5)
 
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         with suppress(KeyReused):  # said already, in words that have since been changed

@@ -23,13 +23,13 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @contextmanager
-def locked(rows):
+def locked(rows, how="UPDATE"):
     """As from psql."""
     with closing(connection.copy()) as other:
         other.ensure_connection()
         other.connection.execute("BEGIN")
         for row in rows:
-            other.connection.execute(f"SELECT 1 FROM {row._meta.db_table} WHERE id = %s FOR UPDATE", [row.pk])
+            other.connection.execute(f"SELECT 1 FROM {row._meta.db_table} WHERE id = %s FOR {how}", [row.pk])
         yield
 
 
@@ -70,7 +70,7 @@ def test_a_row_that_is_locked_in_mid_run_stops_no_other_conversation(webhook, wo
 def test_locked_turns_at_the_front_do_not_use_up_the_agents_concurrency(webhook, work, row):
     webhook("concurrency = 1")
     stuck = [TurnFactory(conversation=f"stuck {number}") for number in range(30 if row == "conversation" else 2)]
-    with locked([turn.conversation if row == "conversation" else turn for turn in stuck]):
+    with locked([turn.conversation if row == "conversation" else turn for turn in stuck], "NO KEY UPDATE"):
         work(delivered(TurnFactory()))
     work(delivered(*stuck))
 
@@ -83,6 +83,18 @@ def test_a_post_to_a_locked_conversation_fails_no_post_that_shares_its_commit(ap
     with locked([stuck.conversation]):
         answers = at_once([lambda post=post: api("POST", "/turns", post).status_code for post in posts])
     assert answers == [503, 201] * 3
+
+
+@pytest.mark.postgresql
+def test_a_lock_that_is_met_only_at_the_commit_is_no_outage(agent, work, caplog):
+    agent("delay_seconds = 0.2")
+    stuck = TurnFactory()
+    work(Lease.objects.exists)
+    with locked([stuck.channel]):
+        for _ in range(3):
+            work(TurnFactory(channel="other"))
+    work(stuck)
+    assert "database.unavailable" not in caplog.text
 
 
 def test_the_sweep_sets_aside_rows_that_keep_failing(clock, monkeypatch):

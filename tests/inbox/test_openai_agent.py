@@ -6,10 +6,15 @@ from aiohttp import web
 from outbox.clock import after, now
 from tests.factories import TurnFactory
 from tests.fakes.model import Model, completion
-from tests.harness.steps import deliver, fresh
+from tests.harness.steps import claim, deliver, fresh
 from turns.concerns import find_concerns
-from turns.models import Lease
+from turns.models import Lease, Turn
 from turns.overview import read_overview
+from turns.results import finish
+from turns.runners.base import NotSent
+from turns.runners.verbs import Hold
+from turns.sweep import sweep
+from turns.verbs import perform_one
 
 
 @pytest.fixture
@@ -168,9 +173,9 @@ def test_half_an_answer_is_shown_as_cut_off_and_can_be_retried(serve, work, sett
     assert work(turn).reply == "re: hi"
 
 
-def refusing_history(status):
+def refusing_history(response):
     async def answer(body, request):
-        return error(status, message="Unheard of.") if "poison" in str(body["messages"][:-1]) else None
+        return response(request) if "poison" in str(body["messages"][:-1]) else None
 
     return answer
 
@@ -179,17 +184,56 @@ def error(status, **fields):
     return web.json_response({"error": fields}, status=status)
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("turns.runners.openai.BUSY_SECONDS", 0)
+    monkeypatch.setattr("turns.runners.openai.RATE_LIMITED_SECONDS", 0)
+
+
 @pytest.mark.parametrize("status", [400, 403, 422, 429, 500])
-def test_nothing_in_its_history_fails_a_replay_safe_conversation(serve, work, status):
-    serve("replay_safe = true", refusing_history(status))
+def test_nothing_in_its_history_fails_a_replay_safe_conversation(serve, work, impatient, status):
+    serve("replay_safe = true", refusing_history(lambda _: error(status, message="Unheard of.")))
     assert converse(work, "poison", "a") == ["completed"] * 2
 
 
-@pytest.mark.parametrize(("status", "first"), [(400, []), (403, []), (429, ["http_429"]), (500, ["http_500"])])
-def test_nothing_in_its_history_keeps_any_other_conversation_failing(serve, work, status, first):
-    serve(answer=refusing_history(status))
-    expected = ["completed", *first, "history_refused", "completed"]
-    assert converse(work, *["poison", "a", "b", "c"][: len(expected)]) == expected
+@pytest.mark.parametrize(
+    ("response", "failures"),
+    [
+        (lambda _: error(400), ["http_400"]),
+        (lambda _: error(400, code="content_filter"), ["content_filter"] * 2),
+        (lambda _: web.Response(status=429, headers={"Retry-After": "1"}), ["http_429"] * 2),
+        (lambda _: error(500), ["http_500"] * 2),
+        (lambda _: completion("", "length"), ["cut_off_by_length"] * 2),
+        (reset, ["interrupted"] * 2),
+    ],
+)
+def test_nothing_in_its_history_keeps_any_other_conversation_failing(serve, work, response, failures):
+    serve(answer=refusing_history(response))
+    assert converse(work, "poison", *"abc"[: len(failures) + 1]) == ["completed", *failures, "completed"]
+
+
+def test_a_history_that_makes_the_model_too_slow_is_dropped_too(serve, work):
+    async def answer(body, request):
+        await asyncio.sleep(60 * ("poison" in str(body["messages"][:-1])))
+
+    serve(answer=answer)
+    converse(work, "poison")
+    for _ in range(2):
+        turn = TurnFactory()
+        work(lambda turn=turn: fresh(turn).started)
+        Turn.objects.filter(id=turn.id).update(deadline_at=now())
+        assert work(turn).reason == "deadline"
+    assert converse(work, "a") == ["completed"]
+
+
+@pytest.mark.parametrize("safe", ["true", "false"])
+def test_a_passing_failure_costs_no_history(serve, work, safe):
+    failures = [error(429), error(502), error(429)] if safe == "true" else [error(502)]
+    model = serve(f"replay_safe = {safe}")
+    converse(work, "a")
+    model.answer = always(lambda _: failures.pop() if failures and model.prompts()[-1][-1] == "b" else None)
+    converse(work, "b", "c")
+    assert all(prompt[0] == "a" for prompt in model.prompts() if prompt[-1] in "bc")
 
 
 def test_an_outage_costs_no_history(serve, work):
@@ -202,9 +246,7 @@ def test_an_outage_costs_no_history(serve, work):
     assert model.prompts()[-1] == ["a", "re: a", "e"]
 
 
-def test_a_message_that_alone_gets_a_500_fails_in_the_end(serve, work, monkeypatch):
-    monkeypatch.setattr("turns.runners.openai.MAX_TRIES_OF_ONE_500", 1)
-
+def test_a_message_that_alone_gets_a_500_fails_in_the_end(serve, work, impatient):
     async def answer(body, request):
         return error(500) if "poison" in str(body) else None
 
@@ -253,3 +295,16 @@ def test_a_message_that_is_too_long_by_itself_costs_a_replay_safe_agent_no_histo
     model = serve("replay_safe = true", answer)
     assert converse(work, "a", "huge", "b") == ["completed", "context_too_long", "completed"]
     assert model.prompts()[-1] == ["a", "re: a", "b"]
+
+
+def test_a_turn_that_was_backing_off_when_the_hold_began_is_kept_too(serve, clock, db):
+    serve("replay_safe = true")
+    early, late = TurnFactory(), TurnFactory(conversation="c2")
+    backing_off, refused = claim()
+    finish([(backing_off.lease_id, NotSent("unreachable", 60))])
+    perform_one(refused.lease_id, Hold(code="bad_key"))
+    finish([(refused.lease_id, NotSent("bad_key"))])
+    for _ in range(2):
+        sweep(clock.now())
+        clock.advance(3600)
+    assert (fresh(early).state, fresh(late).state) == ("accepted", "accepted")

@@ -1,13 +1,11 @@
 """PostgreSQL as people run it: behind PgBouncer, with a standby, and through a failover."""
 
-import asyncio
 import os
 import shutil
 import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from typing import ClassVar
 
 import psycopg
 import pytest
@@ -15,12 +13,12 @@ from django.db import connection
 from yarl import URL
 
 from outbox.models import Channel
-from raven_reliability.channels.chat import ChatTransport
 from raven_reliability.worker.loop import Loop
 from tests.conftest import DATABASE_URL
 from tests.factories import IncomingFactory
 from tests.harness.postgres import scratch_database
 from tests.harness.waiting import free_port, until
+from tests.inbox.test_a_listener_hears_past_trouble import Chatty
 from tests.service.configs import client
 from turns.models import Turn
 
@@ -64,20 +62,6 @@ def test_pgbouncer_in_session_mode_works(url, answers):
         finally:
             bouncer.kill()
             bouncer.wait()
-
-
-class Chatty(ChatTransport):
-    """Hears whatever is put in `said`."""
-
-    said: list = []
-    reacts: ClassVar[bool] = False
-    pulled: ClassVar[bool] = True
-    chunk_limit: ClassVar[int] = 4000
-
-    async def listen(self, inlet, http):
-        while True:
-            await inlet.accept(self.said[:], cursor=len(self.said) or None, skipped=1)
-            await asyncio.sleep(0.02)
 
 
 def test_a_listener_outlives_a_database_that_is_read_only_for_a_while(transactional_db, settings, caplog):

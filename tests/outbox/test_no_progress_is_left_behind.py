@@ -176,14 +176,16 @@ def test_marks_that_are_made_and_withdrawn_in_one_batch_are_never_queued(editing
     assert list(delivery.messages.filter(state="pending").values_list("type", flat=True)) == ["reply"]
 
 
-def test_one_delivery_shows_typing_for_all_that_wait_in_its_conversation(configure):
+def test_a_crowded_conversation_shows_typing_once_and_few_reactions(configure):
     configure("""
         agents.assistant.kind = "echo"
         channels.shop = { kind = "telegram", agent = "assistant", bot_token = "1:a", allow_from = ["*"] }
     """)
     typing = Message.objects.filter(type="progress", state="pending").values_list("delivery__turn_id", flat=True)
-    first, second, _ = TurnFactory.create_batch(3)
-    assert list(typing.all()) == [first.id]
-    complete(*claim())
+    reacting = Message.objects.filter(type="reaction").values_list("delivery__turn_id", flat=True)
+    turns = [turn.id for turn in TurnFactory.create_batch(30)]
+    assert (list(typing.all()), sorted(reacting.all())) == (turns[:1], sorted(turns[:10]))
+    for _ in range(11):
+        complete(*claim())
     claim()
-    assert list(typing.all()) == [second.id]
+    assert (list(typing.all()), sorted(reacting.all())) == ([turns[11]], sorted(turns[:12]))

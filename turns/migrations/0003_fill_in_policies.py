@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import migrations
-from django.db.models import Max
+from django.db.models import Count, Max
 
 
 def fill_in(apps: Any, schema_editor: Any) -> None:
@@ -15,6 +15,8 @@ def fill_in(apps: Any, schema_editor: Any) -> None:
     safe = [name for name, agent in settings.AGENTS.items() if agent.replay_safe]
     turns.filter(deadline_at__isnull=False, agent__in=safe).update(replay_safe=True)
     leases.filter(expires_at__isnull=False).update(period_seconds=settings.LEASE_SECONDS)
+    for conversation_id, count in turns.filter(place__isnull=False).values_list("conversation").annotate(n=Count("*")):
+        conversations.filter(id=conversation_id).update(queued_turns=count)
     overflows = leases.filter(code="context_too_long").values_list("conversation_id").annotate(Max("turn__number"))
     for conversation_id, number in overflows:
         conversations.filter(id=conversation_id).update(history_from=number)

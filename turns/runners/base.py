@@ -12,9 +12,6 @@ from turns.runners.verbs import Line
 
 Mode = Literal["run", "resume", "answer"]
 
-# After these failures, the history of an agent that is not replay-safe starts afresh.
-CONTEXT_TOO_LONG, HISTORY_REFUSED = "context_too_long", "history_refused"
-
 
 @dataclass(frozen=True, repr=False)
 class Run:
@@ -37,7 +34,6 @@ class Run:
     context: dict[str, Any]
     seconds_left: float
     last_look: bool  # the allowance is spent: look once, and wait for nothing
-    failures: int = 0  # runs in a row, in this conversation, that the agent did not answer
     history: tuple[tuple[str, str], ...] = ()  # earlier (text, reply) pairs, oldest first
     earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this conversation
 
@@ -110,6 +106,8 @@ class Runner(Section):
     says_start: ClassVar[bool] = False
     # Its work goes on elsewhere, and a handle finds it again.
     reattaches: ClassVar[bool] = False
+    # A long history makes it slow, so a deadline that passes counts against the history.
+    slowed_by_history: ClassVar[bool] = False
     # It implements `cancel`.
     cancels: ClassVar[bool] = False
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import ClassVar
 
 from aiohttp import ClientError, ClientSession
 from pydantic import Field
@@ -13,8 +14,6 @@ from outbox.secret import Secret
 from outbox.section import Finding, HttpUrl
 from turns.runners import openai_wire as wire
 from turns.runners.base import (
-    CONTEXT_TOO_LONG,
-    HISTORY_REFUSED,
     Failure,
     Interrupted,
     NotSent,
@@ -24,7 +23,7 @@ from turns.runners.base import (
     Runner,
 )
 from turns.runners.openai_wire import Trouble
-from turns.runners.verbs import Emit, Hold, Line
+from turns.runners.verbs import BlameHistory, Emit, Hold, Line
 
 History = Sequence[tuple[str, str]]
 
@@ -33,7 +32,8 @@ BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
 # These may be true of every request. The probe tells.
 REFUSING_ALL = {wire.BAD_KEY, wire.NO_CREDIT, wire.UNKNOWN_MODEL, "http_403", "http_404"}
 PROBE = "Reply with the word OK."
-MAX_TRIES_OF_ONE_500 = 8  # while the server answers the probe
+# How long a busy server gets to recover by itself before we suspect the request. Rate limits count by the minute.
+BUSY_SECONDS, RATE_LIMITED_SECONDS = 10, 70
 
 
 class OpenAI(Runner):
@@ -44,6 +44,8 @@ class OpenAI(Runner):
     history_turns: int | None = Field(None, ge=0, le=1000)
     session_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
 
+    slowed_by_history: ClassVar[bool] = True
+
     @property
     def history_length(self) -> int:
         if self.history_turns is not None:
@@ -51,44 +53,51 @@ class OpenAI(Runner):
         return 0 if self.session_header else 20
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
-        history = run.history
-        answer = await self._ask(http, run.text_with_attachments, history, run.session)
+        answer = await self._ask(http, run.text_with_attachments, run.history, run.session)
         if isinstance(answer, str):
             return Reply(answer)
         if answer.code in REFUSING_ALL and (code := await self.probe(http) or "") in REFUSING_ALL:
             await line(Hold(code=code))
             # A gateway can pass such an error on after its tools ran.
             return NotSent(code) if self.replay_safe else Failure(code)
-        if history and await self._may_be_the_history(answer, run, http):
-            if not self.replay_safe:
-                return Failure(CONTEXT_TOO_LONG if answer.code == CONTEXT_TOO_LONG else HISTORY_REFUSED)
-            while history and isinstance(answer, Trouble) and answer not in (UNREACHABLE, CONNECTION_LOST):
-                history = history[(len(history) + 1) // 2 :]
-                answer = await self._ask(http, run.text_with_attachments, history, run.session)
-        return Reply(answer) if isinstance(answer, str) else await self._give_up(answer, run, http, line)
+        if answer == UNREACHABLE:
+            return NotSent(answer.code)
+        # Whatever the wording, nothing in a stored history may keep a conversation failing.
+        if self.replay_safe:
+            return await self._ask_with_less(answer, run, http, line)
+        if run.history and (
+            answer.code == wire.CONTEXT_TOO_LONG or await self._is_about_the_request(answer, run, http)
+        ):
+            await line(BlameHistory(sure=answer.refuses_the_request))
+        return await self._give_up(answer, line)
 
-    async def _may_be_the_history(self, trouble: Trouble, run: Run, http: ClientSession) -> bool:
-        """Whatever the wording, nothing in a stored history may keep a conversation failing."""
-        if trouble.code == CONTEXT_TOO_LONG:
-            return True
-        if trouble in (UNREACHABLE, CONNECTION_LOST) or trouble.retry_after:
-            return False
-        refused = 400 <= trouble.status < 500 and trouble.code not in BUSY
-        if refused and self.replay_safe:
-            return True  # asking again costs nothing
-        # Anything else may pass by itself, and history is too dear to drop at its first failure.
-        passing = 2 if trouble.code in BUSY and self.replay_safe else 1
-        return (refused or run.failures >= passing) and not await self.probe(http)
+    async def _ask_with_less(self, trouble: Trouble, run: Run, http: ClientSession, line: Line) -> Result:
+        busy, history = trouble.code in BUSY, run.history
+        if busy:
+            patience = RATE_LIMITED_SECONDS if trouble.retry_after else BUSY_SECONDS
+            if self.deadline_seconds - run.seconds_left < patience or await self.probe(http):
+                return NotSent(trouble.code, trouble.retry_after)
+        elif not trouble.refuses_the_request:
+            if history and await self._is_about_the_request(trouble, run, http):
+                await line(BlameHistory(sure=False))
+            return await self._give_up(trouble, line)
+        while history and trouble not in (UNREACHABLE, CONNECTION_LOST):
+            history = history[(len(history) + 1) // 2 :]
+            if isinstance(answer := await self._ask(http, run.text_with_attachments, history, run.session), str):
+                return Reply(answer)
+            trouble = answer
+        if trouble == UNREACHABLE or (trouble.code in BUSY and not (busy and trouble.status == 500)):
+            return NotSent(trouble.code, trouble.retry_after)
+        return await self._give_up(trouble, line)
 
-    async def _give_up(self, trouble: Trouble, run: Run, http: ClientSession, line: Line) -> Result:
-        if trouble == UNREACHABLE:
-            return NotSent(trouble.code)
+    async def _is_about_the_request(self, trouble: Trouble, run: Run, http: ClientSession) -> bool:
+        """And not about the server, nor about an answer that was simply long."""
+        long_answer = len(trouble.text) > sum(len(asked) + len(reply) for asked, reply in run.history)
+        return not long_answer and not await self.probe(http)
+
+    async def _give_up(self, trouble: Trouble, line: Line) -> Result:
         if trouble == CONNECTION_LOST:
             return Interrupted(trouble.code)
-        # A gateway can answer "busy" after its tools ran, so only a replay-safe agent is asked again.
-        if trouble.code in BUSY and self.replay_safe:
-            ours_alone = trouble.status == 500 and run.failures >= MAX_TRIES_OF_ONE_500 and not await self.probe(http)
-            return Failure(trouble.code) if ours_alone else NotSent(trouble.code, trouble.retry_after)
         if trouble.text.strip():
             await line(Emit(key="cut off", text=trouble.text[: MAX_TEXT_BYTES // 4]))
         return Failure(trouble.code)

@@ -9,9 +9,9 @@ from typing import Any
 from aiohttp import ClientResponse
 
 from outbox.http import Oversized, read_json, retry_after
-from turns.runners.base import CONTEXT_TOO_LONG
 
 BAD_KEY, NO_CREDIT, UNKNOWN_MODEL = "bad_key", "no_credit", "unknown_model"
+CONTEXT_TOO_LONG, FILTERED = "context_too_long", "content_filter"
 MODEL_ERROR, EMPTY_ANSWER, BAD_ANSWER, CUT_OFF = "model_error", "empty_answer", "bad_answer", "cut_off_by_length"
 
 # Matched against an error's code, type and message. A cause that is missed here costs only a slower way to the result.
@@ -19,6 +19,7 @@ CAUSES = {
     NO_CREDIT: r"insufficient.(quota|credit|balance|funds)|credit.balance|billing_|exceeded_current_quota",
     BAD_KEY: r"(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)|authentication_error",
     CONTEXT_TOO_LONG: r"context.(length|size|window)|too.(long|large)|too many tokens|token count",
+    FILTERED: r"content.(filter|policy)|moderation",
     UNKNOWN_MODEL: r"model.not.found|(invalid|unknown|not a valid).model|model\b.{0,120}(not found|not exist)",
 }
 CAUSES_OF_429 = {NO_CREDIT: CAUSES[NO_CREDIT], CONTEXT_TOO_LONG: "request too large"}
@@ -41,6 +42,12 @@ class Trouble:
     status: int = 200
     retry_after: float | None = None
     text: str = field(default="", repr=False)  # the beginning of an answer that ran out of room
+
+    @property
+    def refuses_the_request(self) -> bool:
+        """The same request will never be taken. A filter is left out, since it usually means the newest message."""
+        refused = 400 <= self.status < 500 and self.status not in (408, 429) and self.code != FILTERED
+        return refused or self.code == CONTEXT_TOO_LONG
 
 
 async def read_answer(response: ClientResponse) -> str | Trouble:

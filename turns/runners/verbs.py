@@ -72,6 +72,12 @@ class Hold(Verb[Taken]):
     code: Code
 
 
+class BlameHistory(Verb[Taken]):
+    """The run is failing, and its history may be why. It starts afresh if that is `sure`, or happens twice in a row."""
+
+    sure: bool
+
+
 AnyVerb = Verb[Any]
 
 

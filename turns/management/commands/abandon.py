@@ -8,7 +8,7 @@ from outbox.isolation import BATCH_SIZE
 from outbox.management.base import with_progress
 from turns import orphans
 from turns.management.orphans import OrphanCommand
-from turns.models import RemoteCancel
+from turns.models import DeferredMessage, RemoteCancel
 from turns.selections import unfinished_turns
 
 
@@ -32,4 +32,6 @@ class Command(OrphanCommand):
                 change(ids[start : start + BATCH_SIZE])
             if kind == "agent":
                 RemoteCancel.objects.filter(agent=name).delete()
+            else:
+                DeferredMessage.objects.filter(channel__name=name).delete()
         self.stdout.write(f"{'Dry run: would cancel' if dry_run else 'Cancelled'} {what}.")

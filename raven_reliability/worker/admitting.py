@@ -1,0 +1,85 @@
+"""Turn what a listener hears into turns, so that one conversation's trouble never keeps the cursor from moving.
+
+A message whose conversation is locked, or whose sender has filled their share of the backlog, is stored on the side and
+tried again from there. The platform keeps messages only when there is no room for anybody.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
+
+from outbox.batch import SKIPPED
+from outbox.errors import BacklogFull, OverShare
+from raven_reliability.channels.chat import Deaf
+from raven_reliability.worker.commits import Calls
+from turns import listening
+from turns.incoming import Author, Incoming
+from turns.intake import accept
+
+BATCH_SIZE = 100
+MOST_DEFERRED = 1000
+LONGEST_WAIT_SECONDS = 5
+
+
+class Admitter:
+    def __init__(self, channel: str, calls: Calls) -> None:
+        self._channel, self._calls = channel, calls
+        self._busy, self._has_deferred = asyncio.Lock(), asyncio.Event()
+        self._deferred = 0
+        self._locked: set[str] = set()  # conversations
+        self._refused: set[Author] = set()
+        self._full = False
+
+    async def admit(self, messages: Sequence[Incoming]) -> None:
+        """Return once each is stored, one way or the other."""
+        async with self._busy:
+            before = self._locked.copy(), self._refused.copy()
+            if not (left := await self._accept(messages)):
+                return
+            if self._full or self._deferred + len(left) > MOST_DEFERRED:
+                code = "backlog_full" if self._refused else "conversation_locked"
+                self._locked, self._refused = before
+                raise Deaf(code, retry_after=LONGEST_WAIT_SECONDS)
+            await self._calls(partial(listening.defer, self._channel, left))
+            self._deferred += len(left)
+            self._has_deferred.set()
+
+    async def admit_deferred(self) -> None:
+        """Call before the first `admit`: an earlier listener may have left some."""
+        async with self._busy:
+            messages = await self._calls(partial(listening.deferred, self._channel))
+            self._locked, self._refused = set(), set()
+            left = set(map(id, await self._accept(messages)))
+            if stored := [message for message in messages if id(message) not in left]:
+                await self._calls(partial(listening.forget_deferred, self._channel, stored))
+            self._deferred = len(left)
+            self._has_deferred.set() if left else self._has_deferred.clear()
+
+    async def keep_admitting(self) -> NoReturn:
+        while True:
+            await self._has_deferred.wait()
+            began = time.monotonic()
+            while self._deferred:
+                await asyncio.sleep(min(max((time.monotonic() - began) / 3, 0.01), LONGEST_WAIT_SECONDS))
+                await self.admit_deferred()
+
+    async def _accept(self, messages: Sequence[Incoming]) -> list[Incoming]:
+        """Returns those that did not get in, in order. None passes an earlier one that is still out."""
+        out: set[int] = set()
+        self._full = False
+        for start in range(0, len(messages), BATCH_SIZE):
+            some = messages[start : start + BATCH_SIZE]
+            out |= {id(message) for message in some if message.conversation in self._locked}
+            some = [message for message in some if id(message) not in out]
+            for message, verdict in zip(some, await self._calls(partial(accept, some, self._refused)), strict=True):
+                if verdict is SKIPPED:
+                    self._locked.add(message.conversation)
+                elif isinstance(verdict, BacklogFull):
+                    self._refused.add(message.author)
+                    self._full |= not isinstance(verdict, OverShare)
+                else:
+                    continue
+                out.add(id(message))
+        return [message for message in messages if id(message) in out]

@@ -1,0 +1,69 @@
+"""A platform hands over only its oldest messages, so one that cannot get in must not keep the cursor where it is."""
+
+import asyncio
+from typing import ClassVar
+
+import pytest
+
+from outbox.models import Channel
+from raven_reliability.channels.chat import ChatTransport
+from raven_reliability.worker.loop import Loop
+from tests.factories import IncomingFactory, TurnFactory
+from tests.harness.steps import claim, complete
+from tests.harness.waiting import until
+from tests.inbox.test_one_items_trouble_is_its_own import locked
+from turns.models import DeferredMessage, Turn
+
+
+class Chatty(ChatTransport):
+    """Hears what is put in `said`, five messages at a time."""
+
+    said: list = []
+    reacts: ClassVar[bool] = False
+    pulled: ClassVar[bool] = True
+    chunk_limit: ClassVar[int] = 4000
+
+    async def listen(self, inlet, http):
+        while True:
+            some = self.said[(start := inlet.cursor or 0) : start + 5]
+            await inlet.accept(some, cursor=start + len(some), skipped=1)
+            await asyncio.sleep(0.02)
+
+
+@pytest.fixture
+def chat(transactional_db, configure, settings):
+    configure('agents.assistant.kind = "pull"')
+    settings.CHANNELS = {"shop": Chatty(kind="chatty", agent="assistant", allow_from=["*"], max_waiting_turns=20)}
+    return settings.CHANNELS["shop"]
+
+
+def listen_until(condition):
+    """Each call is a new worker."""
+    loop = Loop()
+    try:
+        until(lambda: (loop.step(wait=0.01), condition())[1])
+    finally:
+        loop.drain(0)
+
+
+def test_a_loud_sender_is_kept_in_order_and_deafens_nobody(chat):
+    loud = IncomingFactory.create_batch(32, sender="loud")
+    chat.said.extend([*loud, IncomingFactory(conversation="c2", sender="quiet")])
+    listen_until(Channel.objects.filter(cursor=len(chat.said)).exists)
+    assert (Turn.objects.filter(sender="quiet").count(), DeferredMessage.objects.count()) == (1, 12)
+
+    listen_until(lambda: all(map(complete, claim())) and not DeferredMessage.objects.exists())
+    heard = Turn.objects.filter(sender="loud").order_by("number").values_list("text", flat=True)
+    assert list(heard) == [message.text for message in loud]
+
+
+@pytest.mark.postgresql
+def test_a_locked_conversation_is_kept_in_order_and_deafens_nobody(chat):
+    first, stuck = TurnFactory(), IncomingFactory.create_batch(8)
+    chat.said.extend([*stuck, IncomingFactory(conversation="c2", sender="other")])
+    with locked([first.conversation]):
+        listen_until(Channel.objects.filter(cursor=len(chat.said)).exists)
+        assert Turn.objects.filter(sender="other").exists()
+    listen_until(lambda: not DeferredMessage.objects.exists())
+    heard = first.conversation.turn_set.order_by("number").values_list("text", flat=True)
+    assert list(heard) == [message.text for message in [first, *stuck]]
