@@ -48,7 +48,7 @@ def _handover() -> Iterator[None]:
 
 
 def check_port() -> None:
-    """Granian shares a port with whoever else asks to, so it would not notice a second service."""
+    """Refuse clearly now, or the web process would fail and be started again for ever."""
     server = settings.CONFIG.server
     family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
     for _ in _handover():

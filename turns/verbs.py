@@ -1,7 +1,6 @@
 """Carry out what a lease's holder says before the ending."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from outbox import clock
 from outbox.batch import SKIPPED, Batch, Skipped, transition
@@ -15,7 +14,6 @@ from turns.lanes import delivery_of, lock_leases
 from turns.leases import confirm_answer, mark_started
 from turns.models import Lease, Turn
 from turns.runners.verbs import (
-    Answer,
     AnyVerb,
     BlameHistory,
     Emit,
@@ -25,7 +23,6 @@ from turns.runners.verbs import (
     Renew,
     Start,
     Taken,
-    Verb,
 )
 
 ENDED = "this lease has ended"
@@ -36,13 +33,6 @@ def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | 
     """Answer each call on a lease. A refusal is returned, so that it undoes no other call."""
     held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in calls])}
     return [_perform(batch, *held[lease_id], verb) if lease_id in held else SKIPPED for lease_id, verb in calls]
-
-
-def perform_one(lease_id: str, verb: Verb[Answer]) -> Answer:
-    answer: Any = perform([(lease_id, verb)])[0]
-    if isinstance(answer, Fenced):
-        raise answer
-    return answer  # type: ignore[no-any-return]
 
 
 def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb) -> Taken | Fenced:

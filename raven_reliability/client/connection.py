@@ -128,8 +128,6 @@ class Client:
                     if answer.status < 500 and answer.status not in (408, 429):
                         result = await _read(answer)
                         self._note_outage(False)
-                        if asked.isdigit():  # too many polls are waiting
-                            await asyncio.sleep(int(asked))
                         return result
                     if answer.status == 429 and asked.isdigit():
                         await asyncio.sleep(int(asked))

@@ -24,11 +24,11 @@ def finish_one(state):
     """Returns its rows, each after those that it refers to."""
     from tests.harness import steps
     from turns.incoming import Incoming
-    from turns.intake import accept_one
+    from turns.intake import accept
     from turns.results import finish
     from turns.runners.base import Failure, Reply
 
-    turn = accept_one(Incoming(channel="shop", conversation=uuid.uuid4().hex, message_id="0", text="q" * 100)).turn
+    turn = accept([Incoming(channel="shop", conversation=uuid.uuid4().hex, message_id="0", text="q" * 100)])[0].turn
     (run,) = steps.claim()
     finish([(run.lease_id, Reply("a" * 300) if state == "completed" else Failure("agent_error"))])
     steps.deliver()

@@ -8,7 +8,7 @@ from turns import leases
 from turns.results import finish
 from turns.runners.base import Reply
 from turns.runners.verbs import Emit, Renew, Start
-from turns.verbs import perform_one
+from turns.verbs import perform
 
 
 def claim(agent="assistant", holder="holder-1", limit=100):
@@ -42,6 +42,13 @@ def deliver(channel="shop"):
 
 def fresh(row):
     return type(row).objects.get(pk=row.pk)
+
+
+def perform_one(lease_id, verb):
+    (answer,) = perform([(lease_id, verb)])
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 def check_in(lease_id, *, start, handle=None):

@@ -6,7 +6,7 @@ from aiohttp import web
 from outbox.clock import after, now
 from tests.factories import TurnFactory
 from tests.fakes.model import Model, completion
-from tests.harness.steps import claim, deliver, fresh
+from tests.harness.steps import claim, deliver, fresh, perform_one
 from turns.concerns import find_concerns
 from turns.models import Lease, Turn
 from turns.overview import read_overview
@@ -14,7 +14,6 @@ from turns.results import finish
 from turns.runners.base import NotSent
 from turns.runners.verbs import Hold
 from turns.sweep import sweep
-from turns.verbs import perform_one
 
 
 @pytest.fixture

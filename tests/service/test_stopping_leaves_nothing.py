@@ -119,7 +119,7 @@ def test_the_work_goes_on_whichever_process_is_killed_even_with_config_toml_half
         return text in receiver.replies()
 
     size = len(tree())
-    assert size >= 9  # two guards, granian's two and django-q2's five
+    assert size >= 8  # two guards, the web process and django-q2's five
     # Newest first: a replacement joins the end, so the places still to come keep their process.
     for place in reversed(range(size)):
         victim = until(lambda: len(processes := tree()) == size and processes)[place]

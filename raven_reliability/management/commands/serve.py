@@ -46,7 +46,7 @@ class Command(BaseCommand):
             # In the order of stopping: the API goes on accepting while the workers drain.
             children: dict[Child, float] = {}
             if workers:
-                command = [*PYTHON, "raven_reliability.worker", *map(str, claim)]
+                command = [*PYTHON, "raven_reliability.worker"]
                 cluster = Child("workers", command, Path(folder), config, claim)
                 children[cluster] = settings.CONFIG.server.drain_seconds + HAND_OVER_SECONDS
             if web:
