@@ -16,7 +16,7 @@ from outbox.lock_waits import once_not_skipped
 from outbox.longpoll import WaitingRoom
 from turns import leases
 from turns.heartbeats import pull_agents
-from turns.models import Lease
+from turns.models import PULL_WORKER, Lease
 from turns.results import finish
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
 from turns.runners.verbs import Answer, Emit, Emitted, LeaseStatus, Renew, Start, Taken, Verb
@@ -86,7 +86,7 @@ async def claim_turns(request: HttpRequest, body: LeasePoll) -> dict[str, Any]:
         raise NotFound("agent: this token has no pull agent of that name")
 
     def claim() -> list[Run]:
-        return leases.claim(body.agent, "pull worker", body.limit, clock.now())
+        return leases.claim(body.agent, PULL_WORKER, body.limit, clock.now())
 
     runs = await waiting_room.poll(request, body.agent, claim, body.wait)
     times = {"expires_in": settings.LEASE_SECONDS}

@@ -8,6 +8,7 @@ from outbox.ids import IdField, new_id
 from outbox.models import Channel, Conversation, DeliveryRecord
 from turns.runners.base import Runner
 
+PULL_WORKER = "pull worker"  # the holder of every lease that is claimed through the API
 QUESTION = "question"
 INTERRUPTED = "interrupted"
 LATE = "late"  # completed after its sender was told that it was interrupted

@@ -13,7 +13,7 @@ from outbox.ids import digest
 from turns import endings, history
 from turns.lanes import close_lease, lock_leases, move
 from turns.leases import mark_started
-from turns.models import Lease, Turn
+from turns.models import PULL_WORKER, Lease, Turn
 from turns.recovery import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
 
@@ -37,7 +37,7 @@ def finish(batch: Batch, results: Sequence[tuple[str, Result]]) -> list[bool | S
 
 def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     # A worker of ours has one result for each lease. A pull worker may bring a second.
-    result_digest = digest(json.dumps(vars(result), sort_keys=True)) if turn.runner.pulled else None
+    result_digest = digest(json.dumps(vars(result), sort_keys=True)) if lease.holder == PULL_WORKER else None
     # The one write that a replaced holder may still make: its finished answer, while nobody has decided otherwise.
     awaited = lease.outcome == Verdict.PARK and turn.is_interrupted and lease.run == turn.runs
     if lease.closed_at and not (awaited and isinstance(result, Reply)):

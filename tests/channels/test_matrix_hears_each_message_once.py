@@ -72,7 +72,7 @@ def test_the_token_stays_put_until_its_messages_are_stored(rig, monkeypatch):
     room, tries = rig.person.room_with(rig.bot), []
     rig.start()
     with monkeypatch.context() as patch:
-        patch.setattr("raven_reliability.worker.listeners.accept", lambda messages: tries.append(1) or 1 / 0)
+        patch.setattr("raven_reliability.worker.admitting.accept", lambda *_: tries.append(1) or 1 / 0)
         rig.person.say(room, "hello")
         rig.until(lambda: tries)
     assert heard_before_the_end(rig, room) == ["hello"]

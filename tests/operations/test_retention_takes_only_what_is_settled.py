@@ -60,6 +60,7 @@ def test_no_column_can_hold_content_unless_retention_knows_of_it():
     """Erase a new column in the test above, or say here why it may stay."""
     erased = {"Turn.text", "Turn.attachments", "Turn.reply", "Turn.handle", "Turn.question", "Turn.answer"}
     erased |= {"Message.part", "Message.receipt", "DeliveryRecord.context", "RemoteCancel.handle"}
+    erased |= {"DeferredMessage.message"}  # its row goes once it is a turn
     ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
     ids |= {"Channel.cursor", "BackupStamp.paused_before"}
 
