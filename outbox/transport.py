@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import Field
 
-from outbox.content import Attachments, Code, Context, Opaque, Strict, stored
-from outbox.http import LONGEST_RETRY_AFTER_SECONDS
-from outbox.section import Delay, Seconds, Section
+from outbox.base.content import Attachments, Code, Context, Opaque, Strict, stored
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
+from outbox.base.section import Delay, Seconds, Section
 
 Part = dict[str, Any]
 AfterUnknown = Literal["repeat", "look", "mark"]

@@ -4,7 +4,8 @@ import os
 import sys
 from importlib import import_module, metadata
 
-from raven_reliability import home, logs
+from raven_reliability import logs
+from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 # They open no database of the user's, so they run without Django and its settings.
@@ -59,7 +60,7 @@ def main() -> None:
 def _run_with_django(arguments: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
-    from outbox.errors import OUTAGE
+    from outbox.base.errors import OUTAGE
     from raven_reliability.databases.postgresql import cause_of
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "raven_reliability.settings"

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from yarl import URL
 
-from outbox.content import MAX_REQUEST_BYTES
-from raven_reliability import config_file, home, logs
-from raven_reliability.config import EVERY_ADDRESS
+from outbox.base.content import MAX_REQUEST_BYTES
+from raven_reliability import logs
+from raven_reliability.config import home, loading
+from raven_reliability.config.schema import EVERY_ADDRESS
 from raven_reliability.databases import postgresql, sqlite
 
 HOME = home.location()
 CONFIG_PATH = HOME / "config.toml"
-CONFIG = config_file.load(CONFIG_PATH)
+CONFIG = loading.load(CONFIG_PATH)
 # "web" or "workers" in the processes that `serve` starts.
 ROLE = os.environ.get("RAVEN_RELIABILITY_ROLE")
 
@@ -50,7 +51,7 @@ INSTALLED_APPS = [
 ]
 # In the web process, async views pass only through those that web/views.py names.
 MIDDLEWARE = [
-    "raven_reliability.middleware.SharedAnswers",
+    "raven_reliability.web.middleware.SharedAnswers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "raven_reliability.admin.middleware.Sessions",
@@ -60,7 +61,7 @@ MIDDLEWARE = [
     "raven_reliability.admin.middleware.Messages",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
-ROOT_URLCONF = "raven_reliability.urls"
+ROOT_URLCONF = "raven_reliability.web.urls"
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES
 
 # A wheel carries the templates inside the package; a checkout has them beside it.

@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import pytest
 
-import outbox.clock
-from raven_reliability import config_file
+import outbox.db.clock
+from raven_reliability.config import loading
 from tests.fakes.webhook import SECRET, Receiver
 from tests.harness.clock import Clock
 from tests.harness.postgres import scratch_database
 from tests.harness.service import TOKEN, Service
-from turns import backlog
+from turns.intake import backlog
 
 DATABASE_URL = os.environ.get("DATABASE_URL")
 
@@ -48,7 +48,7 @@ def configure(settings, tmp_path_factory):
     def apply(toml):
         path = tmp_path_factory.mktemp("config") / "config.toml"
         path.write_text(toml)
-        config = settings.CONFIG = config_file.load(path)
+        config = settings.CONFIG = loading.load(path)
         settings.AGENTS, settings.CHANNELS, settings.NOTICES = config.agents, config.channels, config.notices
         settings.RETENTION = config.retention
         settings.LEASE_SECONDS = config.server.lease_seconds
@@ -64,7 +64,7 @@ def configure(settings, tmp_path_factory):
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(outbox.clock, "now", clock.now)
+    monkeypatch.setattr(outbox.db.clock, "now", clock.now)
     return clock
 
 

@@ -2,9 +2,9 @@
 
 import factory
 
-from outbox.errors import Refused
-from turns.incoming import Incoming
-from turns.intake import accept
+from outbox.base.errors import Refused
+from turns.intake.accepting import accept
+from turns.intake.incoming import Incoming
 
 
 class IncomingFactory(factory.Factory):

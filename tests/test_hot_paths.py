@@ -3,13 +3,13 @@
 import pytest
 from django.db import connection
 
-from outbox.outcomes import settle
+from outbox.sending.outcomes import settle
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
-from turns.intake import accept
-from turns.results import finish
+from turns.intake.accepting import accept
 from turns.runners.base import Reply
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -42,7 +42,7 @@ def one_round(size):
 
 @pytest.mark.parametrize("size", [1, 60])
 def test_a_batch_of_any_size_keeps_to_its_budget(size, monkeypatch):
-    monkeypatch.setattr("turns.backlog.TRUST_SECONDS", 3600)
+    monkeypatch.setattr("turns.intake.backlog.TRUST_SECONDS", 3600)
     one_round(size)  # makes the conversations, and counts the backlog
 
     assert {step: len(made) for step, made in one_round(size).items()} == BUDGETS[connection.vendor]

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from outbox.content import clean
-from outbox.section import Section
+from outbox.base.content import clean
+from outbox.base.section import Section
 
 Sentence = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"\S"), AfterValidator(clean)]
 # Channels keep room for both of these in every chunk.

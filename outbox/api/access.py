@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
-from outbox import sql
-from outbox.errors import NotFound
+from outbox.base.errors import NotFound
+from outbox.db import sql
+from outbox.db.threads import in_thread
 from outbox.ids import ID_PATTERN
-from outbox.threads import in_thread
 
 Row = TypeVar("Row")
 

@@ -11,10 +11,10 @@ from typing import Protocol, TypeVar
 from django.db import connection
 from django.http import HttpRequest
 
-from outbox.batch import serving_many
-from outbox.lock_waits import give_up_at, in_line
-from outbox.threads import in_thread
-from outbox.wakeups import Alarm
+from outbox.db.batch import serving_many
+from outbox.db.lock_waits import give_up_at, in_line
+from outbox.db.threads import in_thread
+from outbox.db.wakeups import Alarm
 
 log = logging.getLogger("raven_reliability.longpoll")
 

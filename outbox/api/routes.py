@@ -8,20 +8,20 @@ from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, RootModel
 
-from outbox import clock
-from outbox.access import caller, find, find_conversation, require_channel
-from outbox.attempts import claim_sends, ready_channels, start_attempt
-from outbox.content import Attachments, Context, Id, Strict, Text
-from outbox.conversations import conversation_id
-from outbox.errors import Fenced, NotFound
-from outbox.lock_waits import once_not_skipped, once_unlocked
-from outbox.longpoll import MAX_WAIT_SECONDS, WaitingRoom
+from outbox.api.access import caller, find, find_conversation, require_channel
+from outbox.api.longpoll import MAX_WAIT_SECONDS, WaitingRoom
+from outbox.base.content import Attachments, Context, Id, Strict, Text
+from outbox.base.errors import Fenced, NotFound
+from outbox.db import clock
+from outbox.db.lock_waits import once_not_skipped, once_unlocked
+from outbox.db.threads import in_thread
+from outbox.messages.conversations import conversation_id
+from outbox.messages.queueing import amend_context, announce
 from outbox.models import ADAPTER, Attempt, Channel, DeliveryRecord
-from outbox.outcomes import settle
-from outbox.payload import payload_data, payload_type
-from outbox.queueing import amend_context, announce
-from outbox.sending import marked_as_repeat, policy_for
-from outbox.threads import in_thread
+from outbox.sending.attempts import claim_sends, ready_channels, start_attempt
+from outbox.sending.calls import marked_as_repeat, policy_for
+from outbox.sending.outcomes import settle
+from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing
 
 THEIR_ATTEMPT = """

@@ -9,8 +9,8 @@ import aiohttp
 from aiohttp.connector import Connection
 from django.utils import timezone
 
-from outbox.content import MAX_REQUEST_BYTES
-from outbox.proxies import proxy_for
+from outbox.base.content import MAX_REQUEST_BYTES
+from outbox.base.proxies import proxy_for
 
 # No connection was made (refused, DNS, TLS handshake, a proxy's tunnel), so no byte of the request left.
 NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)

@@ -8,8 +8,8 @@ from aiohttp import ClientSession
 from pydantic import AfterValidator, ConfigDict, Field
 from yarl import URL
 
-from outbox.content import Strict
-from outbox.secret import Secret
+from outbox.base.content import Strict
+from outbox.base.secret import Secret
 
 TEN_YEARS = 10 * 365 * 86400
 

@@ -16,8 +16,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from django.db import OperationalError, connection, transaction
 from django.db.models import Model
 
-from outbox import clock, rows, sql
-from outbox.errors import Locked, met_a_lock
+from outbox.base.errors import Locked, met_a_lock
+from outbox.db import clock, rows, sql
 from outbox.models import Channel, Conversation
 
 log = logging.getLogger("raven_reliability.transitions")

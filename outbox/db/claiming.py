@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from django.db import connection
 
-from outbox.isolation import SetAside, together_or_singly, within_size
+from outbox.db.isolation import SetAside, together_or_singly, within_size
 
 Claimed = TypeVar("Claimed")
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from outbox.batch import SKIPPED, Skipped, serving_many
-from outbox.errors import Locked
-from outbox.isolation import together_or_singly, within_size
-from outbox.lock_waits import give_up_at, in_line, keep_trying
-from outbox.threads import in_thread
+from outbox.base.errors import Locked
+from outbox.db.batch import SKIPPED, Skipped, serving_many
+from outbox.db.isolation import together_or_singly, within_size
+from outbox.db.lock_waits import give_up_at, in_line, keep_trying
+from outbox.db.threads import in_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

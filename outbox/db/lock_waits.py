@@ -9,11 +9,11 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from outbox import batch
-from outbox.batch import SKIPPED, Batch, Skipped, serving_many, transition
-from outbox.errors import Locked
+from outbox.base.errors import Locked
+from outbox.db import batch
+from outbox.db.batch import SKIPPED, Batch, Skipped, serving_many, transition
+from outbox.db.threads import in_thread
 from outbox.models import Conversation
-from outbox.threads import in_thread
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")

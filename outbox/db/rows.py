@@ -11,8 +11,8 @@ from django.db import DEFAULT_DB_ALIAS, connection, models
 from django.db.models.base import ModelState
 from pydantic_core import from_json, to_json
 
-from outbox import sql
-from outbox.wakeups import ANNOUNCE
+from outbox.db import sql
+from outbox.db.wakeups import ANNOUNCE
 
 Row = TypeVar("Row", bound=models.Model)
 Table = type[models.Model]

@@ -11,7 +11,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection, transaction
 
-from outbox import sql, wal
+from outbox.db import sql, wal
 
 # VACUUM keeps writers out for 10 to 20 ms a MiB, and a writer waits 5 s.
 LARGEST_ROUTINE_MIB = 128

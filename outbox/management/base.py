@@ -13,12 +13,12 @@ from django.db.models import Q, QuerySet
 from rich.console import Console
 from rich.progress import track
 
-from outbox import clock
-from outbox.bulk import Action
-from outbox.content import clean
-from outbox.conversations import conversation_id
+from outbox.base.content import clean
+from outbox.db import clock
 from outbox.ids import ID_PATTERN
+from outbox.messages.conversations import conversation_id
 from outbox.models import Channel, DeliveryRecord
+from outbox.operations.bulk import Action
 
 Item = TypeVar("Item")
 

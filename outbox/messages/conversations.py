@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outbox.batch import Batch
+from outbox.db.batch import Batch
 from outbox.ids import digest
 from outbox.models import Channel, Conversation
 

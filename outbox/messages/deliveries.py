@@ -7,9 +7,9 @@ so no transition can forget one of them.
 from collections import defaultdict
 from dataclasses import dataclass
 
-from outbox import sql
-from outbox.batch import Batch
-from outbox.messages import add_cleanup, close_message
+from outbox.db import sql
+from outbox.db.batch import Batch
+from outbox.messages.states import add_cleanup, close_message
 from outbox.models import DeliveryRecord, Message
 from outbox.transport import MARKS, SPEECH, MessageType
 

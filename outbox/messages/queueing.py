@@ -6,15 +6,15 @@ from typing import Any
 
 from django.conf import settings
 
-from outbox import clock
-from outbox.batch import Batch, transition
-from outbox.content import Attachments, check_json, stored
-from outbox.conversations import channel_named, conversation_id, create_conversations
-from outbox.errors import KeyReused, TooLarge
+from outbox.base.content import Attachments, check_json, stored
+from outbox.base.errors import KeyReused, TooLarge
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
 from outbox.ids import digest
-from outbox.messages import add_message, supersede
+from outbox.messages.conversations import channel_named, conversation_id, create_conversations
+from outbox.messages.deliveries import touch
+from outbox.messages.states import add_message, supersede
 from outbox.models import Conversation, DeliveryRecord, Message
-from outbox.settling import touch
 from outbox.transport import MessageType
 
 MOST_SHOWN_WAITING = 10

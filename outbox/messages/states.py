@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from outbox.batch import Batch
+from outbox.db.batch import Batch
 from outbox.models import Conversation, DeliveryRecord, Message
 from outbox.transport import MessageType
 

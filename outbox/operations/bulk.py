@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from outbox.batch import Batch, serving_many, transition
-from outbox.errors import Locked, Refused, WrongState
+from outbox.base.errors import Locked, Refused, WrongState
+from outbox.db.batch import Batch, serving_many, transition
 from outbox.ids import digest
 
 Rows = QuerySet[Any]

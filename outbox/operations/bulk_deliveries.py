@@ -6,11 +6,11 @@ from django.conf import settings
 from django.db.models import Case, OuterRef, Q, Subquery, Value, When
 from django.db.models.functions import Coalesce
 
-from outbox.batch import Batch
-from outbox.bulk import PLACE, Action
-from outbox.errors import WrongState
+from outbox.base.errors import WrongState
+from outbox.db.batch import Batch
 from outbox.models import Channel, DeliveryRecord, Message
-from outbox.operations import cancel_delivery, redeliver, restore_order, set_paused
+from outbox.operations.bulk import PLACE, Action
+from outbox.operations.deliveries import cancel_delivery, redeliver, restore_order, set_paused
 from outbox.transport import SPEECH
 
 State = DeliveryRecord.State

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from outbox.batch import Batch, transition
-from outbox.conversations import channel_named
-from outbox.errors import WrongState
-from outbox.messages import close_message, post_anew
+from outbox.base.errors import WrongState
+from outbox.db.batch import Batch, transition
+from outbox.messages.conversations import channel_named
+from outbox.messages.deliveries import touch
+from outbox.messages.queueing import lock_delivery, withdraw_progress
+from outbox.messages.states import close_message, post_anew
 from outbox.models import Conversation, DeliveryRecord, Message
-from outbox.queueing import lock_delivery, withdraw_progress
-from outbox.settling import touch
 
 State = DeliveryRecord.State
 

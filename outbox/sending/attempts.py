@@ -4,14 +4,14 @@ from datetime import datetime
 
 from django.conf import settings
 
-from outbox import clock, rows, sql
-from outbox.batch import Batch, transition
-from outbox.claiming import Candidate, claim_some, unclaimable
-from outbox.holds import throttled_types
-from outbox.messages import SUPERSEDED
+from outbox.db import clock, rows, sql
+from outbox.db.batch import Batch, transition
+from outbox.db.claiming import Candidate, claim_some, unclaimable
+from outbox.messages.deliveries import withdrawn_marks
+from outbox.messages.states import SUPERSEDED
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
-from outbox.outcomes import close_unsent, lock_attempts
-from outbox.settling import withdrawn_marks
+from outbox.sending.holds import throttled_types
+from outbox.sending.outcomes import close_unsent, lock_attempts
 from outbox.transport import Mark, MessageType, Outgoing
 
 LATE_AFTER_SECONDS = 3600

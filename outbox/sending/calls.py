@@ -9,7 +9,7 @@ from dataclasses import replace
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
-from outbox.http import NEVER_LEFT
+from outbox.base.http import NEVER_LEFT
 from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing, Transport
 
 log = logging.getLogger("raven_reliability.sending")

@@ -6,10 +6,10 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
-from outbox import clock
-from outbox.batch import Batch, transition
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
+from outbox.messages.deliveries import GAVE_UP, fail
 from outbox.models import Attempt, Channel, Message
-from outbox.settling import GAVE_UP, fail
 
 
 def expired_attempts(now: datetime) -> QuerySet[Attempt]:

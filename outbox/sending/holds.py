@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from outbox import clock
-from outbox.batch import Batch
+from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.transport import SPEECH, MessageType, Outcome
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from outbox import clock
-from outbox.batch import SKIPPED, Batch, Skipped, transition
-from outbox.errors import TooLarge
-from outbox.holds import hold_back, release
-from outbox.messages import SUPERSEDED, add_cleanup, close_message, post_anew
+from outbox.base.errors import TooLarge
+from outbox.db import clock
+from outbox.db.batch import SKIPPED, Batch, Skipped, transition
+from outbox.messages.deliveries import fail, touch
+from outbox.messages.queueing import merge_context
+from outbox.messages.states import SUPERSEDED, add_cleanup, close_message, post_anew
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
-from outbox.queueing import merge_context
-from outbox.resending import note_sent, pace_resend
-from outbox.sending import policy_for
-from outbox.settling import fail, touch
+from outbox.sending.calls import policy_for
+from outbox.sending.holds import hold_back, release
+from outbox.sending.resending import note_sent, pace_resend
 from outbox.transport import CANNOT_EDIT, MessageType, Outcome
 
 LAPSED = "lapsed"

@@ -10,12 +10,12 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
-from outbox import clock
-from outbox.batch import Batch, transition
-from outbox.messages import add_message
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
+from outbox.messages.deliveries import fail
+from outbox.messages.states import add_message
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
-from outbox.sending import OUTCOME_UNKNOWN, MarkedOutcome, policy_for
-from outbox.settling import fail
+from outbox.sending.calls import OUTCOME_UNKNOWN, MarkedOutcome, policy_for
 from outbox.transport import MessageType, Outcome
 
 MAX_COUNTED_RESENDS = 3

@@ -13,9 +13,9 @@ from django.core import signing
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 
-from outbox import clock
-from outbox.bulk import Rows, Target
+from outbox.db import clock
 from outbox.models import Channel
+from outbox.operations.bulk import Rows, Target
 from raven_reliability.admin.buttons import Button
 from raven_reliability.admin.words import url
 

@@ -12,7 +12,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 from django.views.decorators.http import require_POST
 
-from outbox.bulk import Rows
+from outbox.operations.bulk import Rows
 from raven_reliability.admin import actions, search
 from raven_reliability.admin.buttons import BUTTONS, Button
 from raven_reliability.admin.words import url

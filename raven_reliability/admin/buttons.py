@@ -7,11 +7,11 @@ from django.contrib.admin.models import LogEntry
 from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest
 
-from outbox.actions import Pause, Redeliver, Withdraw
-from outbox.bulk import Action
+from outbox.operations.bulk import Action
+from outbox.operations.bulk_deliveries import Pause, Redeliver, Withdraw
 from raven_reliability.admin.words import url
-from turns.actions import Cancel, Resume, Retry
-from turns.concerns import counted
+from turns.monitoring.concerns import counted
+from turns.operations.bulk_turns import Cancel, Resume, Retry
 
 # A channel's row does not show that it was resumed and paused again, but our log does.
 _channel_log = LogEntry.objects.filter(content_type__model="channel", object_repr=OuterRef("name"))

@@ -8,8 +8,8 @@ from typing import Any
 from django.core.cache import cache
 
 from raven_reliability.admin.words import duration
-from turns.concerns import counted
 from turns.models import Turn
+from turns.monitoring.concerns import counted
 
 # Reply times come from each bar's latest turns, so that a busy day costs no more to read than a quiet one.
 SAMPLE = 200

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.contrib import admin
 from django.http import HttpRequest
 
-from outbox.bulk import Rows
 from outbox.models import Channel, DeliveryRecord
+from outbox.operations.bulk import Rows
 from turns.models import INTERRUPTED, QUESTION, Turn
 from turns.selections import deliveries_in, turns_in
 

@@ -8,9 +8,9 @@ from outbox.models import DeliveryRecord
 from raven_reliability.admin.buttons import CANCEL, PAUSE, REDELIVER, RESUME, RETRY, WITHDRAW, Button
 from raven_reliability.admin.charts import chart
 from raven_reliability.admin.words import age, url
-from turns.concerns import Concern, find_concerns
 from turns.models import INTERRUPTED, Turn
-from turns.overview import Tally, read_overview
+from turns.monitoring.concerns import Concern, find_concerns
+from turns.monitoring.overview import Tally, read_overview
 
 # Someone chose these, or they mend by themselves.
 MILD = ("paused", "dead_worker", "behind", "held_conversations")

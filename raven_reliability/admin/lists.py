@@ -5,15 +5,15 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
-from outbox.bulk import Rows
 from outbox.ids import fingerprint
 from outbox.models import Channel, DeliveryRecord
+from outbox.operations.bulk import Rows
 from raven_reliability.admin import filters, timeline
 from raven_reliability.admin.base import ReadOnlyAdmin
 from raven_reliability.admin.search import Found
 from raven_reliability.admin.words import badge, link, moment, size
-from turns.concerns import CAUSES
 from turns.models import Turn
+from turns.monitoring.concerns import CAUSES
 
 
 def _explained(code: str) -> str:

@@ -8,7 +8,7 @@ from django.contrib.sessions.middleware import SessionMiddleware
 from django.http import HttpRequest
 from django.utils.deprecation import MiddlewareMixin
 
-from raven_reliability.middleware import is_for_api
+from raven_reliability.web.middleware import is_for_api
 
 
 class _NotForApi(MiddlewareMixin):

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from django.db.models import Q
 from django.http import HttpRequest
 
-from outbox.bulk import Rows
-from outbox.conversations import conversation_id
 from outbox.ids import fingerprint
+from outbox.messages.conversations import conversation_id
 from outbox.models import Channel, Conversation
+from outbox.operations.bulk import Rows
 from raven_reliability.admin.filters import Filter
 from turns.models import Turn
 from turns.selections import sorted_after_reading

@@ -14,8 +14,8 @@ from django.db.models import Model
 from outbox.ids import fingerprint
 from outbox.models import Attempt, DeliveryRecord, Message
 from raven_reliability.admin.words import age, size
-from turns.concerns import counted
 from turns.models import Lease, Turn
+from turns.monitoring.concerns import counted
 
 # A week of retries is ten thousand attempts.
 MOST_SHOWN = 200

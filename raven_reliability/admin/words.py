@@ -8,7 +8,7 @@ from django.db.models import Model
 from django.urls import reverse
 from django.utils.html import format_html
 
-from turns.concerns import counted
+from turns.monitoring.concerns import counted
 
 
 def duration(seconds: float) -> str:

@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import ClientSession
 
-from outbox.section import Delay
+from outbox.base.section import Delay
 from turns.runners.base import Reply, Result, Run, Runner
 from turns.runners.verbs import Line
 

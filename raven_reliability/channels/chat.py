@@ -9,12 +9,12 @@ from aiohttp import ClientSession
 from django.conf import settings
 from pydantic import Field, field_validator
 
-from outbox.content import Attachments
+from outbox.base.content import Attachments
 from outbox.transport import Part, Transport
 from raven_reliability.channels.markdown import with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
-from turns.incoming import Incoming, Known
+from turns.intake.incoming import Incoming, Known
 
 
 class Deaf(Exception):

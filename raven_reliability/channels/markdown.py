@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
-from outbox.content import Attachment, Attachments
+from outbox.base.content import Attachment, Attachments
 from raven_reliability.channels.cjk import CjkParser
 
 Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]

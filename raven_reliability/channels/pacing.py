@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from outbox.http import LONGEST_RETRY_AFTER_SECONDS
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.transport import MARKS, Outcome, Outgoing
 
 HUNG_SECONDS = 3  # a call with no answer by then is taken as counted, or it would hold up others until it times out

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from outbox.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, clean
-from turns.incoming import Heard
+from outbox.base.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, clean
+from turns.intake.incoming import Heard
 
 # What reading JSON of the wrong shape raises.
 UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)

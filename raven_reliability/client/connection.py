@@ -12,7 +12,7 @@ from urllib.request import getproxies
 import aiohttp
 from yarl import URL
 
-from outbox.proxies import proxy_for
+from outbox.base.proxies import proxy_for
 
 log = logging.getLogger("raven_reliability.client")
 

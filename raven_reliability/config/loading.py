@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from outbox.section import Section
-from raven_reliability.config import AGENT_KINDS, CHANNEL_KINDS, NAME, Alerts, Client, Config, Retention, Server
+from outbox.base.section import Section
+from raven_reliability.config.schema import AGENT_KINDS, CHANNEL_KINDS, NAME, Alerts, Client, Config, Retention, Server
 from raven_reliability.errors import SetupError
 from turns.notices import Notices
 

@@ -7,10 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 from yarl import URL
 
-from outbox.content import Context
-from outbox.secret import Secret
-from outbox.section import Delay, HttpUrl, Seconds, Section
+from outbox.base.content import Context
+from outbox.base.secret import Secret
+from outbox.base.section import Delay, HttpUrl, Seconds, Section
 from outbox.transport import Transport
+from raven_reliability.agents.a2a.runner import A2A
+from raven_reliability.agents.echo import Echo
+from raven_reliability.agents.openai.runner import OpenAI
+from raven_reliability.agents.pull import PullAgent
 from raven_reliability.agents.python.runner import Python
 from raven_reliability.channels.matrix import Matrix
 from raven_reliability.channels.pull import Pull
@@ -18,11 +22,7 @@ from raven_reliability.channels.slack import Slack
 from raven_reliability.channels.telegram import Telegram
 from raven_reliability.channels.webhook import Webhook
 from turns.notices import Notices
-from turns.runners.a2a import A2A
 from turns.runners.base import Runner
-from turns.runners.echo import Echo
-from turns.runners.openai import OpenAI
-from turns.runners.pull import PullAgent
 
 AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "a2a": A2A, "pull": PullAgent}
 CHANNEL_KINDS: dict[str, type[Transport]] = {

@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from outbox.errors import Locked, met_a_lock
+from outbox.base.errors import Locked, met_a_lock
 from raven_reliability.errors import SetupError
 
 CONNECT_SECONDS = 5

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from outbox import wal
+from outbox.db import wal
 
 LOCK_TIMEOUT_SECONDS = 5
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from outbox import wal
+from outbox.db import wal
 
 WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE", "VACUUM main")
 # It is only for fairness, so nobody waits long for a holder that may be frozen.

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from raven_reliability import vitals
 from raven_reliability.drill import agent
 from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
 from raven_reliability.drill.waiting import Trouble, until
+from raven_reliability.serving import vitals
 
 LEASE_SECONDS = 2
 HURRIED_SECONDS = 6

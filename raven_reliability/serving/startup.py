@@ -17,14 +17,16 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from outbox import wiping
-from outbox.conversations import register_channels
-from outbox.errors import OUTAGE
+from outbox.base.errors import OUTAGE
+from outbox.db import wiping
+from outbox.messages.conversations import register_channels
 from outbox.models import Channel
-from raven_reliability import config_file, copying, home
+from raven_reliability.config import home, loading
+from raven_reliability.databases import copying
 from raven_reliability.errors import SetupError
-from turns import agreement, orphans
 from turns.models import BackupStamp
+from turns.operations import orphans
+from turns.recovery import agreement
 
 OUR_APPS = ("turns", "outbox")
 HANDOVER_SECONDS = 2
@@ -35,7 +37,7 @@ def check_config() -> None:
     problems = list(settings.CONFIG.problems())
     if connection.vendor == "sqlite" and settings.CONFIG.server.workers > 1:
         problems.append(("server.workers", "SQLite takes one worker; remove this key, or set DATABASE_URL"))
-    config_file.refuse(settings.CONFIG_PATH, problems)
+    loading.refuse(settings.CONFIG_PATH, problems)
 
 
 def _handover() -> Iterator[None]:

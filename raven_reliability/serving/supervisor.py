@@ -8,7 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from raven_reliability import config_file, vitals
+from raven_reliability.config import loading
+from raven_reliability.serving import vitals
 
 log = logging.getLogger("raven_reliability.serve")
 
@@ -90,7 +91,7 @@ class Child:
         environment = os.environ | {
             "RAVEN_RELIABILITY_ROLE": self.role,
             vitals.FOLDER_VARIABLE: str(self.folder),
-            config_file.COPY_VARIABLE: str(copy),
+            loading.COPY_VARIABLE: str(copy),
         }
         # The guard comes first and leads the group, so there is no moment at which the command is unguarded.
         guard = subprocess.Popen([*GUARD, self.folder.parent], stdin=subprocess.PIPE, process_group=0)

@@ -8,13 +8,13 @@ from ninja import NinjaAPI, Swagger
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel
 
-import outbox.api
-import turns.api
-import turns.lease_api
-from outbox.access import caller
-from outbox.errors import OUTAGE, Refused
-from raven_reliability.auth import ClientToken
-from raven_reliability.middleware import refusal, unavailable
+import outbox.api.routes
+import turns.api.lease_routes
+import turns.api.turn_routes
+from outbox.api.access import caller
+from outbox.base.errors import OUTAGE, Refused
+from raven_reliability.web.auth import ClientToken
+from raven_reliability.web.middleware import refusal, unavailable
 
 DESCRIPTION = """\
 Errors are `{"code", "detail"}`: 401 for a bad token, 404 for what this token may not touch, 400, 413 or 422 for bad
@@ -29,9 +29,9 @@ api = NinjaAPI(
     auth=ClientToken(),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-api.add_router("", turns.api.router)
-api.add_router("", turns.lease_api.router)
-api.add_router("", outbox.api.router)
+api.add_router("", turns.api.turn_routes.router)
+api.add_router("", turns.api.lease_routes.router)
+api.add_router("", outbox.api.routes.router)
 
 
 class ChannelGrant(BaseModel):

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest
 from ninja.security import HttpBearer
 
-from raven_reliability.config import Client
+from raven_reliability.config.schema import Client
 
 
 class ClientToken(HttpBearer):

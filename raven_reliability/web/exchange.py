@@ -10,10 +10,10 @@ from aiohttp.http import HttpProcessingError
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
 
-from outbox.content import MAX_REQUEST_BYTES
-from outbox.longpoll import PEER
-from raven_reliability.middleware import refusal
+from outbox.api.longpoll import PEER
+from outbox.base.content import MAX_REQUEST_BYTES
 from raven_reliability.web.connections import SMALL_BYTES, Connection, Step
+from raven_reliability.web.middleware import refusal
 from raven_reliability.web.views import Views
 
 PIECE_BYTES = 64 * 1024  # of an answer. asyncio keeps a copy of whatever it cannot write at once

@@ -2,10 +2,10 @@
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
-from outbox import clock
-from outbox.threads import in_thread
-from raven_reliability.middleware import refusal
-from turns.heartbeats import Role, is_alive
+from outbox.db import clock
+from outbox.db.threads import in_thread
+from raven_reliability.web.middleware import refusal
+from turns.recovery.heartbeats import Role, is_alive
 
 
 async def alive(request: HttpRequest) -> HttpResponse:

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
 
-from outbox import clock
-from outbox.errors import OUTAGE
-from raven_reliability import vitals
+from outbox.base.errors import OUTAGE
+from outbox.db import clock
+from raven_reliability.serving import vitals
 from raven_reliability.web.threads import Threads
-from turns.heartbeats import Pulse, Role, beat_seconds
+from turns.recovery.heartbeats import Pulse, Role, beat_seconds
 
 log = logging.getLogger("raven_reliability.web")
 

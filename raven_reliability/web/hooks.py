@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from outbox.errors import BacklogFull
-from outbox.threads import in_thread
+from outbox.base.errors import BacklogFull
+from outbox.db.threads import in_thread
 from raven_reliability.channels.chat import ChatTransport
-from raven_reliability.middleware import refusal
-from turns.intake import accept_one
-from turns.listening import count_skipped
+from raven_reliability.web.middleware import refusal
+from turns.intake.accepting import accept_one
+from turns.intake.listener_state import count_skipped
 
 REFUSALS = {
     401: ("unauthorized", "The signature is wrong, or its timestamp is too old."),

@@ -10,14 +10,14 @@ from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from outbox import clock
+from outbox.db import clock
+from outbox.db.threads import in_thread
 from outbox.models import DeliveryRecord
-from outbox.threads import in_thread
-from raven_reliability.auth import ClientToken
-from raven_reliability.middleware import refusal
+from raven_reliability.web.auth import ClientToken
+from raven_reliability.web.middleware import refusal
 from turns.models import Turn
-from turns.overview import read_overview
-from turns.report import as_plain_data
+from turns.monitoring.overview import read_overview
+from turns.monitoring.report import as_plain_data
 
 PREFIX = "raven_reliability"
 RECENT_SECONDS = 300

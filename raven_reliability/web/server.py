@@ -7,7 +7,7 @@ import socket
 from aiohttp import web
 from django.conf import settings
 
-from outbox.threads import run_job
+from outbox.db.threads import run_job
 from raven_reliability.web.connections import SMALL_BYTES, Connection, Connections
 from raven_reliability.web.exchange import exchange
 from raven_reliability.web.heartbeat import keep_beating

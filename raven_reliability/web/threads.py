@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from django.db import OperationalError, close_old_connections, connection
 
-from outbox.errors import OUTAGE, Locked
+from outbox.base.errors import OUTAGE, Locked
 
 Result = TypeVar("Result")
 

@@ -1,9 +1,9 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from raven_reliability import health, hooks, metrics
 from raven_reliability.admin.site import site
-from raven_reliability.api import api
+from raven_reliability.web import health, hooks, metrics
+from raven_reliability.web.api import api
 
 urlpatterns = [
     path("api/v1/", api.urls),

@@ -15,8 +15,8 @@ from django.middleware.common import CommonMiddleware
 from django.middleware.security import SecurityMiddleware
 from django.urls import Resolver404, ResolverMatch, get_resolver
 
-from outbox.errors import OUTAGE
-from raven_reliability.middleware import SharedAnswers, unavailable
+from outbox.base.errors import OUTAGE
+from raven_reliability.web.middleware import SharedAnswers, unavailable
 from raven_reliability.web.threads import Threads
 
 # Those of settings.MIDDLEWARE that a call with no login needs, in the same order. None of them blocks.

@@ -8,10 +8,10 @@ import tomllib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from outbox.secret import Secret
-from raven_reliability import home
+from outbox.base.secret import Secret
 from raven_reliability.client import Job
 from raven_reliability.client.connection import DEFAULT_URL
+from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 URL, TOKEN = "RAVEN_RELIABILITY_URL", "RAVEN_RELIABILITY_TOKEN"

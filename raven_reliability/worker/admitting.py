@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from outbox.batch import SKIPPED
-from outbox.errors import BacklogFull, OverShare
+from outbox.base.errors import BacklogFull, OverShare
+from outbox.db.batch import SKIPPED
 from raven_reliability.channels.chat import Deaf
 from raven_reliability.worker.commits import Calls
-from turns import listening
-from turns.incoming import Author, Incoming
-from turns.intake import accept
+from turns.intake import listener_state
+from turns.intake.accepting import accept
+from turns.intake.incoming import Author, Incoming
 
 BATCH_SIZE = 100
 MOST_DEFERRED = 1000
@@ -42,18 +42,18 @@ class Admitter:
                 code = "backlog_full" if self._refused else "conversation_locked"
                 self._locked, self._refused = before
                 raise Deaf(code, retry_after=LONGEST_WAIT_SECONDS)
-            await self._calls(partial(listening.defer, self._channel, left))
+            await self._calls(partial(listener_state.defer, self._channel, left))
             self._deferred += len(left)
             self._has_deferred.set()
 
     async def admit_deferred(self) -> None:
         """Call before the first `admit`: an earlier listener may have left some."""
         async with self._busy:
-            messages = await self._calls(partial(listening.deferred, self._channel))
+            messages = await self._calls(partial(listener_state.deferred, self._channel))
             self._locked, self._refused = set(), set()
             left = set(map(id, await self._accept(messages)))
             if stored := [message for message in messages if id(message) not in left]:
-                await self._calls(partial(listening.forget_deferred, self._channel, stored))
+                await self._calls(partial(listener_state.forget_deferred, self._channel, stored))
             self._deferred = len(left)
             self._has_deferred.set() if left else self._has_deferred.clear()
 

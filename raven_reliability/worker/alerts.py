@@ -5,11 +5,11 @@ from datetime import datetime
 
 from django.conf import settings
 
-from outbox.errors import KeyReused
-from outbox.queueing import announce
-from turns.concerns import Concern, find_concerns
+from outbox.base.errors import KeyReused
+from outbox.messages.queueing import announce
 from turns.models import Incident
-from turns.overview import read_overview
+from turns.monitoring.concerns import Concern, find_concerns
+from turns.monitoring.overview import read_overview
 
 LOOK_EVERY_SECONDS = 10
 BLIP_SECONDS = 60  # a channel that is back by then wakes nobody

@@ -10,7 +10,7 @@ from django.conf import settings
 
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
-from turns import remote_cancels
+from turns.lifecycle import remote_cancels
 from turns.models import RemoteCancel
 
 log = logging.getLogger("raven_reliability.worker")

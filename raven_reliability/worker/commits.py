@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from outbox.batch import SKIPPED
-from outbox.errors import Locked, Refused
-from outbox.isolation import BATCH_SIZE, together_or_singly
-from outbox.queueing import LONG_TEXT
+from outbox.base.errors import Locked, Refused
+from outbox.db.batch import SKIPPED
+from outbox.db.isolation import BATCH_SIZE, together_or_singly
+from outbox.messages.queueing import LONG_TEXT
 
 BATCH_CHARACTERS = 4 * LONG_TEXT  # they are split into messages while their conversations are locked
 READ_COST = 16  # this many characters that a commit only reads weigh as much as one that it splits

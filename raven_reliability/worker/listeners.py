@@ -13,16 +13,16 @@ from typing import Any
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
-from outbox.content import as_code
-from outbox.conversations import register_channels
-from outbox.errors import Fenced, KeyReused
-from outbox.queueing import announce
+from outbox.base.content import as_code
+from outbox.base.errors import Fenced, KeyReused
+from outbox.messages.conversations import register_channels
+from outbox.messages.queueing import announce
 from raven_reliability.channels.chat import ChatTransport, Deaf
 from raven_reliability.worker.admitting import Admitter
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
-from turns import listening
-from turns.incoming import Incoming, Known
+from turns.intake import listener_state
+from turns.intake.incoming import Incoming, Known
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -45,7 +45,7 @@ class Listeners:
             ours = name in self._renewed_at
             if ours and time.monotonic() - self._renewed_at[name] < settings.LEASE_SECONDS / 4:
                 continue
-            if listening.claim_listener(name, self.holder, now):
+            if listener_state.claim_listener(name, self.holder, now):
                 self._renewed_at[name] = time.monotonic()
                 if not ours:
                     self.tasks.start({f"listen {name}": Listener(name, self.holder, transport, self.calls).run})
@@ -62,7 +62,7 @@ class Listeners:
         """Give the claims up, so that another worker need not wait for them to lapse."""
         self.tasks.cancel(f"listen {name}" for name in self._renewed_at)
         if self._renewed_at:
-            listening.release_listeners(self.holder)
+            listener_state.release_listeners(self.holder)
         self.channels, self._renewed_at = {}, {}
 
     def _drop(self, name: str) -> None:
@@ -88,13 +88,13 @@ class Listener:
                 log.warning("listener.deaf", extra={"fields": {"channel": self.channel, "code": code}})
             self._failures, self._heard_at = self._failures + 1, float("-inf")
             with suppress(Exception):  # it is logged. Nothing may end this task while its claim is being renewed
-                await self.calls(partial(listening.note_deaf, self.channel, self.holder, code))
+                await self.calls(partial(listener_state.note_deaf, self.channel, self.holder, code))
             pause = min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
             await asyncio.sleep(max(pause, trouble.retry_after or 0))
 
     async def _listen(self, http: ClientSession) -> Deaf:
         try:
-            self.cursor = await self.calls(partial(listening.stored_cursor, self.channel))
+            self.cursor = await self.calls(partial(listener_state.stored_cursor, self.channel))
             await self._admitter.admit_deferred()
             tasks = [
                 asyncio.create_task(job) for job in (self.transport.listen(self, http), self._admitter.keep_admitting())
@@ -120,7 +120,7 @@ class Listener:
         await self._admitter.admit(messages)
         moved = cursor not in (None, self.cursor)
         if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
-            await self.calls(partial(listening.note_heard, self.channel, self.holder, cursor, skipped))
+            await self.calls(partial(listener_state.note_heard, self.channel, self.holder, cursor, skipped))
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
@@ -130,4 +130,4 @@ class Listener:
             await self.calls(partial(announce, self.channel, conversation, key, text, (), context))
 
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
-        return await self.calls(partial(listening.known_conversations, self.channel, seconds, limit))
+        return await self.calls(partial(listener_state.known_conversations, self.channel, seconds, limit))

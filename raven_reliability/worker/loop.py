@@ -11,11 +11,12 @@ from functools import partial
 from django.conf import settings
 from django.db import connection
 
-from outbox import clock
-from outbox.batch import serving_many
-from outbox.errors import OUTAGE, Locked
-from outbox.wakeups import Alarm
-from raven_reliability import alerts, vitals
+from outbox.base.errors import OUTAGE, Locked
+from outbox.db import clock
+from outbox.db.batch import serving_many
+from outbox.db.wakeups import Alarm
+from raven_reliability.serving import vitals
+from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.listeners import Listeners
@@ -23,9 +24,10 @@ from raven_reliability.worker.probes import Probes
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.tasks import Tasks
-from turns import backlog, retention
-from turns.heartbeats import Pulse, Role, beat_seconds
-from turns.sweep import sweep
+from turns.intake import backlog
+from turns.operations import retention
+from turns.recovery.heartbeats import Pulse, Role, beat_seconds
+from turns.recovery.sweep import sweep
 
 log = logging.getLogger("raven_reliability.worker")
 

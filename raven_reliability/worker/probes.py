@@ -9,10 +9,10 @@ from functools import partial
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox import clock
+from outbox.db import clock
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
-from turns import agent_holds
+from turns.lifecycle import agent_holds
 from turns.models import AgentHold
 
 log = logging.getLogger("raven_reliability.worker")

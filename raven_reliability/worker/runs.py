@@ -12,19 +12,19 @@ from typing import Any
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox import clock
-from outbox.errors import Fenced
-from outbox.isolation import BATCH_SIZE
+from outbox.base.errors import Fenced
+from outbox.db import clock
+from outbox.db.isolation import BATCH_SIZE
 from raven_reliability.worker.commits import READ_COST, Calls, Reports, Requests
 from raven_reliability.worker.tasks import Tasks
-from turns import leases
-from turns.history import with_history
+from turns.lifecycle.history import with_history
 from turns.models import Turn
-from turns.recovery import hand_over
-from turns.results import finish
+from turns.recovery.verdicts import hand_over
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result, Run, Runner
 from turns.runners.verbs import Answer, AnyVerb, LeaseStatus, Renew, Verb
-from turns.verbs import perform
+from turns.runs import claims
+from turns.runs.results import finish
+from turns.runs.verbs import perform
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -45,7 +45,7 @@ class Runs:
         for name, runner in settings.AGENTS.items():
             if not runner.pulled:
                 asked_at = time.monotonic()
-                runs = with_history(leases.claim(name, self.holder, BATCH_SIZE, now), runner.history_length)
+                runs = with_history(claims.claim(name, self.holder, BATCH_SIZE, now), runner.history_length)
                 self.held.update(run.lease_id for run in runs)
                 self.tasks.start({run.lease_id: partial(self._run, runner, run, asked_at) for run in runs})
                 claimed |= bool(runs)
@@ -54,11 +54,11 @@ class Runs:
     def keep(self, now: datetime) -> None:
         """Renew our leases, and stop the runs whose lease has been closed: by a cancel, a deadline or recovery."""
         if self.held and time.monotonic() - self._renewed_at >= settings.LEASE_SECONDS / 4:
-            leases.renew(self.holder, now, but_not=self._left_to_lapse)
+            claims.renew(self.holder, now, but_not=self._left_to_lapse)
             self._renewed_at = time.monotonic()
-        ours = leases.open_leases().filter(holder=self.holder)
+        ours = claims.open_leases().filter(holder=self.holder)
         if finished := [lease_id for lease_id, _ in self.results]:
-            leases.await_reports(ours.filter(id__in=finished), clock.after(now, settings.LEASE_SECONDS))
+            claims.await_reports(ours.filter(id__in=finished), clock.after(now, settings.LEASE_SECONDS))
         open_ids = set(ours.values_list("id", flat=True))
         self.tasks.cancel(self.held - open_ids)
         self._left_to_lapse &= open_ids

@@ -8,9 +8,9 @@ from functools import partial
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox.attempts import claim_sends, ready_channels
-from outbox.outcomes import settle
-from outbox.sending import make_attempt
+from outbox.sending.attempts import claim_sends, ready_channels
+from outbox.sending.calls import make_attempt
+from outbox.sending.outcomes import settle
 from outbox.transport import Outcome, Outgoing, Transport
 from raven_reliability.worker.commits import READ_COST, Reports
 from raven_reliability.worker.tasks import Tasks

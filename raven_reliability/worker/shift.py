@@ -18,7 +18,7 @@ from django_q.brokers import Broker
 from django_q.cluster import Cluster
 from django_q.signing import SignedPackage
 
-from raven_reliability import vitals
+from raven_reliability.serving import vitals
 from raven_reliability.worker.loop import Loop
 
 log = logging.getLogger("raven_reliability.worker")

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox.http import open_session
+from outbox.base.http import open_session
 
 log = logging.getLogger("raven_reliability.worker")
 

@@ -6,7 +6,7 @@ from tests.agents.unruly import noted
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import deliver, fresh
-from turns.operations import cancel_turn
+from turns.operations.retry_and_cancel import cancel_turn
 
 both = pytest.mark.parametrize("function", ["plain", "awaited"])
 

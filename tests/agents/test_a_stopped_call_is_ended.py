@@ -2,7 +2,7 @@
 
 import pytest
 
-from outbox import clock
+from outbox.db import clock
 from raven_reliability.agents.python import pool, process
 from tests.agents.unruly import noted
 from tests.agents.watching import alive, outcomes
@@ -10,7 +10,7 @@ from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import fresh
 from turns.models import Turn
-from turns.operations import cancel_turn
+from turns.operations.retry_and_cancel import cancel_turn
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_a_call_that_holds_the_interpreter_keeps_no_later_turn_waiting(beside, w
 
 
 def test_a_turn_that_dies_twice_runs_alone_and_its_neighbour_suffers_no_more(python, work, here, monkeypatch):
-    monkeypatch.setattr("turns.recovery.random.uniform", lambda *_: 0)  # so that luck does not part them
+    monkeypatch.setattr("turns.recovery.verdicts.random.uniform", lambda *_: 0)  # so that luck does not part them
     python("killing", "replay_safe = true")
     neighbour, killer = TurnFactory(text="wait beside"), TurnFactory(text="die", conversation="c2")
 

@@ -6,16 +6,16 @@ from itertools import islice
 
 import django
 
-from raven_reliability import home
+from raven_reliability.config import home
 from tests.benchmarks.rig import message
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "raven_reliability.settings"
 home.prepare(with_config=False)
 django.setup()
 
-from raven_reliability.startup import prepare_database  # noqa: E402
-from turns.incoming import Incoming  # noqa: E402
-from turns.intake import accept  # noqa: E402
+from raven_reliability.serving.startup import prepare_database  # noqa: E402
+from turns.intake.accepting import accept  # noqa: E402
+from turns.intake.incoming import Incoming  # noqa: E402
 
 count, conversations, round_number = map(int, sys.argv[1:])
 prepare_database()

@@ -8,7 +8,7 @@ import uuid
 import django
 
 from outbox.ids import IdField
-from raven_reliability import home
+from raven_reliability.config import home
 
 TURNS_PER_CONVERSATION = 10
 # Older than the front page's chart, and younger than retention.
@@ -23,10 +23,10 @@ def store_history(service, count, state="completed"):
 def finish_one(state):
     """Returns its rows, each after those that it refers to."""
     from tests.harness import steps
-    from turns.incoming import Incoming
-    from turns.intake import accept
-    from turns.results import finish
+    from turns.intake.accepting import accept
+    from turns.intake.incoming import Incoming
     from turns.runners.base import Failure, Reply
+    from turns.runs.results import finish
 
     turn = accept([Incoming(channel="shop", conversation=uuid.uuid4().hex, message_id="0", text="q" * 100)])[0].turn
     (run,) = steps.claim()
@@ -86,7 +86,7 @@ def main(count, state):
     django.setup()
     from django.db import connection
 
-    from raven_reliability.startup import prepare_database
+    from raven_reliability.serving.startup import prepare_database
 
     prepare_database()
     rows = finish_one(state)

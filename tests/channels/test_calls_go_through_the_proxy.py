@@ -13,9 +13,9 @@ from aiohttp import web
 from django.core.management import CommandError, call_command
 from yarl import URL
 
-import outbox.proxies
+import outbox.base.proxies
+from outbox.messages.queueing import announce
 from outbox.models import Attempt, DeliveryRecord
-from outbox.queueing import announce
 from raven_reliability.client import Client
 from raven_reliability.worker.loop import Loop
 from tests.factories import TurnFactory
@@ -191,5 +191,7 @@ def test_the_client_uses_the_proxy_which_never_sees_its_token_and_reads_no_netrc
     ],
 )
 def test_which_proxy_an_address_gets(url, no_proxy, proxy):
-    chosen = outbox.proxies.proxy_for(URL(url), {"https": "secure:3128", "http": "http://plain:3128", "no": no_proxy})
+    chosen = outbox.base.proxies.proxy_for(
+        URL(url), {"https": "secure:3128", "http": "http://plain:3128", "no": no_proxy}
+    )
     assert (chosen and chosen.host) == proxy

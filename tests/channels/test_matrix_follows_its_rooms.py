@@ -2,8 +2,8 @@
 
 import pytest
 
+from outbox.messages.queueing import announce
 from outbox.models import Attempt, Channel, DeliveryRecord
-from outbox.queueing import announce
 from tests.harness.matrix_rig import Rig, error
 from tests.harness.steps import claim, complete
 from turns.models import Turn

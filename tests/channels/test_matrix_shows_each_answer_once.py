@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from outbox.http import open_session
+from outbox.base.http import open_session
 from outbox.ids import new_id
-from outbox.sending import make_attempt
+from outbox.sending.calls import make_attempt
 from outbox.transport import CANNOT_EDIT, Mark, Outgoing
 from tests.contract.suite import paragraphs
 from tests.harness.matrix_rig import Rig, error

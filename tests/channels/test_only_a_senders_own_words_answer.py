@@ -7,9 +7,9 @@ from raven_reliability.channels.slack.events import Reader as SlackReader
 from raven_reliability.channels.telegram.api import Account
 from raven_reliability.channels.telegram.updates import Reader as TelegramReader
 from tests.harness.steps import claim, deliver
-from turns.intake import accept
-from turns.results import finish
+from turns.intake.accepting import accept
 from turns.runners.base import Question
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

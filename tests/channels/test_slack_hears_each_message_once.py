@@ -6,7 +6,7 @@ import pytest
 from django.conf import settings
 from django.db import OperationalError
 
-from outbox.http import open_session
+from outbox.base.http import open_session
 from outbox.models import Channel, DeliveryRecord, Message
 from raven_reliability.worker.loop import Loop
 from tests.fakes.slack import BOT, FakeSlack, callback, signed
@@ -202,7 +202,7 @@ def test_a_worker_without_its_database_closes_its_socket_until_that_is_back(slac
     run_until = start(socket=True)
     run_until(lambda: slack.sockets)
     with monkeypatch.context() as outage:
-        outage.setattr("outbox.clock.now", cut_off)
+        outage.setattr("outbox.db.clock.now", cut_off)
         lease, settings.LEASE_SECONDS = settings.LEASE_SECONDS, 0.2
         run_until(lambda: slack.sockets[0].closed)
         settings.LEASE_SECONDS = lease

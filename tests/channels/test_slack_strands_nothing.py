@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from outbox.messages.queueing import announce
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
-from outbox.queueing import announce
 from raven_reliability.channels.slack.mrkdwn import render
 from raven_reliability.worker.loop import Loop
 from tests.fakes.slack import BOT, FakeSlack, callback, signed

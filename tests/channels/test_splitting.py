@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outbox.content import Attachment
+from outbox.base.content import Attachment
 from raven_reliability.channels.markdown import PARSER, Styled, parse, with_links
 from raven_reliability.channels.markdown_splitting import split_markdown, utf16_units
 

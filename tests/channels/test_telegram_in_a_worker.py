@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from outbox.messages.queueing import announce
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
-from outbox.queueing import announce
 from raven_reliability.worker.loop import Loop
 from tests.fakes.telegram import PERSON, FakeTelegram, Refused
 from tests.harness.waiting import until

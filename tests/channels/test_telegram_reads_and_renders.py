@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from outbox.http import open_session
+from outbox.base.http import open_session
 from raven_reliability.channels.telegram.api import Account
 from raven_reliability.channels.telegram.rendering import plain, render
 from raven_reliability.channels.telegram.updates import Reader

@@ -1,18 +1,18 @@
 """Play the worker's part by hand, one transition at a time."""
 
-from outbox import clock
-from outbox.attempts import claim_sends, ready_channels
-from outbox.outcomes import settle
+from outbox.db import clock
+from outbox.sending.attempts import claim_sends, ready_channels
+from outbox.sending.outcomes import settle
 from outbox.transport import Outcome
-from turns import leases
-from turns.results import finish
 from turns.runners.base import Reply
 from turns.runners.verbs import Emit, Renew, Start
-from turns.verbs import perform
+from turns.runs import claims
+from turns.runs.results import finish
+from turns.runs.verbs import perform
 
 
 def claim(agent="assistant", holder="holder-1", limit=100):
-    return leases.claim(agent, holder, limit, clock.now())
+    return claims.claim(agent, holder, limit, clock.now())
 
 
 def complete(run, text="done"):

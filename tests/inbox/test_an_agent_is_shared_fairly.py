@@ -1,9 +1,9 @@
 import pytest
 
-from outbox.errors import BacklogFull
+from outbox.base.errors import BacklogFull
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh
-from turns.intake import accept
+from turns.intake.accepting import accept
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

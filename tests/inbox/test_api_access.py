@@ -6,7 +6,7 @@ from django.db import OperationalError
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, fresh
-from turns.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import Pulse, Role
 
 pytestmark = pytest.mark.django_db
 
@@ -54,7 +54,7 @@ def test_status_holds_no_content(api):
 
 
 def test_pages_list_each_turn_once_even_within_one_instant(api, clock, monkeypatch):
-    monkeypatch.setattr("outbox.clock.now", lambda: clock.instant)
+    monkeypatch.setattr("outbox.db.clock.now", lambda: clock.instant)
     older = sorted(turn.id for turn in TurnFactory.create_batch(3))
     clock.advance(1)
     newer = sorted(turn.id for turn in TurnFactory.create_batch(3))
@@ -106,7 +106,7 @@ def test_without_a_database_the_service_is_alive_but_not_ready(client, monkeypat
         raise OperationalError
 
     Pulse(Role.WORKER).beat()
-    monkeypatch.setattr("outbox.clock.now", down)
+    monkeypatch.setattr("outbox.db.clock.now", down)
     assert probes(client) == [200, 503]
 
 

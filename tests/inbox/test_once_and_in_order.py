@@ -2,10 +2,10 @@ import hashlib
 
 import pytest
 
-from outbox.errors import KeyReused
+from outbox.base.errors import KeyReused
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete, deliver
-from turns.intake import accept
+from turns.intake.accepting import accept
 from turns.models import Turn
 
 pytestmark = pytest.mark.django_db
@@ -98,7 +98,7 @@ def test_two_512_character_cjk_ids_fit_the_indexes(api):
 
 def test_a_turn_is_due_at_the_very_instant_of_its_acceptance(clock, monkeypatch):
     # SQLite compares instants as text, and a whole second is written without its fraction.
-    monkeypatch.setattr("outbox.clock.now", lambda: clock.instant)
+    monkeypatch.setattr("outbox.db.clock.now", lambda: clock.instant)
     turn = TurnFactory()
     clock.advance(-0.000001)
     assert not claim()

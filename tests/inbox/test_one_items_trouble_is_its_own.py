@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 from django.db import connection
 
-from outbox import isolation
+from outbox.db import isolation
 from outbox.models import DeliveryRecord, Message
 from outbox.transport import Transport
 from raven_reliability.worker.commits import Reports
@@ -14,10 +14,10 @@ from tests.fakes.webhook import SECRET
 from tests.harness.steps import claim, complete, fresh
 from tests.inbox.test_races import at_once
 from tests.outbox.moves import queue
-from turns import recovery
-from turns.history import MAX_HISTORY_BYTES, with_history
+from turns.lifecycle.history import MAX_HISTORY_BYTES, with_history
 from turns.models import Lease, Turn
-from turns.sweep import sweep
+from turns.recovery import verdicts
+from turns.recovery.sweep import sweep
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -77,7 +77,7 @@ def test_locked_turns_at_the_front_do_not_use_up_the_agents_concurrency(webhook,
 
 @pytest.mark.postgresql
 def test_a_post_to_a_locked_conversation_fails_no_post_that_shares_its_commit(api, monkeypatch):
-    monkeypatch.setattr("outbox.batch.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("outbox.db.batch.PATIENCE_SECONDS", 1)
     stuck = TurnFactory()
     posts = [IncomingFactory(conversation=name).model_dump() for name in ["c1", "a", "c1", "b", "c1", "c"]]
     with locked([stuck.conversation]):
@@ -98,11 +98,11 @@ def test_a_lock_that_is_met_only_at_the_commit_is_no_outage(agent, work, caplog)
 
 
 def test_the_sweep_sets_aside_rows_that_keep_failing(clock, monkeypatch):
-    monkeypatch.setattr("turns.sweep.BATCH_SIZE", 3)
+    monkeypatch.setattr("turns.recovery.sweep.BATCH_SIZE", 3)
     broken = {TurnFactory(conversation=name).id for name in "abc"}
     sound = TurnFactory()
-    fail = recovery.endings.fail
-    monkeypatch.setattr(recovery.endings, "fail", lambda *a: 1 / 0 if a[1].id in broken else fail(*a))
+    fail = verdicts.endings.fail
+    monkeypatch.setattr(verdicts.endings, "fail", lambda *a: 1 / 0 if a[1].id in broken else fail(*a))
     clock.advance(86401)
     for _ in range(2):
         sweep(clock.now())

@@ -3,17 +3,17 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from outbox.clock import after, now
+from outbox.db.clock import after, now
 from tests.factories import TurnFactory
 from tests.fakes.model import Model, completion
 from tests.harness.steps import claim, deliver, fresh, perform_one
-from turns.concerns import find_concerns
 from turns.models import Lease, Turn
-from turns.overview import read_overview
-from turns.results import finish
+from turns.monitoring.concerns import find_concerns
+from turns.monitoring.overview import read_overview
+from turns.recovery.sweep import sweep
 from turns.runners.base import NotSent
 from turns.runners.verbs import Hold
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 
 @pytest.fixture
@@ -185,8 +185,8 @@ def error(status, **fields):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("turns.runners.openai.BUSY_SECONDS", 0)
-    monkeypatch.setattr("turns.runners.openai.RATE_LIMITED_SECONDS", 0)
+    monkeypatch.setattr("raven_reliability.agents.openai.runner.BUSY_SECONDS", 0)
+    monkeypatch.setattr("raven_reliability.agents.openai.runner.RATE_LIMITED_SECONDS", 0)
 
 
 @pytest.mark.parametrize("status", [400, 403, 422, 429, 500])

@@ -8,18 +8,18 @@ from functools import partial
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from outbox import clock, sql
-from outbox.batch import transition
+from outbox.db import clock, sql
+from outbox.db.batch import transition
 from outbox.models import Channel, Message
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.harness.waiting import PATIENCE_SECONDS, until
 from tests.outbox.moves import queue
-from turns import leases
-from turns.intake import accept
+from turns.intake.accepting import accept
 from turns.models import Lease, Turn
-from turns.operations import cancel_turn
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn
+from turns.runs import claims
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -179,7 +179,7 @@ def unconfirmed_once(change):
 
 
 def test_an_unconfirmed_acceptance_is_not_acknowledged_and_is_safe_to_repeat(api, monkeypatch):
-    monkeypatch.setattr("turns.intake.accept_one._commit", unconfirmed_once(accept))
+    monkeypatch.setattr("turns.intake.accepting.accept_one._commit", unconfirmed_once(accept))
     message = IncomingFactory().model_dump()
     assert [api("POST", "/turns", message).status_code for _ in range(2)] == [503, 200]
     assert Turn.objects.count() == 1
@@ -187,7 +187,7 @@ def test_an_unconfirmed_acceptance_is_not_acknowledged_and_is_safe_to_repeat(api
 
 def test_an_unconfirmed_claim_runs_nothing_and_an_unconfirmed_finish_replies_once(agent, work, monkeypatch):
     agent("replay_safe = false")
-    monkeypatch.setattr(leases, "claim", unconfirmed_once(leases.claim))
+    monkeypatch.setattr(claims, "claim", unconfirmed_once(claims.claim))
     monkeypatch.setattr("raven_reliability.worker.runs.finish", unconfirmed_once(finish))
     turn, behind = TurnFactory.create_batch(2)
     work(behind)

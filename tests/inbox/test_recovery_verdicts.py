@@ -1,16 +1,16 @@
 import pytest
 
-from outbox.errors import Fenced
+from outbox.base.errors import Fenced
+from raven_reliability.agents.echo import Echo
 from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, deliver, emit, fresh, report, sends
-from turns.leases import renew
 from turns.models import Lease
-from turns.operations import cancel_turn, retry_turn
-from turns.recovery import hand_over, recover
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
+from turns.recovery.sweep import sweep
+from turns.recovery.verdicts import hand_over, recover
 from turns.runners.base import Failure, NotSent
-from turns.runners.echo import Echo
-from turns.sweep import sweep
+from turns.runs.claims import renew
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

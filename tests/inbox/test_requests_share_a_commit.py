@@ -3,9 +3,9 @@
 import asyncio
 import threading
 
-from outbox.errors import Locked
-from outbox.group_commit import GroupCommit
-from outbox.threads import run_job
+from outbox.base.errors import Locked
+from outbox.db.group_commit import GroupCommit
+from outbox.db.threads import run_job
 from tests.harness.waiting import PATIENCE_SECONDS
 
 

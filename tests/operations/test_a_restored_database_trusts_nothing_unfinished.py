@@ -3,17 +3,17 @@
 import pytest
 
 from outbox.models import Channel, Message
-from outbox.operations import set_paused
+from outbox.operations.deliveries import set_paused
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.operations.test_commands import run
-from turns import restoring
-from turns.incoming import Heard
-from turns.intake import accept
+from turns.intake.accepting import accept
+from turns.intake.incoming import Heard
 from turns.models import BackupStamp, Turn
-from turns.results import finish
+from turns.recovery import restoring
+from turns.recovery.sweep import sweep
 from turns.runners.base import Question
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

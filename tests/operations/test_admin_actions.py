@@ -6,8 +6,8 @@ from django.contrib.auth.models import Permission, User
 from django.core.cache import caches
 from django.test import Client
 
-from outbox import bulk
 from outbox.models import Channel
+from outbox.operations import bulk
 from raven_reliability.admin import actions
 from raven_reliability.admin.buttons import BUTTONS
 from tests.factories import TurnFactory
@@ -15,9 +15,9 @@ from tests.harness.operators import DELIVERIES, TURNS, agree, member
 from tests.harness.steps import claim, fresh, report, sends
 from tests.outbox.moves import queue
 from turns.models import Turn
-from turns.operations import cancel_turn
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn
 from turns.runners.base import Failure
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

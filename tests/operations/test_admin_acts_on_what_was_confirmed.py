@@ -10,16 +10,16 @@ from django.contrib.sessions.models import Session
 from django.core.management import call_command
 
 from outbox.models import Channel, DeliveryRecord
-from outbox.operations import cancel_delivery, redeliver, set_paused
+from outbox.operations.deliveries import cancel_delivery, redeliver, set_paused
 from raven_reliability.admin.buttons import BUTTONS
 from tests.factories import TurnFactory
 from tests.harness.operators import CHANNELS, DELIVERIES, TURNS, act, agree, member
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.inbox.test_races import overlapping
 from tests.outbox.moves import queue
-from turns.operations import cancel_turn, retry_turn
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.runners.base import Failure, Interrupted, Question
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

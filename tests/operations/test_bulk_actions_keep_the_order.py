@@ -15,11 +15,11 @@ from tests.harness.operators import DELIVERIES, TURNS, act, member
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.inbox.test_races import connected
 from tests.outbox.moves import queue
-from turns.intake import accept
+from turns.intake.accepting import accept
 from turns.models import Lease, Turn
-from turns.operations import cancel_turn, retry_turn
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.runners.base import Failure
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 
@@ -110,7 +110,7 @@ def test_the_sender_hears_of_cancelled_turns_in_order(turns, on_all):
 @pytest.fixture
 def after_each_commit(monkeypatch, transactional_db):
     """Let a worker look in at every chance, during an action that needs several commits for a conversation."""
-    monkeypatch.setattr("outbox.bulk.ROWS_PER_COMMIT", 3)
+    monkeypatch.setattr("outbox.operations.bulk.ROWS_PER_COMMIT", 3)
     on_commit = transaction.on_commit
 
     def install(look):
@@ -156,8 +156,8 @@ def test_abandoned_turns_are_told_of_in_order(turns, settings):
 @pytest.mark.postgresql
 @pytest.mark.parametrize("locked", ["conversation", "turn"])
 def test_a_locked_conversation_is_left_whole_and_holds_up_no_other(transactional_db, monkeypatch, locked):
-    monkeypatch.setattr("outbox.batch.PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("outbox.bulk.ROWS_PER_COMMIT", 1)
+    monkeypatch.setattr("outbox.db.batch.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("outbox.operations.bulk.ROWS_PER_COMMIT", 1)
     first, second, other = TurnFactory(), TurnFactory(), TurnFactory(conversation="other")
     rows = Conversation.objects.filter(address="c1") if locked == "conversation" else Turn.objects.filter(id=second.id)
 

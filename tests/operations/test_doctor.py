@@ -9,8 +9,8 @@ from django.core.management import CommandError, call_command
 from tests.fakes.a2a import Agent
 from tests.fakes.server import FakeServer
 from tests.harness.waiting import free_port
-from turns.heartbeats import Pulse, Role
 from turns.models import AgentHold
+from turns.recovery.heartbeats import Pulse, Role
 
 pytestmark = pytest.mark.django_db
 

@@ -8,10 +8,10 @@ from django.core.cache import cache
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from outbox import sql
+from outbox.db import sql
 from outbox.ids import new_id
 from outbox.models import DeliveryRecord
-from outbox.operations import cancel_delivery
+from outbox.operations.deliveries import cancel_delivery
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import fresh

@@ -9,15 +9,15 @@ import pytest
 from django.core.management import CommandError, call_command
 from prometheus_client.parser import text_string_to_metric_families
 
-from raven_reliability.alerts import raise_alerts
+from raven_reliability.worker.alerts import raise_alerts
 from raven_reliability.worker.loop import Loop
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
-from turns.heartbeats import Pulse, Role
 from turns.models import Heartbeat
-from turns.sweep import sweep
+from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.sweep import sweep
 
 pytestmark = pytest.mark.django_db
 

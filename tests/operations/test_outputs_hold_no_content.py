@@ -6,12 +6,12 @@ import logging
 import pytest
 from django.core.management import call_command
 
-from outbox.content import Attachment
-from raven_reliability.alerts import raise_alerts
+from outbox.base.content import Attachment
 from raven_reliability.logs import Redacting
+from raven_reliability.worker.alerts import raise_alerts
 from tests.factories import TurnFactory
 from tests.harness.steps import deliver
-from turns.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import Pulse, Role
 
 pytestmark = pytest.mark.django_db(transaction=True)  # transitions are logged once committed
 

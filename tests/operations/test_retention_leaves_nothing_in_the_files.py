@@ -12,17 +12,17 @@ import pytest
 from django.core.management import CommandError
 from django.db import connection
 
-from outbox import wiping
-from outbox.outcomes import settle
+from outbox.db import wiping
+from outbox.sending.outcomes import settle
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
 from tests.operations.test_commands import run
-from turns import retention
-from turns.intake import accept
+from turns.intake.accepting import accept
 from turns.models import Turn
-from turns.results import finish
+from turns.operations import retention
 from turns.runners.base import Reply
+from turns.runs.results import finish
 
 pytestmark = [pytest.mark.sqlite, pytest.mark.django_db(transaction=True)]
 

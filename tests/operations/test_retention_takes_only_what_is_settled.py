@@ -4,22 +4,22 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.core import serializers
 from django.db.models import BinaryField, JSONField, TextField
 
-from outbox.errors import WrongState
+from outbox.base.errors import WrongState
+from outbox.messages.queueing import amend_context
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
-from outbox.operations import cancel_delivery, redeliver
-from outbox.queueing import amend_context
+from outbox.operations.deliveries import cancel_delivery, redeliver
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.harness.waiting import until
 from tests.operations.test_commands import run
 from tests.service.configs import client
-from turns import retention
-from turns.history import with_history
+from turns.lifecycle.history import with_history
 from turns.models import Lease, RemoteCancel, Turn
-from turns.operations import cancel_turn
-from turns.results import finish
+from turns.operations import retention
+from turns.operations.retry_and_cancel import cancel_turn
 from turns.runners.base import Question
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 

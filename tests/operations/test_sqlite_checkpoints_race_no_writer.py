@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from django.db import connection
 
-from outbox import wal
+from outbox.db import wal
 from outbox.models import Channel
 from tests.factories import TurnFactory
 from turns.models import Turn

@@ -3,13 +3,13 @@
 import pytest
 from django.core.management import CommandError
 
-from outbox.conversations import register_channels
+from outbox.messages.conversations import register_channels
 from outbox.models import DeliveryRecord
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.operations.test_commands import run
-from turns import orphans
-from turns.sweep import sweep
+from turns.operations import orphans
+from turns.recovery.sweep import sweep
 
 pytestmark = pytest.mark.django_db
 

@@ -1,11 +1,11 @@
 """Steps that the outbox's tests share."""
 
-from outbox import clock
-from outbox.expiry import expired_attempts
+from outbox.db import clock
 from outbox.ids import new_id
+from outbox.messages.queueing import announce
 from outbox.models import DeliveryRecord
-from outbox.outcomes import lapse_attempts
-from outbox.queueing import announce
+from outbox.sending.expiry import expired_attempts
+from outbox.sending.outcomes import lapse_attempts
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, fresh, sends
 

@@ -3,7 +3,7 @@
 import pytest
 from django.forms import model_to_dict
 
-from outbox.batch import Batch
+from outbox.db.batch import Batch
 from outbox.models import Attempt, DeliveryRecord, Message
 from tests.factories import TurnFactory
 from turns.models import Lease, RemoteCancel, Turn

@@ -2,9 +2,9 @@
 
 import pytest
 
-from outbox.batch import transition
-from outbox.queueing import lock_delivery
-from outbox.settling import touch
+from outbox.db.batch import transition
+from outbox.messages.deliveries import touch
+from outbox.messages.queueing import lock_delivery
 from tests.harness.steps import complete, emit, fresh, report
 from tests.outbox.moves import one_send, running_turn
 

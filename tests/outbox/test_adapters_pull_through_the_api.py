@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from outbox.api import waiting_room
+from outbox.api.routes import waiting_room
 from outbox.models import DeliveryRecord
-from outbox.operations import cancel_delivery
+from outbox.operations.deliveries import cancel_delivery
 from tests.harness.steps import complete, deliver, fresh
 from tests.harness.waiting import until
 from tests.outbox.moves import OTHER_TOKEN, lapse, queue, running_turn, state

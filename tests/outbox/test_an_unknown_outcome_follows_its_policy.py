@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 
 from outbox.models import Message
-from outbox.outcomes import settle
-from outbox.sending import make_attempt
+from outbox.sending.calls import make_attempt
+from outbox.sending.outcomes import settle
 from outbox.transport import Outcome, Transport
 from tests.factories import TurnFactory
 from tests.harness.steps import fresh, report, sends
 from tests.outbox.moves import one_send, queue, state
-from turns.sweep import sweep
+from turns.recovery.sweep import sweep
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 SENT, DOWN = Outcome(outcome="sent"), Outcome(outcome="blocked")

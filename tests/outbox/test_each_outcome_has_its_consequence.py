@@ -1,13 +1,13 @@
 import pytest
 
-from outbox.errors import WrongState
-from outbox.expiry import give_up, hopeless_messages
+from outbox.base.errors import WrongState
 from outbox.models import Channel, Message
-from outbox.operations import cancel_delivery, redeliver
+from outbox.operations.deliveries import cancel_delivery, redeliver
+from outbox.sending.expiry import give_up, hopeless_messages
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state
-from turns.operations import cancel_turn, retry_turn
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

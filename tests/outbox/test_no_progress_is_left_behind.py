@@ -2,11 +2,11 @@ from typing import ClassVar
 
 import pytest
 
-from outbox.batch import transition
-from outbox.expiry import give_up, hopeless_messages
+from outbox.db.batch import transition
+from outbox.messages.queueing import lock_delivery, say_last, show_progress
 from outbox.models import Message
-from outbox.operations import cancel_delivery
-from outbox.queueing import lock_delivery, say_last, show_progress
+from outbox.operations.deliveries import cancel_delivery
+from outbox.sending.expiry import give_up, hopeless_messages
 from outbox.transport import Transport
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends

@@ -3,8 +3,8 @@ import pytest
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.steps import deliver, fresh
-from turns.heartbeats import Pulse, Role
-from turns.sweep import sweep
+from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.sweep import sweep
 
 CONFIG = DEFAULT_CONFIG.replace('"echo"', '"pull"') + 'agents = ["assistant"]\n[clients.other]\ntoken = "other"\n'
 WORDS = {"key": "k", "text": "words"}

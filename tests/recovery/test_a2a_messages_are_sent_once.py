@@ -6,15 +6,15 @@ import json
 import pytest
 from aiohttp import web
 
-from outbox import clock
+from outbox.db import clock
 from raven_reliability.worker.loop import Loop
 from tests.factories import TurnFactory
 from tests.fakes.a2a import Agent
 from tests.harness.steps import fresh
 from tests.harness.waiting import until
-from turns import remote_cancels
+from turns.lifecycle import remote_cancels
 from turns.models import AgentHold, RemoteCancel, Turn
-from turns.operations import cancel_turn, retry_turn
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 
 
 @pytest.fixture

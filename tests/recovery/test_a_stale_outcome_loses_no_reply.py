@@ -1,6 +1,6 @@
 import pytest
 
-from outbox.operations import redeliver
+from outbox.operations.deliveries import redeliver
 from tests.factories import TurnFactory
 from tests.harness.steps import complete, deliver, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state

@@ -10,18 +10,18 @@ from django.db import transaction
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from outbox.errors import Fenced, WrongState
+from outbox.base.errors import Fenced, WrongState
 from outbox.models import DeliveryRecord, Message
 from outbox.transport import MARKS, Transport
+from raven_reliability.agents.echo import Echo
+from raven_reliability.agents.pull import PullAgent
 from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, emit, report, sends
 from turns.models import Heartbeat, Lease, Turn
-from turns.operations import cancel_turn, retry_turn
-from turns.results import finish
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
+from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, Interrupted, Question, Reply
-from turns.runners.echo import Echo
-from turns.runners.pull import PullAgent
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 DAY = 86400
 AGENTS = ("safe", "unsafe", "pull")

@@ -7,9 +7,9 @@ from tests.factories import TurnFactory
 from tests.harness.service import ROOT
 from tests.harness.steps import claim, complete, deliver, fresh
 from turns.notices import Notices
-from turns.results import finish
+from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, Question
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 NOTICES = Notices()

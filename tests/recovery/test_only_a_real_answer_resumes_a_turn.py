@@ -2,11 +2,11 @@ import pytest
 
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
-from turns.incoming import Heard
-from turns.intake import accept
-from turns.results import finish
+from turns.intake.accepting import accept
+from turns.intake.incoming import Heard
+from turns.recovery.sweep import sweep
 from turns.runners.base import Question
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

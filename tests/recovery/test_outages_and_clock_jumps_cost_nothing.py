@@ -5,11 +5,11 @@ import pytest
 from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import queue
-from turns import heartbeats
-from turns.heartbeats import Pulse, Role
-from turns.results import finish
+from turns.recovery import heartbeats
+from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.sweep import sweep
 from turns.runners.base import Question
-from turns.sweep import sweep
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 HOUR = 3600

@@ -4,7 +4,7 @@ import json
 
 from aiohttp import web
 
-from outbox.content import MAX_REQUEST_BYTES
+from outbox.base.content import MAX_REQUEST_BYTES
 from tests.fakes import agents
 from tests.fakes.webhook import SECRET
 from tests.harness.service import TOKEN

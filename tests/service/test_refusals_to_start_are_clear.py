@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from raven_reliability import config_file
+from raven_reliability.config import loading
 from raven_reliability.errors import SetupError
-from raven_reliability.startup import STARTUP_LOCK
+from raven_reliability.serving.startup import STARTUP_LOCK
 from tests.harness.waiting import until
 from tests.service.configs import client, two_agents
 
@@ -42,7 +42,7 @@ def test_a_wrong_configuration_names_the_key_and_the_fix(tmp_path, toml, advice)
     path = tmp_path / "config.toml"
     path.write_text(toml)
     with pytest.raises(SetupError) as refused:
-        config_file.refuse(path, config_file.load(path).problems())
+        loading.refuse(path, loading.load(path).problems())
     assert advice in str(refused.value)
     assert "canary" not in str(refused.value)
 
@@ -50,7 +50,7 @@ def test_a_wrong_configuration_names_the_key_and_the_fix(tmp_path, toml, advice)
 def test_a_link_to_a_missing_configuration_is_not_taken_for_an_empty_one(tmp_path):
     (tmp_path / "config.toml").symlink_to(tmp_path / "unmounted")
     with pytest.raises(SetupError, match="No such file"):
-        config_file.load(tmp_path / "config.toml")
+        loading.load(tmp_path / "config.toml")
 
 
 def test_a_wrong_key_and_a_busy_port_each_get_one_line(make_service):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from raven_reliability import startup
+from raven_reliability.serving import startup
 from tests.fakes import agents
 from tests.harness.service import is_alive
 from tests.harness.waiting import free_port, until

@@ -3,7 +3,7 @@
 import json
 from urllib.parse import urlencode
 
-from outbox.content import MAX_REQUEST_BYTES
+from outbox.base.content import MAX_REQUEST_BYTES
 from tests.harness.service import TOKEN
 from tests.web.rig import CONFIG, answer, call, head, message
 

@@ -7,25 +7,25 @@ from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, field_validator
 
-from outbox import clock
-from outbox.access import caller, find_conversation
-from outbox.api import Poll
-from outbox.content import Attachments, Code, Id, Opaque, Strict, Text, stored
-from outbox.errors import Fenced, NotFound
-from outbox.lock_waits import once_not_skipped
-from outbox.longpoll import WaitingRoom
-from turns import leases
-from turns.heartbeats import pull_agents
+from outbox.api.access import caller, find_conversation
+from outbox.api.longpoll import WaitingRoom
+from outbox.api.routes import Poll
+from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, stored
+from outbox.base.errors import Fenced, NotFound
+from outbox.db import clock
+from outbox.db.lock_waits import once_not_skipped
 from turns.models import PULL_WORKER, Lease
-from turns.results import finish
+from turns.recovery.heartbeats import pull_agents
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
 from turns.runners.verbs import Answer, Emit, Emitted, LeaseStatus, Renew, Start, Taken, Verb
-from turns.verbs import perform
+from turns.runs import claims
+from turns.runs.results import finish
+from turns.runs.verbs import perform
 
 THEIR_LEASE = "SELECT conversation_id FROM turns_lease WHERE id = %s AND agent = ANY(%s)"
 
 router = Router(tags=["Leases"])
-waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if leases.claimable(agent, 1, clock.now())])
+waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if claims.claimable(agent, 1, clock.now())])
 
 
 class LeasePoll(Poll):
@@ -86,7 +86,7 @@ async def claim_turns(request: HttpRequest, body: LeasePoll) -> dict[str, Any]:
         raise NotFound("agent: this token has no pull agent of that name")
 
     def claim() -> list[Run]:
-        return leases.claim(body.agent, PULL_WORKER, body.limit, clock.now())
+        return claims.claim(body.agent, PULL_WORKER, body.limit, clock.now())
 
     runs = await waiting_room.poll(request, body.agent, claim, body.wait)
     times = {"expires_in": settings.LEASE_SECONDS}

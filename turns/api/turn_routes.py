@@ -8,18 +8,18 @@ from ninja import Query, Router, Status
 from ninja.errors import ValidationError
 from pydantic import BaseModel, Field
 
-from outbox.access import caller, find, require_channel
-from outbox.content import Id, Strict, clean
-from outbox.conversations import conversation_id
-from outbox.errors import Refused
+from outbox.api.access import caller, find, require_channel
+from outbox.base.content import Id, Strict, clean
+from outbox.base.errors import Refused
+from outbox.db.lock_waits import once_unlocked
+from outbox.db.threads import in_thread
 from outbox.ids import ID_PATTERN
-from outbox.lock_waits import once_unlocked
+from outbox.messages.conversations import conversation_id
 from outbox.models import Channel, DeliveryRecord
-from outbox.threads import in_thread
-from turns.incoming import Incoming
-from turns.intake import Accepted, accept_one
+from turns.intake.accepting import Accepted, accept_one
+from turns.intake.incoming import Incoming
 from turns.models import Turn
-from turns.operations import cancel_turn, retry_turn
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.selections import deliveries_in, sorted_after_reading, turns_in
 
 router = Router(tags=["Turns"])

@@ -5,23 +5,24 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from outbox import sql
-from outbox.batch import SKIPPED, Batch, Skipped, transition
-from outbox.content import stored
-from outbox.conversations import channel_named, conversation_id, create_conversations
-from outbox.errors import BacklogFull, KeyReused, OverShare, Refused
-from outbox.group_commit import GroupCommit
-from outbox.holds import hear_from
+from outbox.base.content import stored
+from outbox.base.errors import BacklogFull, KeyReused, OverShare, Refused
+from outbox.db import sql
+from outbox.db.batch import SKIPPED, Batch, Skipped, transition
+from outbox.db.group_commit import GroupCommit
 from outbox.ids import digest, new_id
+from outbox.messages.conversations import channel_named, conversation_id, create_conversations
+from outbox.messages.queueing import open_delivery, say, show_progress
 from outbox.models import Conversation, DeliveryRecord
-from outbox.queueing import open_delivery, say, show_progress
-from outbox.resending import note_heard
+from outbox.sending.holds import hear_from
+from outbox.sending.resending import note_heard
 from outbox.transport import MessageType
-from turns import backlog, endings
-from turns.answers import is_answer, never_got_through
-from turns.chat_commands import command_in, has_something_to_stop, obey
-from turns.incoming import Author, Heard, Incoming, is_addressed, is_unreadable
-from turns.lanes import delivery_of
+from turns.intake import backlog
+from turns.intake.answers import is_answer, never_got_through
+from turns.intake.chat_commands import command_in, has_something_to_stop, obey
+from turns.intake.incoming import Author, Heard, Incoming, is_addressed, is_unreadable
+from turns.lifecycle import endings
+from turns.lifecycle.locking import delivery_of
 from turns.models import Turn
 
 REPEATED_OR_ASKING = """id = ANY(ARRAY(

@@ -5,9 +5,9 @@ from datetime import datetime
 from django.db.models import Min, Q
 from django.db.models.functions import Coalesce
 
-from outbox.batch import Batch
+from outbox.db.batch import Batch
 from outbox.models import Attempt, Message
-from turns.incoming import Heard, Incoming
+from turns.intake.incoming import Heard, Incoming
 from turns.models import RefusedMessage, Turn
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from django.db.models import Count, QuerySet
 
-from outbox import clock
-from outbox.batch import Batch
+from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.ids import digest
 from outbox.models import Channel, Conversation
 from turns.models import RefusedMessage, Turn

@@ -6,10 +6,11 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
-from outbox import clock
-from outbox.batch import Batch
+from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.models import Conversation
-from turns import backlog, endings
+from turns.intake import backlog
+from turns.lifecycle import endings
 from turns.models import INTERRUPTED, LATE, Turn
 
 # `!` as well, since Slack swallows a leading slash.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from outbox.content import Attachments, Context, Id, Label, Strict, Text
+from outbox.base.content import Attachments, Context, Id, Label, Strict, Text
 
 Author = tuple[str, str, str]  # a sender, in one conversation of one channel
 

@@ -8,11 +8,11 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import F, Q
 
-from outbox import clock
-from outbox.errors import Fenced
+from outbox.base.errors import Fenced
+from outbox.db import clock
 from outbox.ids import digest
 from outbox.models import Channel
-from turns.incoming import Heard, Incoming, Known
+from turns.intake.incoming import Heard, Incoming, Known
 from turns.models import DeferredMessage, Turn
 
 MOST_TURNS_READ = 5000

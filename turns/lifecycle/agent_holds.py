@@ -6,11 +6,11 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import QuerySet
 
-from outbox import clock
-from outbox.batch import Batch, transition
-from turns import endings
-from turns.fair_order import promote_heads
-from turns.lanes import lock_turns
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
+from turns.lifecycle import endings
+from turns.lifecycle.fair_order import promote_heads
+from turns.lifecycle.locking import lock_turns
 from turns.models import AgentHold, Turn
 
 

@@ -5,13 +5,13 @@ Each queues what to say in the same commit: a crash must never leave a finished 
 
 from django.conf import settings
 
-from outbox import clock
-from outbox.batch import Batch
-from outbox.content import Attachments, stored
-from outbox.queueing import reopen, say, say_last
+from outbox.base.content import Attachments, stored
+from outbox.db import clock
+from outbox.db.batch import Batch
+from outbox.messages.queueing import reopen, say, say_last
 from outbox.transport import SPEECH, MessageType
-from turns import history, remote_cancels
-from turns.lanes import close_open_lease, delivery_of, join_lane, leave_lane, move
+from turns.lifecycle import history, remote_cancels
+from turns.lifecycle.locking import close_open_lease, delivery_of, join_lane, leave_lane, move
 from turns.models import INTERRUPTED, LATE, QUESTION, Turn
 from turns.notices import BEGUN
 

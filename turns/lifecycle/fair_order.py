@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import count
 
-from outbox import sql
-from outbox.batch import Batch
-from outbox.claiming import Candidate, unclaimable
+from outbox.db import sql
+from outbox.db.batch import Batch
+from outbox.db.claiming import Candidate, unclaimable
 
 PROMOTE = """
     UPDATE turns_turn SET due_at = %s, round = head.round FROM (

@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 
-from outbox import sql
-from outbox.batch import Batch
+from outbox.db import sql
+from outbox.db.batch import Batch
 from outbox.models import Conversation
 from turns.models import Turn
 from turns.runners.base import Run, with_attachments

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from outbox.batch import Batch
+from outbox.db.batch import Batch
 from outbox.models import Conversation, DeliveryRecord
-from turns.fair_order import promote_heads
+from turns.lifecycle.fair_order import promote_heads
 from turns.models import Lease, Turn
 
 

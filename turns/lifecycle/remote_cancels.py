@@ -4,8 +4,8 @@ from datetime import datetime
 
 from django.conf import settings
 
-from outbox import clock
-from outbox.batch import Batch
+from outbox.db import clock
+from outbox.db.batch import Batch
 from turns.models import RemoteCancel, Turn
 
 MAX_TRIES = 12  # the waits between them double from 1 s, so they span over half an hour

@@ -6,10 +6,10 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from outbox.bulk import Action
-from outbox.conversations import register_channels
 from outbox.management.base import OperatorCommand
+from outbox.messages.conversations import register_channels
 from outbox.models import Channel
+from outbox.operations.bulk import Action
 
 
 class ChannelsCommand(OperatorCommand):

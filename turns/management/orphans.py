@@ -4,11 +4,11 @@ from argparse import ArgumentParser
 
 from django.core.management.base import CommandError
 
-from outbox.content import clean
+from outbox.base.content import clean
 from outbox.management.base import OperatorCommand
 from outbox.models import Channel
-from turns import orphans
 from turns.models import Turn
+from turns.operations import orphans
 
 
 class OrphanCommand(OperatorCommand):

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django.conf import settings
 
-from turns.overview import AgentLoad, ChannelHealth, Overview, Tally
+from turns.monitoring.overview import AgentLoad, ChannelHealth, Overview, Tally
 
 # Work that has been free to take for this long has nobody to take it.
 NEGLECT_SECONDS = 30

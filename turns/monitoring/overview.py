@@ -10,11 +10,11 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Count, Max, Min, QuerySet
 
-from outbox import clock
+from outbox.db import clock
 from outbox.models import Channel, Message
 from outbox.transport import MARKS
-from turns.heartbeats import Role, silence_seconds
 from turns.models import INTERRUPTED, QUESTION, AgentHold, BackupStamp, Heartbeat, Turn
+from turns.recovery.heartbeats import Role, silence_seconds
 from turns.selections import failed_deliveries, unfinished_turns
 
 RECENT_DEATH_SECONDS = 300

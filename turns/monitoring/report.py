@@ -4,8 +4,8 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from turns.concerns import find_concerns
-from turns.overview import ChannelHealth, Overview, Turns
+from turns.monitoring.concerns import find_concerns
+from turns.monitoring.overview import ChannelHealth, Overview, Turns
 
 
 def as_plain_data(overview: Overview) -> dict[str, Any]:

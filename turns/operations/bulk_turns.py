@@ -2,13 +2,13 @@
 
 from django.db.models import Case, F, Q, When
 
-from outbox.actions import ChannelAction
-from outbox.bulk import PLACE, Action
-from outbox.errors import WrongState
-from outbox.operations import set_paused
-from turns.chat_commands import FITTING
+from outbox.base.errors import WrongState
+from outbox.operations.bulk import PLACE, Action
+from outbox.operations.bulk_deliveries import ChannelAction
+from outbox.operations.deliveries import set_paused
+from turns.intake.chat_commands import FITTING
 from turns.models import BackupStamp, Turn
-from turns.operations import cancel_turn, retry_turn
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 
 
 class TurnAction(Action):

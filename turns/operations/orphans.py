@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
-from outbox.batch import Batch, transition
-from outbox.errors import WrongState
-from outbox.messages import close_message
+from outbox.base.errors import WrongState
+from outbox.db.batch import Batch, transition
+from outbox.messages.deliveries import touch
+from outbox.messages.states import close_message
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
-from outbox.outcomes import close_attempt
-from outbox.settling import touch
-from turns import endings
-from turns.lanes import lock_turns
+from outbox.sending.outcomes import close_attempt
+from turns.lifecycle import endings
+from turns.lifecycle.locking import lock_turns
 from turns.models import AgentHold, DeferredMessage, Lease, RemoteCancel, Turn
 from turns.selections import unfinished_turns
 

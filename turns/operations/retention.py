@@ -7,8 +7,8 @@ from django.contrib.admin.models import LogEntry
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
-from outbox import clock, wiping
-from outbox.batch import Batch, transition
+from outbox.db import clock, wiping
+from outbox.db.batch import Batch, transition
 from outbox.models import Conversation, DeliveryRecord, Message
 from turns.models import RemoteCancel, Turn
 

@@ -5,10 +5,10 @@
 
 from django.conf import settings
 
-from outbox.batch import Batch, transition
-from outbox.errors import WrongState
-from turns import endings
-from turns.lanes import delivery_of, lock_turns
+from outbox.base.errors import WrongState
+from outbox.db.batch import Batch, transition
+from turns.lifecycle import endings
+from turns.lifecycle.locking import delivery_of, lock_turns
 from turns.models import Turn
 
 

@@ -7,7 +7,7 @@ dead node counts for nothing and a frozen one still counts.
 from django.conf import settings
 from django.db import connection
 
-from outbox import sql
+from outbox.db import sql
 from outbox.ids import digest
 
 LOCK_CLASS = 0x52415645

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.db.models import F, Q, QuerySet
 
-from outbox.holds import THROTTLES
 from outbox.models import Attempt, Channel, Conversation, Message
+from outbox.sending.holds import THROTTLES
 from turns.models import Lease, RemoteCancel, Turn
 
 

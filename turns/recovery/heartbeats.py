@@ -11,14 +11,14 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import Max, Q, QuerySet
 
-from outbox import clock
-from outbox.batch import Batch, transition
-from outbox.isolation import update_unlocked
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
+from outbox.db.isolation import update_unlocked
 from outbox.models import ADAPTER, Attempt
-from turns import agreement
-from turns.clock_jumps import shift_timers
-from turns.leases import await_reports, open_leases
 from turns.models import Heartbeat
+from turns.recovery import agreement
+from turns.recovery.clock_jumps import shift_timers
+from turns.runs.claims import await_reports, open_leases
 
 Role = Heartbeat.Role
 JUMP_SECONDS = 5  # a smaller step of the clock is lost in ordinary delays

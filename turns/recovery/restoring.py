@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from django.conf import settings
 from django.db.models import QuerySet
 
-from outbox.batch import Batch, transition
-from outbox.conversations import register_channels
-from outbox.isolation import BATCH_SIZE
-from outbox.messages import close_message
+from outbox.db.batch import Batch, transition
+from outbox.db.isolation import BATCH_SIZE
+from outbox.messages.conversations import register_channels
+from outbox.messages.deliveries import touch
+from outbox.messages.states import close_message
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
-from outbox.outcomes import record
-from outbox.settling import touch
+from outbox.sending.outcomes import record
 from outbox.transport import MessageType, Outcome
-from turns import endings
-from turns.lanes import close_lease
+from turns.lifecycle import endings
+from turns.lifecycle.locking import close_lease
 from turns.models import INTERRUPTED, BackupStamp, Lease, Turn
-from turns.recovery import Verdict
+from turns.recovery.verdicts import Verdict
 from turns.selections import unfinished_turns
 
 RESTORED = "restored"

@@ -7,18 +7,18 @@ from typing import Any
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from outbox import clock
-from outbox.expiry import expired_attempts, give_up, hopeless_messages
-from outbox.isolation import BATCH_SIZE, SetAside, together_or_singly, within_size
+from outbox.db import clock
+from outbox.db.isolation import BATCH_SIZE, SetAside, together_or_singly, within_size
+from outbox.db.sql import OctetLength
 from outbox.models import ADAPTER
-from outbox.outcomes import lapse_attempts
-from outbox.resending import take_signs, with_a_sign
-from outbox.sql import OctetLength
-from turns import agent_holds
-from turns.heartbeats import Role, last_seen, pull_agents
-from turns.leases import open_leases
+from outbox.sending.expiry import expired_attempts, give_up, hopeless_messages
+from outbox.sending.outcomes import lapse_attempts
+from outbox.sending.resending import take_signs, with_a_sign
+from turns.lifecycle import agent_holds
 from turns.models import BackupStamp
-from turns.recovery import expire, expired_leases, overdue_turns, recover
+from turns.recovery.heartbeats import Role, last_seen, pull_agents
+from turns.recovery.verdicts import expire, expired_leases, overdue_turns, recover
+from turns.runs.claims import open_leases
 
 # While the API is down, a pull worker cannot hand in its answer. Its deadline waits this long for the API.
 API_PATIENCE_SECONDS = 600

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from django.db.models import QuerySet
 
-from outbox import clock
-from outbox.batch import Batch, transition
-from turns import endings
-from turns.lanes import close_lease, close_open_lease, lock_leases, lock_turns, move
+from outbox.db import clock
+from outbox.db.batch import Batch, transition
+from turns.lifecycle import endings
+from turns.lifecycle.locking import close_lease, close_open_lease, lock_leases, lock_turns, move
 from turns.models import Lease, Turn
 
 MAX_LAPSES = 5

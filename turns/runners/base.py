@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import Field
 
-from outbox.section import Seconds, Section
+from outbox.base.section import Seconds, Section
 from turns.runners.verbs import Line
 
 Mode = Literal["run", "resume", "answer"]

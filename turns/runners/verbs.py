@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, Field, model_validator
 
-from outbox.content import Attachments, Code, Id, Opaque, Strict, Text
+from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text
 
 
 class Taken(BaseModel):

@@ -7,16 +7,16 @@ from functools import partial
 from django.conf import settings
 from django.db.models import QuerySet
 
-from outbox import clock, sql
-from outbox.batch import Batch, transition
-from outbox.claiming import Candidate, claim_some
-from outbox.isolation import update_unlocked
+from outbox.db import clock, sql
+from outbox.db.batch import Batch, transition
+from outbox.db.claiming import Candidate, claim_some
+from outbox.db.isolation import update_unlocked
+from outbox.messages.queueing import show_progress
 from outbox.models import Conversation
-from outbox.queueing import show_progress
-from turns import fair_order
-from turns.lanes import delivery_of, fetch_turns, move
+from turns.lifecycle import fair_order
+from turns.lifecycle.locking import delivery_of, fetch_turns, move
 from turns.models import Lease, Turn
-from turns.recovery import MAX_LAPSES
+from turns.recovery.verdicts import MAX_LAPSES
 from turns.runners.base import Mode, Run
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from outbox import clock
-from outbox.batch import SKIPPED, Batch, Skipped, transition
-from outbox.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
+from outbox.base.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
+from outbox.db import clock
+from outbox.db.batch import SKIPPED, Batch, Skipped, transition
 from outbox.ids import digest
-from turns import endings, history
-from turns.lanes import close_lease, lock_leases, move
-from turns.leases import mark_started
+from turns.lifecycle import endings, history
+from turns.lifecycle.locking import close_lease, lock_leases, move
 from turns.models import PULL_WORKER, Lease, Turn
-from turns.recovery import Verdict, decide
+from turns.recovery.verdicts import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
+from turns.runs.claims import mark_started
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from outbox import clock
-from outbox.batch import SKIPPED, Batch, Skipped, transition
-from outbox.errors import Fenced
+from outbox.base.errors import Fenced
+from outbox.db import clock
+from outbox.db.batch import SKIPPED, Batch, Skipped, transition
 from outbox.ids import digest
+from outbox.messages.queueing import say
 from outbox.models import Message
-from outbox.queueing import say
 from outbox.transport import MessageType
-from turns import agent_holds, history
-from turns.lanes import delivery_of, lock_leases
-from turns.leases import confirm_answer, mark_started
+from turns.lifecycle import agent_holds, history
+from turns.lifecycle.locking import delivery_of, lock_leases
 from turns.models import Lease, Turn
 from turns.runners.verbs import (
     AnyVerb,
@@ -24,6 +23,7 @@ from turns.runners.verbs import (
     Start,
     Taken,
 )
+from turns.runs.claims import confirm_answer, mark_started
 
 ENDED = "this lease has ended"
 

@@ -1,7 +1,7 @@
 from typing import Any
 
-from outbox.actions import Redeliver
 from outbox.management.base import RowsCommand
+from outbox.operations.bulk_deliveries import Redeliver
 
 
 class Command(RowsCommand):

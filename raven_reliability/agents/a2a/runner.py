@@ -14,11 +14,11 @@ from aiohttp import ClientSession
 from django.conf import settings
 from pydantic import ValidationError
 
+from outbox.base.secret import Secret
+from outbox.base.section import Finding, HttpUrl
 from outbox.ids import digest, new_id
-from outbox.secret import Secret
-from outbox.section import Finding, HttpUrl
-from turns.runners import a2a_wire as wire
-from turns.runners.a2a_wire import Fault, Server, Task, Unavailable, Unsent
+from raven_reliability.agents.a2a import wire
+from raven_reliability.agents.a2a.wire import Fault, Server, Task, Unavailable, Unsent
 from turns.runners.base import (
     Failure,
     Interrupted,

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 from yarl import URL
 
-from outbox.content import Id, Label
-from outbox.http import NEVER_LEFT, Oversized, read_json, retry_after
+from outbox.base.content import Id, Label
+from outbox.base.http import NEVER_LEFT, Oversized, read_json, retry_after
 from outbox.ids import digest
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"

@@ -8,11 +8,12 @@ from aiohttp import ClientError, ClientSession
 from pydantic import Field
 from yarl import URL
 
-from outbox.content import MAX_TEXT_BYTES
-from outbox.http import NEVER_LEFT, read_json
-from outbox.secret import Secret
-from outbox.section import Finding, HttpUrl
-from turns.runners import openai_wire as wire
+from outbox.base.content import MAX_TEXT_BYTES
+from outbox.base.http import NEVER_LEFT, read_json
+from outbox.base.secret import Secret
+from outbox.base.section import Finding, HttpUrl
+from raven_reliability.agents.openai import wire
+from raven_reliability.agents.openai.wire import Trouble
 from turns.runners.base import (
     Failure,
     Interrupted,
@@ -22,7 +23,6 @@ from turns.runners.base import (
     Run,
     Runner,
 )
-from turns.runners.openai_wire import Trouble
 from turns.runners.verbs import BlameHistory, Emit, Hold, Line
 
 History = Sequence[tuple[str, str]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import ClientResponse
 
-from outbox.http import Oversized, read_json, retry_after
+from outbox.base.http import Oversized, read_json, retry_after
 
 BAD_KEY, NO_CREDIT, UNKNOWN_MODEL = "bad_key", "no_credit", "unknown_model"
 CONTEXT_TOO_LONG, FILTERED = "context_too_long", "content_filter"

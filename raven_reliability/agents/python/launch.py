@@ -13,7 +13,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from raven_reliability import vitals
+from raven_reliability.serving import vitals
 
 COMMAND = [sys.executable, "-P", "-m", "raven_reliability.agents.python"]
 # The agent may be a Django project itself, or run our commands.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from outbox.errors import Fenced, Refused
+from outbox.base.errors import Fenced, Refused
 from raven_reliability.agents.python import wire
 from raven_reliability.agents.python.launch import Launch
 from turns.runners import base, verbs

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from aiohttp import ClientSession
 from pydantic import Field
 
-from outbox.section import Finding
+from outbox.base.section import Finding
 from raven_reliability.agents.python import launch
 from raven_reliability.agents.python.pool import Pool
 from turns.runners.base import Result, Run, Runner

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 from aiohttp import ClientSession
 from pydantic import Field
 
+from outbox.base.secret import Secret
+from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
-from outbox.secret import Secret
-from outbox.section import Delay, Finding, HttpUrl
 from outbox.transport import MARKS, MessageType, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
 from raven_reliability.channels.matrix import rendering

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from aiohttp import ClientResponse, ClientSession, ClientTimeout
 from yarl import URL
 
-from outbox.content import as_code
-from outbox.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
+from outbox.base.content import as_code
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
 from outbox.transport import Outcome
 
 Json = dict[str, Any]

@@ -12,7 +12,7 @@ from raven_reliability.channels.matrix.api import Json, dig
 from raven_reliability.channels.matrix.places import Place
 from raven_reliability.channels.matrix.rooms import ENCRYPTION
 from raven_reliability.channels.reading import Reading, string
-from turns.incoming import Heard
+from turns.intake.incoming import Heard
 
 PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<>]+)[^<>]{0,500}>([^<]*)</a>""")
 FILES = ("m.image", "m.file", "m.audio", "m.video")

@@ -12,7 +12,7 @@ from raven_reliability.channels.matrix.events import Room, read_message
 from raven_reliability.channels.matrix.joining import Joining
 from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE
 from raven_reliability.channels.reading import UNREADABLE
-from turns.incoming import Heard
+from turns.intake.incoming import Heard
 
 POLL_SECONDS = 20
 NOTHING = {"not_types": ["*"]}

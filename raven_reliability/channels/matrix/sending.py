@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import ClientError
 from django.conf import settings
 
-from outbox.http import NEVER_LEFT
-from outbox.sending import marked_as_repeat
+from outbox.base.http import NEVER_LEFT
+from outbox.sending.calls import marked_as_repeat
 from outbox.transport import CANNOT_EDIT, MARKS, Mark, MessageType, Outcome, Outgoing
 from raven_reliability.channels.matrix import rendering, rooms
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from outbox.content import Attachments, stored
+from outbox.base.content import Attachments, stored
 from outbox.transport import AfterUnknown, Part, Transport
 from raven_reliability.channels.splitting import preface_room, split_plain
 

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox.secret import Secret
-from outbox.section import Delay, Finding, HttpUrl
+from outbox.base.secret import Secret
+from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Hooked, Inlet
 from raven_reliability.channels.reading import UNREADABLE

@@ -5,9 +5,9 @@ from typing import Any
 
 from aiohttp import ClientSession
 
-from outbox.content import as_code
-from outbox.http import read_json, retry_after
-from outbox.secret import Secret
+from outbox.base.content import as_code
+from outbox.base.http import read_json, retry_after
+from outbox.base.secret import Secret
 from outbox.transport import Outcome
 
 TAKES_JSON = {"chat.postMessage", "chat.update"}

@@ -14,7 +14,7 @@ from raven_reliability.channels.slack.api import Bot
 from raven_reliability.channels.slack.content import Content
 from raven_reliability.channels.slack.mrkdwn import as_written
 from raven_reliability.channels.slack.places import Place
-from turns.incoming import Heard
+from turns.intake.incoming import Heard
 
 LONGEST_SKEW_SECONDS = 300
 SUBTYPES = (None, "", "file_share", "thread_broadcast", "me_message")

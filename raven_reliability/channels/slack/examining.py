@@ -1,6 +1,6 @@
 """What `doctor` says about a Slack app."""
 
-from outbox.section import Finding
+from outbox.base.section import Finding
 from raven_reliability.channels.slack.api import Api
 
 SCOPES = {

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from aiohttp import ClientError
 
-from outbox.http import open_session
-from outbox.secret import Secret
+from outbox.base.http import open_session
+from outbox.base.secret import Secret
 from raven_reliability.channels.slack.api import Api, Bot, Refusal
 
 ASK_SECONDS = 1.5  # of the 3 in which an event must be acknowledged

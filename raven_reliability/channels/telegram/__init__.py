@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 
-from outbox.secret import Secret
-from outbox.section import Delay, Finding, HttpUrl
+from outbox.base.secret import Secret
+from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
 from raven_reliability.channels.pacing import Rate

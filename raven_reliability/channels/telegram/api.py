@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import ClientSession
 
-from outbox.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
 from outbox.transport import Outcome
 
 # 100 updates, each with two texts of 4,096 escaped emoji and their entities, stay well under this.

@@ -1,6 +1,6 @@
 """What `doctor` asks Telegram. Never `getUpdates`, which would end a running listener's poll."""
 
-from outbox.section import Finding
+from outbox.base.section import Finding
 from raven_reliability.channels.telegram.api import Bot, Refusal
 
 PRIVACY = (

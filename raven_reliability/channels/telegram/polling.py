@@ -8,7 +8,7 @@ from raven_reliability.channels.chat import Deaf, Inlet
 from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.telegram.api import Bot
 from raven_reliability.channels.telegram.updates import Reader
-from turns.incoming import Heard
+from turns.intake.incoming import Heard
 
 BATCH_SIZE = 100  # Telegram's most
 POLL_SECONDS = 25

@@ -11,7 +11,7 @@ from raven_reliability.channels.reading import forwarded, joined
 from raven_reliability.channels.telegram.api import Account
 from raven_reliability.channels.telegram.content import Content
 from raven_reliability.channels.telegram.places import Place
-from turns.incoming import Heard
+from turns.intake.incoming import Heard
 
 RETENTION_SECONDS = 25 * 3600  # Telegram keeps an update for 24 hours
 

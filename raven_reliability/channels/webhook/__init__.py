@@ -11,11 +11,11 @@ from django.conf import settings
 from standardwebhooks import Webhook as Signer
 from yarl import URL
 
-from outbox.content import MAX_REQUEST_BYTES
-from outbox.http import read_json, retry_after
-from outbox.payload import payload_data, payload_type
-from outbox.secret import Secret
-from outbox.section import Finding, HttpUrl
+from outbox.base.content import MAX_REQUEST_BYTES
+from outbox.base.http import read_json, retry_after
+from outbox.base.secret import Secret
+from outbox.base.section import Finding, HttpUrl
+from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing, Transport
 
 SENT = Outcome(outcome="sent")

@@ -13,9 +13,9 @@ from django.db import connection, connections, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from rich.console import Console
 
-from outbox import clock, sql
+from outbox.db import clock, sql
 from outbox.management.base import OperatorCommand
-from raven_reliability import copying
+from raven_reliability.databases import copying
 
 
 class Command(OperatorCommand):

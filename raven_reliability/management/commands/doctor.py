@@ -8,12 +8,12 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from outbox import clock, sql
-from outbox.http import open_session
+from outbox.base.http import open_session
+from outbox.base.section import Finding, Section
+from outbox.db import clock, sql
 from outbox.models import Channel
-from outbox.section import Finding, Section
-from turns.heartbeats import Role, is_alive
 from turns.models import AgentHold
+from turns.recovery.heartbeats import Role, is_alive
 
 PATIENCE_SECONDS = 15
 

@@ -12,13 +12,14 @@ from django.db import DatabaseError, connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from outbox.errors import OUTAGE
+from outbox.base.errors import OUTAGE
 from outbox.management.base import OperatorCommand
 from outbox.models import DeliveryRecord
-from raven_reliability import copying, startup
-from raven_reliability.copying import Database
-from turns.heartbeats import is_beating, latest_beat
+from raven_reliability.databases import copying
+from raven_reliability.databases.copying import Database
+from raven_reliability.serving import startup
 from turns.models import BackupStamp, Heartbeat, Turn
+from turns.recovery.heartbeats import is_beating, latest_beat
 
 
 class Command(BaseCommand):

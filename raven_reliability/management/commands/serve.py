@@ -12,8 +12,8 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 from django.db import connection
 
-from raven_reliability import startup
-from raven_reliability.supervisor import Child
+from raven_reliability.serving import startup
+from raven_reliability.serving.supervisor import Child
 
 PYTHON = [sys.executable, "-P", "-m"]
 TEND_SECONDS = 0.1

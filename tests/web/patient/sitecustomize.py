@@ -4,7 +4,7 @@ from django.db.backends.signals import connection_created
 
 
 def be_patient(**_):
-    from outbox import batch
+    from outbox.db import batch
 
     batch.PATIENCE_SECONDS = 600
 

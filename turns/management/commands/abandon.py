@@ -3,12 +3,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from outbox.bulk import PLACE
-from outbox.isolation import BATCH_SIZE
+from outbox.db.isolation import BATCH_SIZE
 from outbox.management.base import with_progress
-from turns import orphans
+from outbox.operations.bulk import PLACE
 from turns.management.orphans import OrphanCommand
 from turns.models import DeferredMessage, RemoteCancel
+from turns.operations import orphans
 from turns.selections import unfinished_turns
 
 

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from outbox.actions import Withdraw
-from turns.actions import Cancel
+from outbox.operations.bulk_deliveries import Withdraw
 from turns.management.base import TurnsCommand
+from turns.operations.bulk_turns import Cancel
 
 
 class Command(TurnsCommand):

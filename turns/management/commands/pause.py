@@ -4,12 +4,12 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from outbox import clock
-from outbox.actions import Pause
+from outbox.db import clock
 from outbox.models import Attempt
-from turns.heartbeats import Role, is_alive
-from turns.leases import open_leases
+from outbox.operations.bulk_deliveries import Pause
 from turns.management.channels import ChannelsCommand
+from turns.recovery.heartbeats import Role, is_alive
+from turns.runs.claims import open_leases
 
 LOOK_SECONDS = 0.25
 # A claim that read the channel just before the pause may commit just after it.

@@ -6,9 +6,9 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import transaction
 
-from outbox import wiping
+from outbox.db import wiping
 from outbox.management.base import OperatorCommand, with_progress
-from turns import retention
+from turns.operations import retention
 
 
 class Command(OperatorCommand):

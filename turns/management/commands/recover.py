@@ -6,16 +6,17 @@ from django.conf import settings
 from django.core.management.base import CommandError
 from django.db.models import Q, QuerySet
 
-from outbox import clock
-from outbox.content import clean
-from outbox.expiry import expired_attempts
-from outbox.isolation import BATCH_SIZE
+from outbox.base.content import clean
+from outbox.db import clock
+from outbox.db.isolation import BATCH_SIZE
 from outbox.management.base import OperatorCommand, public_id, with_progress
 from outbox.models import Attempt
-from outbox.outcomes import lapse_attempts
-from turns import orphans, restoring
+from outbox.sending.expiry import expired_attempts
+from outbox.sending.outcomes import lapse_attempts
 from turns.models import BackupStamp, Lease, Turn
-from turns.recovery import expired_leases, inspect, recover
+from turns.operations import orphans
+from turns.recovery import restoring
+from turns.recovery.verdicts import expired_leases, inspect, recover
 
 
 class Command(OperatorCommand):

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from outbox.content import clean
-from outbox.errors import Refused
-from turns import orphans
-from turns.heartbeats import is_beating, latest_beat
+from outbox.base.content import clean
+from outbox.base.errors import Refused
 from turns.management.orphans import OrphanCommand
+from turns.operations import orphans
+from turns.recovery.heartbeats import is_beating, latest_beat
 
 
 class Command(OrphanCommand):

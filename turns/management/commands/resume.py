@@ -1,7 +1,7 @@
 from typing import Any
 
-from turns.actions import Resume
 from turns.management.channels import ChannelsCommand
+from turns.operations.bulk_turns import Resume
 
 
 class Command(ChannelsCommand):

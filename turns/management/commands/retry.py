@@ -1,7 +1,7 @@
 from typing import Any
 
-from turns.actions import Retry
 from turns.management.base import TurnsCommand
+from turns.operations.bulk_turns import Retry
 
 
 class Command(TurnsCommand):

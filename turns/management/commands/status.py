@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from outbox.management.base import OperatorCommand
-from turns.overview import read_overview
-from turns.report import as_plain_data
+from turns.monitoring.overview import read_overview
+from turns.monitoring.report import as_plain_data
 
 
 class Command(OperatorCommand):

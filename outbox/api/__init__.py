@@ -1,0 +1,1 @@
+"""The API of the outbox, and what all routes share."""

@@ -1,0 +1,1 @@
+"""Getting a message out: attempts, calls, outcomes, holds and resends."""

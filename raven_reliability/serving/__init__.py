@@ -1,0 +1,1 @@
+"""What `serve` does: check, start and watch the other processes."""

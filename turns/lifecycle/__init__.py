@@ -1,0 +1,1 @@
+"""A turn's states, its place in the queue, and its endings."""

@@ -1,0 +1,1 @@
+"""How the service is doing, and what needs a person."""

@@ -1,0 +1,1 @@
+"""What an operator can do to turns, and what happens to old ones."""

@@ -1,0 +1,1 @@
+"""What happens when a holder, the service or the clock fails."""
