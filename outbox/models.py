@@ -1,14 +1,18 @@
 """The outbox's rows. A column that is null once a row is done keeps that row out of the hot indexes."""
 
+from datetime import datetime
+
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
+from outbox.base.row import Row
 from outbox.ids import IdField, new_id
-from outbox.transport import MARKS, SPEECH, MessageType, Transport
+from outbox.transport import INDICATORS, ORDERED, MessageType, Transport
 
 # The holder of every attempt on a pull channel.
 ADAPTER = "adapter"
+HEALTHS = ("paused", "held", "deaf", "throttled", "ok")
 
 
 class Channel(models.Model):
@@ -22,7 +26,7 @@ class Channel(models.Model):
     probe_at = models.DateTimeField(null=True)
 
     # Retry-After, kept apart so that a throttled reaction or cleanup never delays an answer.
-    speech_resumes_at = models.DateTimeField(null=True)
+    posts_resume_at = models.DateTimeField(null=True)
     reactions_resume_at = models.DateTimeField(null=True)
     cleanup_resumes_at = models.DateTimeField(null=True)
 
@@ -53,9 +57,14 @@ class Channel(models.Model):
         transport: Transport = settings.CHANNELS[self.name]
         return transport
 
+    def health(self, now: datetime) -> str:
+        """One of `HEALTHS`."""
+        signs = (self.paused, self.held_at, self.deaf_code, (self.posts_resume_at or now) > now, True)
+        return next(word for word, shown in zip(HEALTHS, signs, strict=True) if shown)
+
 
 class Conversation(models.Model):
-    """An ordered lane, and the row that every transition locks."""
+    """A chat or a thread, and the row that every transition locks."""
 
     id = IdField(primary_key=True)  # a digest of the channel and `address`
     channel = models.ForeignKey(Channel, models.PROTECT)
@@ -64,9 +73,9 @@ class Conversation(models.Model):
 
     held_code = models.CharField(max_length=64, blank=True)
     resumes_at = models.DateTimeField(null=True)
-    # Where the latest speech stands, on a channel that edits. A placeholder from before that is too far up to edit.
-    spoken_at = models.DateTimeField(null=True)
-    queued_turns = models.IntegerField(default=0)  # how many have a place in its lane
+    # On a channel that edits: a placeholder from before this is too far up to be edited into the reply.
+    last_ordered_at = models.DateTimeField(null=True)
+    queued_turns = models.IntegerField(default=0)  # how many have a place in its queue
 
     history_from = models.BigIntegerField(default=0)  # turns with lower numbers are not given to the agent again
     history_blamed = models.BooleanField(default=False)  # it may be why the latest run failed
@@ -81,8 +90,8 @@ class Conversation(models.Model):
         return self.last_number
 
 
-class DeliveryRecord(models.Model):
-    """The debt to a sender, from acceptance until the ending is said and every mark is cleaned up."""
+class DeliveryRecord(Row):
+    """What we owe a sender, from acceptance until the ending is said and every indicator is cleaned up."""
 
     class State(models.TextChoices):
         OPEN = "open"
@@ -99,13 +108,13 @@ class DeliveryRecord(models.Model):
     content_digest = IdField(null=True)
     context = models.JSONField(default=dict)
 
-    state = models.CharField(max_length=16, choices=State, default=State.OPEN.value)
+    state: "models.CharField[State, State]" = models.CharField(max_length=16, choices=State, default=State.OPEN.value)
     code = models.CharField(max_length=64, blank=True)
     attempts = models.IntegerField(default=0)
     ended = models.BooleanField(default=False)  # the ending has been queued
     abandoned = models.BooleanField(default=False)  # an operator cancelled it
-    marked = models.BooleanField(default=False)  # it has had a placeholder or a reaction
-    withdrawn_through = models.BigIntegerField(default=0)  # marks numbered up to here are no longer wanted
+    has_indicators = models.BooleanField(default=False)  # it has had a placeholder or a reaction
+    withdrawn_through = models.BigIntegerField(default=0)  # indicators numbered up to here are no longer wanted
     created_at = models.DateTimeField()
     settled_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)  # while its state is `failed`
@@ -136,21 +145,25 @@ class DeliveryRecord(models.Model):
         return str(self.id)
 
 
-class Message(models.Model):
+class Message(Row):
     """One platform call's worth of output. Its id is its idempotency key."""
 
     class State(models.TextChoices):
+        """`messages/states.py` has the moves between these."""
+
         PENDING = "pending"
         SENDING = "sending"
+        LAST_TRY = "last_try"  # it went out of date while it was being sent
         SENT = "sent"
         FAILED = "failed"
-        CANCELLED = "cancelled"
+        WITHDRAWN = "withdrawn"  # by an operator, who can redeliver it
+        CANCELLED = "cancelled"  # it is no longer wanted
 
     class Showing(models.TextChoices):
-        """The life of a mark."""
+        """The life of an indicator."""
 
         LIVE = "live"
-        TAKEN = "taken"  # speech is being edited into it
+        TAKEN = "taken"  # a reply is being edited into it
         CLEARED = "cleared"  # replaced, never placed, or its cleanup is queued
 
     id = IdField(primary_key=True, default=new_id)
@@ -166,10 +179,12 @@ class Message(models.Model):
     count = models.IntegerField(default=1)
     final = models.BooleanField(default=False)
 
-    state = models.CharField(max_length=16, choices=State, default=State.PENDING.value)
+    state: "models.CharField[State, State]" = models.CharField(
+        max_length=16, choices=State, default=State.PENDING.value
+    )
     code = models.CharField(max_length=64, blank=True)
-    place = models.BigIntegerField(null=True)  # speech's place in its lane, until it settles
-    due_at = models.DateTimeField(null=True)  # set only while it could be claimed: speech must be its lane's head
+    place = models.BigIntegerField(null=True)  # an ordered message's place in its queue, until it settles
+    due_at = models.DateTimeField(null=True)  # set only while it could be claimed, so only on the first in a queue
     unknowns = models.IntegerField(default=0)
     lands_by = models.DateTimeField(null=True)  # when the last try with an unknown outcome can no longer land
     counted_resends = models.IntegerField(default=0)  # marked resends that failed although the channel was working
@@ -178,7 +193,7 @@ class Message(models.Model):
     receipt = models.JSONField(null=True)
 
     showing = models.CharField(max_length=16, choices=Showing, blank=True)
-    target_id = IdField(null=True)  # the mark that it replaces or removes
+    target_id = IdField(null=True)  # the indicator that it replaces or removes
 
     created_at = models.DateTimeField()
     queued_at = models.DateTimeField(null=True)  # since when it is owed; null once it settles
@@ -208,30 +223,34 @@ class Message(models.Model):
         return str(self.id)
 
     @property
-    def is_speech(self) -> bool:
-        return self.type in SPEECH
+    def is_ordered(self) -> bool:
+        return self.type in ORDERED
 
     @property
-    def is_mark(self) -> bool:
-        return self.type in MARKS
+    def is_indicator(self) -> bool:
+        return self.type in INDICATORS
 
     @property
-    def takes_the_lane(self) -> bool:
-        """Speech and placeholders appear in the chat, so only one is in flight per conversation."""
-        return self.is_speech or self.type == MessageType.PROGRESS
+    def is_post(self) -> bool:
+        """It appears in the chat as a message, so only one is in flight per conversation."""
+        return self.is_ordered or self.type == MessageType.PROGRESS
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.state in (self.State.SENDING, self.State.LAST_TRY)
 
     @property
     def may_be_seen(self) -> bool:
         return self.sent_at is not None or self.unknowns > 0
 
 
-class Attempt(models.Model):
+class Attempt(Row):
     """One try at sending a message. While open, it is the claim on that send."""
 
     id = IdField(primary_key=True, default=new_id)
     message = models.ForeignKey(Message, models.CASCADE, related_name="attempts")
     conversation_id = IdField()
-    holds_lane = models.BooleanField(default=False)  # it is open, and its message takes the lane
+    is_posting = models.BooleanField(default=False)  # it is open, and its message takes the queue
     holder = models.CharField(max_length=128)
     claimed_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
@@ -248,7 +267,7 @@ class Attempt(models.Model):
                 fields=["message"], condition=Q(expires_at__isnull=False), name="one_open_attempt_per_message"
             ),
             models.UniqueConstraint(
-                fields=["conversation_id"], condition=Q(holds_lane=True), name="one_send_in_flight_per_conversation"
+                fields=["conversation_id"], condition=Q(is_posting=True), name="one_send_in_flight_per_conversation"
             ),
         ]
 

@@ -17,19 +17,19 @@ AfterUnknown = Literal["repeat", "look", "mark"]
 
 
 class MessageType(StrEnum):
-    # Speech, sent in its conversation's order.
+    # Ordered messages, each sent in its conversation's order.
     REPLY = "reply"
     QUESTION = "question"
     NOTICE = "notice"
     CLEAR = "clear"
-    # Marks, which show that work is under way, and the removal of one.
+    # Indicators, which show that work is under way, and the removal of one.
     PROGRESS = "progress"
     REACTION = "reaction"
     CLEANUP = "cleanup"
 
 
-SPEECH = frozenset({MessageType.REPLY, MessageType.QUESTION, MessageType.NOTICE, MessageType.CLEAR})
-MARKS = frozenset({MessageType.PROGRESS, MessageType.REACTION})
+ORDERED = frozenset({MessageType.REPLY, MessageType.QUESTION, MessageType.NOTICE, MessageType.CLEAR})
+INDICATORS = frozenset({MessageType.PROGRESS, MessageType.REACTION})
 
 
 class Outcome(Strict):
@@ -50,7 +50,7 @@ CANNOT_EDIT = Outcome(outcome="retry", code="cannot_edit")
 
 
 @dataclass(frozen=True)
-class Mark:
+class Indicator:
     """A placeholder or reaction that may be showing. It has no receipt if the outcome of placing it is unknown."""
 
     type: str
@@ -80,7 +80,7 @@ class Outgoing:
     unknowns: int
     late: bool
     preface: str  # goes before the text: "sent late", "possible repeat"
-    target: Mark | None  # for speech, the placeholder to edit; for cleanup, the mark to remove
+    target: Indicator | None  # the placeholder to edit or, for a cleanup, the indicator to remove
 
     @property
     def maybe_sent(self) -> bool:

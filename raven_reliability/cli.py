@@ -60,7 +60,7 @@ def main() -> None:
 def _run_with_django(arguments: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
-    from outbox.base.errors import OUTAGE
+    from outbox.db.outages import OUTAGE
     from raven_reliability.databases.postgresql import cause_of
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "raven_reliability.settings"

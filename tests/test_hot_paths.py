@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
@@ -36,7 +36,9 @@ def one_round(size):
     runs = counted("claim", claim, limit=size)
     counted("finish", finish, [(run.lease_id, Reply("done")) for run in runs])
     messages = counted("claim sends", sends, limit=size)
-    assert counted("settle", settle, [(m.attempt_id, Outcome(outcome="sent")) for m in messages]) == [True] * size
+    assert (
+        counted("settle", record_outcomes, [(m.attempt_id, Outcome(outcome="sent")) for m in messages]) == [True] * size
+    )
     return statements
 
 

@@ -4,26 +4,17 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
+from outbox.base.row import Row
 from outbox.ids import IdField, new_id
 from outbox.models import Channel, Conversation, DeliveryRecord
 from turns.runners.base import Runner
 
 PULL_WORKER = "pull worker"  # the holder of every lease that is claimed through the API
-QUESTION = "question"
-INTERRUPTED = "interrupted"
-LATE = "late"  # completed after its sender was told that it was interrupted
+QUESTION, INTERRUPTED = "question", "interrupted"  # the public reasons for `awaiting_confirmation`
 
 
-class Turn(models.Model):
-    """One accepted message and the work on it."""
-
-    class State(models.TextChoices):
-        ACCEPTED = "accepted"
-        RUNNING = "running"
-        AWAITING_CONFIRMATION = "awaiting_confirmation"
-        COMPLETED = "completed"
-        FAILED = "failed"
-        CANCELLED = "cancelled"
+class RunColumns(Row):
+    """What a turn knows of its present run. A new run starts from the defaults of all of these."""
 
     class Answer(models.TextChoices):
         """How far a person's answer has got towards the agent."""
@@ -32,13 +23,58 @@ class Turn(models.Model):
         UNSURE = "unsure"
         TAKEN = "taken"
 
+    claimed_at = models.DateTimeField(null=True)  # its first claim
+    started = models.BooleanField(default=False)  # effects may have happened
+    replay_safe = models.BooleanField(default=False)  # as its agent was configured where those effects began
+    handle = models.JSONField(null=True)
+    lapses = models.IntegerField(default=0)
+    seconds_left = models.FloatField(default=0)  # of its time limit, as of when its clock last stopped
+    last_look = models.BooleanField(default=False)  # its time is up, but its agent is asked once more how it ended
+    told_of_hold = models.BooleanField(default=False)  # its sender knows that its agent is held
+    question = models.TextField(blank=True)
+    question_message_id = IdField(null=True)  # while the question is open
+    answer = models.JSONField(null=True)
+    answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Turn(RunColumns):
+    """One accepted message and the work on it."""
+
+    class State(models.TextChoices):
+        """What the API says."""
+
+        ACCEPTED = "accepted"
+        RUNNING = "running"
+        AWAITING_CONFIRMATION = "awaiting_confirmation"
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Phase(models.TextChoices):
+        """Exactly where it stands. `lifecycle/states.py` has the moves between these, and the `State` of each."""
+
+        NEW = "new"  # never stored
+        QUEUED = "queued"  # waits for a claim, with its clock stopped
+        HELD = "held"  # would be due, but its agent is held
+        RUNNING = "running"
+        REQUEUED = "requeued"  # between two claims, with its clock running
+        ASKING = "asking"
+        INTERRUPTED = "interrupted"
+        COMPLETED = "completed"
+        COMPLETED_LATE = "completed_late"  # after its sender was told that it was interrupted
+        HANDLED = "handled"  # by us, with no agent: a command, an answer, or something unreadable
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
     id = IdField(primary_key=True, default=new_id)
     channel = models.ForeignKey(Channel, models.PROTECT, db_index=False)
     conversation = models.ForeignKey(Conversation, models.PROTECT, db_index=False)
     delivery = models.OneToOneField(DeliveryRecord, models.CASCADE, related_name="+")
     agent = models.CharField(max_length=64)
     number = models.BigIntegerField()
-    for_agent = models.BooleanField(default=True)  # a chat command or an answer is ours to handle
 
     message_id = models.TextField()
     key_digest = IdField()  # of its conversation and `message_id`
@@ -49,31 +85,20 @@ class Turn(models.Model):
     attachments = models.JSONField(default=list)
     reply = models.TextField(blank=True)
 
-    state = models.CharField(max_length=24, choices=State, default=State.ACCEPTED.value)
+    phase: "models.CharField[Phase, Phase]" = models.CharField(max_length=16, choices=Phase, default=Phase.NEW.value)
+    # These two are for the API and for operators. Decisions go by `phase`.
+    state: "models.CharField[State, State]" = models.CharField(
+        max_length=24, choices=State, default=State.ACCEPTED.value
+    )
     reason = models.CharField(max_length=64, blank=True)
-    place = models.BigIntegerField(null=True)  # in its lane, while the lane waits for it
-    due_at = models.DateTimeField(null=True)  # set only while it could be claimed: accepted, and its lane's head
-    ahead = models.IntegerField(default=0)  # how many turns were in its lane when it joined
+    place = models.BigIntegerField(null=True)  # in its queue, while the queue waits for it
+    due_at = models.DateTimeField(null=True)  # set only while it could be claimed, so only on the first in a queue
+    ahead = models.IntegerField(default=0)  # how many turns were in its queue when it joined
     round = models.BigIntegerField(default=0)  # due turns are claimed round by round, one of each sender in a round
     deadline_at = models.DateTimeField(null=True)  # ends the present wait; null once the turn has ended
-
-    # The present run.
     runs = models.IntegerField(default=1)
-    started = models.BooleanField(default=False)  # effects may have happened
-    replay_safe = models.BooleanField(default=False)  # as its agent was configured where those effects began
-    held = models.BooleanField(default=False)  # it would be due, but its agent is held
-    told_of_hold = models.BooleanField(default=False)  # its sender knows that its agent is held
-    handle = models.JSONField(null=True)
-    lapses = models.IntegerField(default=0)
-    allowance_seconds = models.FloatField(null=True)  # what is left; null while it runs down towards `deadline_at`
-    last_look = models.BooleanField(default=False)
-    question = models.TextField(blank=True)
-    question_message_id = IdField(null=True)  # while the question is open
-    answer = models.JSONField(null=True)
-    answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
 
     accepted_at = models.DateTimeField()
-    claimed_at = models.DateTimeField(null=True)  # the present run's first claim
     changed_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
 
@@ -87,7 +112,7 @@ class Turn(models.Model):
             models.Index(
                 fields=["channel", "sender", "round"], condition=Q(due_at__isnull=False), name="turns_due_by_sender"
             ),
-            models.Index(fields=["agent", "accepted_at"], condition=Q(held=True), name="turns_held"),
+            models.Index(fields=["agent", "accepted_at"], condition=Q(phase="held"), name="turns_held"),
             models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
@@ -121,17 +146,8 @@ class Turn(models.Model):
         runner: Runner = settings.AGENTS[self.agent]
         return runner
 
-    @property
-    def is_interrupted(self) -> bool:
-        return self.state == self.State.AWAITING_CONFIRMATION and self.reason == INTERRUPTED
 
-    @property
-    def can_retry(self) -> bool:
-        stopped = self.state in (self.State.FAILED, self.State.CANCELLED)
-        return self.is_interrupted or (stopped and not self.delivery.erased)
-
-
-class Lease(models.Model):
+class Lease(Row):
     """One claim on a turn. Kept as history."""
 
     id = IdField(primary_key=True, default=new_id)

@@ -8,7 +8,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
 from outbox.base.errors import NotFound
-from outbox.db import sql
+from outbox.db.sql import Query
 from outbox.db.threads import in_thread
 from outbox.ids import ID_PATTERN
 
@@ -34,9 +34,9 @@ async def find(visible: QuerySet[Any, Row], pk: str) -> Row:
     return await _first(visible.model, pk, lambda: list(visible.filter(pk=pk)))
 
 
-async def find_conversation(model: type[Model], statement: str, pk: str, names: list[str]) -> str:
+async def find_conversation(model: type[Model], query: Query, pk: str, names: list[str]) -> str:
     """The id of a claim's conversation, by a written-out statement: every call of a worker or an adapter asks."""
-    return str((await _first(model, pk, lambda: sql.run(statement, pk, names)))[0])
+    return str((await _first(model, pk, lambda: query(id=pk, names=names)))[0])
 
 
 async def _first(model: type[Model], pk: str, read: Callable[[], list[Row]]) -> Row:

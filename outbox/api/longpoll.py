@@ -11,10 +11,10 @@ from typing import Protocol, TypeVar
 from django.db import connection
 from django.http import HttpRequest
 
-from outbox.db.batch import serving_many
 from outbox.db.lock_waits import give_up_at, in_line
 from outbox.db.threads import in_thread
-from outbox.db.wakeups import Alarm
+from outbox.db.transitions import serving_many
+from outbox.db.wakeups import Sleeper
 
 log = logging.getLogger("raven_reliability.longpoll")
 
@@ -92,10 +92,10 @@ class WaitingRoom:
                 woken.get_loop().call_soon_threadsafe(woken.set_result, None)
 
     def _watch(self) -> None:
-        alarm = Alarm()
+        sleeper = Sleeper()
         while self._anyone_waits():
             try:
-                alarm.wait(LOOK_EVERY_SECONDS)
+                sleeper.wait(LOOK_EVERY_SECONDS)
                 for queue in self._ready():
                     self._wake(queue)
             except Exception:
@@ -103,7 +103,7 @@ class WaitingRoom:
                 connection.close()
                 time.sleep(1)
             time.sleep(REST_SECONDS)
-        alarm.close()
+        sleeper.close()
 
     def _anyone_waits(self) -> bool:
         with self._lock:

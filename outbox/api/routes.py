@@ -12,23 +12,18 @@ from outbox.api.access import caller, find, find_conversation, require_channel
 from outbox.api.longpoll import MAX_WAIT_SECONDS, WaitingRoom
 from outbox.base.content import Attachments, Context, Id, Strict, Text
 from outbox.base.errors import Fenced, NotFound
-from outbox.db import clock
+from outbox.db import clock, queries
 from outbox.db.lock_waits import once_not_skipped, once_unlocked
 from outbox.db.threads import in_thread
-from outbox.messages.conversations import conversation_id
-from outbox.messages.queueing import amend_context, announce
+from outbox.messages.context import amend_context
+from outbox.messages.conversations import conversation_key
+from outbox.messages.queueing import announce
 from outbox.models import ADAPTER, Attempt, Channel, DeliveryRecord
 from outbox.sending.attempts import claim_sends, ready_channels, start_attempt
 from outbox.sending.calls import marked_as_repeat, policy_for
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing
-
-THEIR_ATTEMPT = """
-    SELECT conversation_id FROM outbox_attempt WHERE id = %s AND (
-        SELECT name FROM outbox_channel WHERE id = (SELECT channel_id FROM outbox_message WHERE id = message_id)
-    ) = ANY(%s)
-"""
 
 router = Router(tags=["Deliveries"])
 waiting_room = WaitingRoom(lambda: [channel.name for channel in ready_channels(clock.now())])
@@ -100,7 +95,7 @@ async def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -
     require_channel(request, body.channel)
     channel, _ = await in_thread(Channel.objects.get_or_create, name=body.channel)
     message = body.channel, body.conversation, body.key, body.text, body.attachments, body.context
-    return DeliveryStatus.of(await once_unlocked(conversation_id(channel, body.conversation), announce, *message))
+    return DeliveryStatus.of(await once_unlocked(conversation_key(channel, body.conversation), announce, *message))
 
 
 @router.get("/deliveries/{id}", response=DeliveryStatus)
@@ -143,7 +138,7 @@ async def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
 @router.post("/attempts/{id}/result", response=AttemptStatus)
 async def report_result(request: HttpRequest, id: str, body: Outcome) -> AttemptStatus:
     """Say how the send ended. `sent` is taken however late it comes."""
-    if not await once_not_skipped(await _conversation_id(request, id), settle, (id, body)):
+    if not await once_not_skipped(await _conversation_id(request, id), record_outcomes, (id, body)):
         raise Fenced("this claim has already ended another way")
     return AttemptStatus(id=id)
 
@@ -154,7 +149,7 @@ async def _delivery(request: HttpRequest, pk: str) -> DeliveryRecord:
 
 async def _conversation_id(request: HttpRequest, attempt_id: str) -> str:
     pulled = [name for name in caller(request).channels if settings.CHANNELS[name].pulled]
-    return await find_conversation(Attempt, THEIR_ATTEMPT, attempt_id, pulled)
+    return await find_conversation(Attempt, queries.CONVERSATION_OF_ATTEMPT, attempt_id, pulled)
 
 
 def _claimed(message: Outgoing) -> dict[str, Any]:

@@ -1,71 +1,40 @@
-"""One transaction: lock conversations, change their rows in memory, and write the changes together."""
+"""The unit of work: lock conversations, change their rows in memory, and write the changes together."""
 
 import logging
-import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from datetime import datetime
-from enum import Enum
-from functools import cached_property, wraps
-from itertools import compress
-from operator import is_not
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
-from django.db import OperationalError, connection, transaction
-from django.db.models import Model
+from django.db import connection, transaction
 
-from outbox.base.errors import Locked, met_a_lock
-from outbox.db import clock, rows, sql
+from outbox.db import clock, queries, writing
+from outbox.db.rows import Model, Names, Table
+from outbox.db.tracking import Misuse, Tracked
 from outbox.models import Channel, Conversation
 
 log = logging.getLogger("raven_reliability.transitions")
 
-Row = TypeVar("Row", bound=Model)
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Reconciler = Callable[["Batch", set[str]], None]
 
-PATIENCE_SECONDS = 5  # how long a caller who wants one thing goes on trying for its locks
 
-_serving_many = ContextVar("serving_many", default=False)
-
-
-class Skipped(Enum):
-    """The result of an item whose conversation someone else has locked. Try it again."""
-
-    SKIPPED = "skipped"
-
-
-SKIPPED = Skipped.SKIPPED
-
-
-@contextmanager
-def serving_many() -> Iterator[None]:
-    """For a thread that others depend on. Its transitions skip what is locked, or raise `Locked`, and never insist."""
-    token = _serving_many.set(True)
-    try:
-        yield
-    finally:
-        _serving_many.reset(token)
-
-
-class _Unprepared(Exception):
+class Unprepared(Exception):
     def __init__(self, key: Hashable, compute: Callable[[], Any]) -> None:
         self.key, self.compute = key, compute
 
 
 class Batch:
-    """Each row is loaded once, and written only where it changed. Replace JSON values; never change them in place."""
+    """Each row is loaded once, and written only where it changed. It must be changed under its conversation's lock."""
 
-    def __init__(self, prepared: dict[Hashable, Any] | None = None) -> None:
-        self._prepared = prepared or {}
-        self._rows: dict[type[Model], dict[Any, Any]] = defaultdict(dict)
-        self._stored: dict[type[Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
+    def __init__(self, prepared: dict[Hashable, Any], skip_locked: bool) -> None:
+        self._prepared, self._skip_locked = prepared, skip_locked
+        self._tracked: dict[type[Any], Tracked[Any]] = {}
+        self._locked: set[str] = set()
+        self._locked_channels: set[int] = set()
         self._before_write: dict[Reconciler, set[str]] = defaultdict(set)
         self._after_write: dict[Reconciler, set[str]] = defaultdict(set)
-        self._locked_channels: set[int] = set()
         self._events: list[tuple[str, dict[str, object]]] = []
 
     def lock(self, conversation_ids: Iterable[str], *, skip_locked: bool | None = None) -> set[str]:
@@ -73,48 +42,48 @@ class Batch:
 
         Returns those that it locked. By default it skips others' locks only while `serving_many`.
         """
-        return self._lock("id = ANY(%s)", list(conversation_ids), skip_locked)
+        skip = self._skip_locked if skip_locked is None else skip_locked
+        return self._hold_locked(queries.lock_conversations(None, skip)(ids=list(conversation_ids)))
 
-    def lock_rows(self, model: type[Row], ids: Sequence[str]) -> list[Row]:
+    def lock_rows(self, model: type[Model], ids: Sequence[str]) -> list[Model]:
         """Lock the conversations that these rows belong to, and then read the rows, but for any that were skipped."""
-        theirs = f"SELECT conversation_id FROM {model._meta.db_table} WHERE id = ANY(%s)"
-        locked = self._lock(f"id = ANY(ARRAY({theirs}))", list(ids), None)
+        locked = self._hold_locked(queries.lock_conversations(model, self._skip_locked)(ids=list(ids)))
         self.fetch(model, ids)
         return [row for pk in ids if (row := self.get(model, pk)).__dict__["conversation_id"] in locked]
 
-    def _lock(self, condition: str, ids: list[str], skip_locked: bool | None) -> set[str]:
-        skip = _serving_many.get() if skip_locked is None else skip_locked
-        return {
-            row.id
-            for row in self.select(Conversation, f"{condition} ORDER BY id FOR UPDATE{' SKIP LOCKED' * skip}", ids)
-        }
+    def _hold_locked(self, conversations: list[Conversation]) -> set[str]:
+        ids, tracked = {conversation.id for conversation in conversations}, self._of(Conversation)
+        if not tracked.rows.keys().isdisjoint(ids - self._locked):
+            raise Misuse("a conversation was read before it was locked, and may be out of date")
+        tracked.hold(conversations)
+        self._locked |= ids
+        return ids
+
+    def lock_channel(self, pk: int) -> Channel:
+        """`channels` is read without a lock. Call this before changing one."""
+        channel = self.channels[pk]
+        if pk not in self._locked_channels:
+            self._locked_channels.add(pk)
+            (fresh,) = queries.LOCK_CHANNEL(id=pk)
+            channel.__dict__ = fresh.__dict__
+            self._of(Channel).note_stored(channel)
+        return channel
+
+    def advisory_lock(self, subject: str) -> None:
+        """Wait for other transactions about `subject`. On SQLite, only one transaction runs at a time anyway."""
+        if connection.vendor == "postgresql":
+            queries.ADVISORY_LOCK(subject=subject)
+
+    def try_advisory_lock(self, subject: str) -> bool:
+        """`advisory_lock`, but False instead of waiting."""
+        return connection.vendor == "sqlite" or bool(queries.TRY_ADVISORY_LOCK(subject=subject)[0][0])
 
     def prepare(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Do slow work that needs no database while nothing is locked: the transition rolls back, and begins again."""
         if key not in self._prepared:
-            raise _Unprepared(key, compute)
+            raise Unprepared(key, compute)
         result: Result = self._prepared[key]
         return result
-
-    def take_turns_on(self, subject: str) -> None:
-        """Wait for other transactions about `subject`. On SQLite, all transactions take turns already."""
-        if connection.vendor == "postgresql":
-            sql.run("SELECT pg_advisory_xact_lock(hashtext(%s))", subject)
-
-    def try_turn_on(self, subject: str) -> bool:
-        """`take_turns_on`, but False instead of waiting."""
-        if connection.vendor == "sqlite":
-            return True
-        return bool(sql.run("SELECT pg_try_advisory_xact_lock(hashtext(%s))", subject)[0][0])
-
-    def lock_channel(self, pk: int) -> Channel:
-        """`channels` is read without a lock. Call this before a change that depends on what a channel holds now."""
-        channel = self.channels[pk]
-        if pk not in self._locked_channels:
-            self._locked_channels.add(pk)
-            (fresh,) = rows.select(Channel, "id = %s FOR NO KEY UPDATE", pk)
-            channel.__dict__, self._stored[Channel][pk] = fresh.__dict__, fresh.__dict__.copy()
-        return channel
 
     @cached_property
     def now(self) -> datetime:
@@ -123,40 +92,39 @@ class Batch:
 
     @cached_property
     def channels(self) -> dict[int, Channel]:
-        return {channel.id: channel for channel in self.select(Channel, "TRUE")}
+        return {channel.id: channel for channel in self.load(queries.ALL_CHANNELS())}
 
-    def load(self, query: Iterable[Row]) -> list[Row]:
-        loaded = []
-        for row in query:
-            held, pk = self._rows[type(row)], row.__dict__["id"]
-            if pk not in held:
-                held[pk], self._stored[type(row)][pk] = row, row.__dict__.copy()
-            loaded.append(held[pk])
-        return loaded
+    def load(self, found: Iterable[Model]) -> list[Model]:
+        """Hold the rows that a query found."""
+        rows = list(found)
+        return self._of(type(rows[0])).hold(rows) if rows else []
 
-    def select(self, model: type[Row], condition: str, *values: Any) -> list[Row]:
-        """`load`, for the hot paths."""
-        return self.load(rows.select(model, condition, *values))
-
-    def fetch(self, model: type[Row], ids: Iterable[str]) -> None:
+    def fetch(self, model: type[Model], ids: Iterable[str]) -> None:
         """Load many rows at once, ahead of `get`."""
-        if missing := set(ids).difference(self._rows[model]):
-            self.select(model, "id = ANY(%s)", list(missing))
+        if missing := set(ids).difference(self._of(model).rows):
+            self.load(queries.by_ids(model)(ids=list(missing)))
 
-    def get(self, model: type[Row], pk: str) -> Row:
-        held: dict[str, Row] = self._rows[model]
-        if pk not in held:
+    def get(self, model: type[Model], pk: str) -> Model:
+        try:
+            row: Model = self._tracked[model].rows[pk]
+        except KeyError:
             self.fetch(model, [pk])
-        return held[pk]
-
-    def held(self, model: type[Row]) -> list[Row]:
-        """The rows that were loaded or added. Until a flush, a query sees them as they were."""
-        return list(self._rows[model].values())
-
-    def add(self, model: type[Row], /, **fields: Any) -> Row:
-        row = rows.new(model, fields)
-        self._rows[model][row.pk] = row
+            return self._of(model).rows[pk]
         return row
+
+    def held(self, model: type[Model]) -> list[Model]:
+        """The rows that were loaded or added. Until a flush, a query sees them as they were."""
+        return list(self._of(model).rows.values())
+
+    def add(self, row: Model) -> Model:
+        """Insert a new row. Give it its foreign keys by their ids."""
+        self._of(type(row)).rows[row.__dict__["id"]] = row
+        return row
+
+    def _of(self, model: type[Model]) -> Tracked[Model]:
+        if model not in self._tracked:
+            self._tracked[model] = Tracked(model)
+        return self._tracked[model]
 
     def before_write(self, reconciler: Reconciler, pk: str) -> None:
         """Have `reconciler` called once before the last write, with every id named for it. It may name no more."""
@@ -172,59 +140,33 @@ class Batch:
 
     def flush(self) -> None:
         """Write what has changed, so that the next query sees it."""
-        added, changed = defaultdict(list), defaultdict(list)
-        for model, held in self._rows.items():
-            as_stored, json_columns = self._stored[model], rows.json_columns(model)
-            for pk, row in held.items():
-                values, stored = row.__dict__, as_stored.get(pk)
-                if stored is None:
-                    added[model].append(row)
-                else:
-                    replaced = tuple(compress(stored, map(is_not, values.values(), stored.values())))
-                    # A replaced JSON value always counts, since to Python {"a": 0} equals {"a": False}.
-                    if not replaced or (json_columns.isdisjoint(replaced) and values == stored):
-                        continue
-                    changed[model, replaced].append(row)
-                as_stored[pk] = values.copy()
-        if changed or added:
-            rows.write(changed, added)
+        for row in self._write():
+            self._tracked[type(row)].note_stored(row)
 
     def close(self) -> None:
         for reconciler, ids in self._before_write.items():
             reconciler(self, ids)
-        self.flush()
+        self._write()
         for reconciler, ids in self._after_write.items():
             reconciler(self, ids)
         transaction.on_commit(self._log)
 
+    def _write(self) -> list[Any]:
+        added: dict[Table, list[Any]] = defaultdict(list)
+        changed: dict[tuple[Table, Names], list[Any]] = defaultdict(list)
+        written = []
+        for model, tracked in self._tracked.items():
+            owner = "id" if model in (Conversation, Channel) else "conversation_id"
+            locked = self._locked_channels if model is Channel else self._locked
+            for row, names in tracked.changes():
+                if hasattr(model, owner) and getattr(row, owner) not in locked:
+                    raise Misuse(f"a {model.__name__} was changed without its lock")
+                (added[model] if names is None else changed[model, names]).append(row)
+                written.append(row)
+        if written:
+            writing.write(changed, added)
+        return written
+
     def _log(self) -> None:
         if self._events:
             log.info("transitions", extra={"events": self._events})  # a line for each, in one write
-
-
-def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Callable[Arguments, Result]:
-    """Run `change` in a transaction of its own. It returns only after a confirmed commit."""
-
-    @wraps(change)
-    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        began = time.monotonic()
-        prepared: dict[Hashable, Any] = {}
-        while True:
-            try:
-                with transaction.atomic():
-                    batch = Batch(prepared)
-                    result = change(batch, *args, **kwargs)
-                    batch.close()
-                return result
-            except _Unprepared as needed:
-                prepared[needed.key] = needed.compute()
-            except OperationalError as error:
-                # COMMIT waits for locks too: those of foreign keys, and the one that orders notifications.
-                if not (isinstance(error, Locked) or met_a_lock(error)):
-                    raise
-                if _serving_many.get() or time.monotonic() - began > PATIENCE_SECONDS:
-                    raise Locked from error.__cause__
-                if getattr(connection, "pool", None):
-                    connection.close()  # or those who wait for one row would use up the pool
-
-    return run

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from outbox.base.errors import Locked
-from outbox.db.batch import SKIPPED, Skipped, serving_many
 from outbox.db.isolation import together_or_singly, within_size
 from outbox.db.lock_waits import give_up_at, in_line, keep_trying
+from outbox.db.outages import Locked
 from outbox.db.threads import in_thread
+from outbox.db.transitions import SKIPPED, Skipped, serving_many
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

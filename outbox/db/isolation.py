@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from django.db import transaction
 from django.db.models import QuerySet
 
-from outbox.base.errors import OUTAGE, Locked
+from outbox.db.outages import OUTAGE, Locked
 
 log = logging.getLogger("raven_reliability.transitions")
 

@@ -9,24 +9,25 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from outbox.base.errors import Locked
-from outbox.db import batch
-from outbox.db.batch import SKIPPED, Batch, Skipped, serving_many, transition
+from outbox.base.backoff import Backoff
+from outbox.db import transitions
+from outbox.db.batch import Batch
+from outbox.db.outages import Locked
 from outbox.db.threads import in_thread
+from outbox.db.transitions import SKIPPED, Skipped, serving_many, transition
 from outbox.models import Conversation
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SHORTEST_PAUSE_SECONDS = 1 / 256
-LONGEST_PAUSE_SECONDS = 1 / 4
+BETWEEN_TRIES = Backoff(1 / 256, 1 / 4, jitter=0)
 
 _lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
 def give_up_at() -> float:
-    return time.monotonic() + batch.PATIENCE_SECONDS
+    return time.monotonic() + transitions.PATIENCE_SECONDS
 
 
 @asynccontextmanager
@@ -45,12 +46,12 @@ async def in_line(subject: Hashable, until: float) -> AsyncIterator[None]:
 
 
 async def keep_trying(attempt: Callable[[], Awaitable[Result | Skipped]], until: float) -> Result:
-    pause = SHORTEST_PAUSE_SECONDS
+    tries = 0
     while (result := await attempt()) is SKIPPED:
         if (now := time.monotonic()) > until:
             raise Locked
-        await asyncio.sleep(pause - now % pause)  # all wake on the same beat, and can share a transaction
-        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        pause = BETWEEN_TRIES.after_tries(tries := tries + 1)
+        await asyncio.sleep(pause - now % pause)  # all wake together, and can share a transaction
     return result
 
 

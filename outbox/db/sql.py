@@ -1,30 +1,75 @@
-"""The few statements that every turn passes through, written out: the ORM costs more to compile than they cost to run.
+"""Run SQL that is written out. For the statements that every turn passes through, the ORM costs more than the database.
 
-Write them for PostgreSQL. `= ANY(%s)` takes a list of ids or codes, so that the text is constant and prepared once.
+Each app keeps those in its `queries.py`.
 """
 
 import json
 import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from typing import Any
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Func, IntegerField
-from psycopg.types.json import set_json_loads
+from psycopg.adapt import Buffer, Loader
 from pydantic_core import from_json
+
+PARAMETER = re.compile(r"(?<!:):([a-z_]+)")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The few things that the two databases write differently."""
+
+    in_list: Callable[[str], str]  # of a parameter that is a list of ids or codes, so that the text stays the same
+    in_rows: Callable[[str], str]  # of a subquery, which must run first
+    bytes_in: Callable[[str], str]  # of a text
+    locking: Callable[[str], str]  # on SQLite, a transaction holds the whole database
+
+
+DIALECTS = {
+    "postgresql": Dialect("= ANY({})".format, "= ANY(ARRAY({}))".format, "octet_length({})".format, str),
+    "sqlite": Dialect(
+        "IN (SELECT value FROM json_each({}))".format, "IN ({})".format, "length(CAST({} AS BLOB))".format, lambda _: ""
+    ),
+}
+
+
+class Query:
+    """A statement for both databases. Its parameters are written `:name`."""
+
+    def __init__(self, write: Callable[[Dialect], str]) -> None:
+        written = {vendor: write(dialect) for vendor, dialect in DIALECTS.items()}
+        self._forms = {vendor: (PARAMETER.sub("%s", text), PARAMETER.findall(text)) for vendor, text in written.items()}
+
+    def __call__(self, **values: Any) -> list[tuple[Any, ...]]:
+        statement, names = self._forms[connection.vendor]
+        return run(statement, *[values[name] for name in names])
+
+
+class _Thread(threading.local):
+    is_hot = False
+
+
+this_thread = _Thread()
+
+
+def use_for_hot_paths() -> None:
+    """Call on a thread that does little else. On PostgreSQL, its statements are planned once, for a queue's needs."""
+    this_thread.is_hot = True
 
 
 def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     database = connections[DEFAULT_DB_ALIAS]
-    if database.vendor == "sqlite":
-        with database.cursor() as cursor:
-            cursor.execute(_for_sqlite(statement), [sqlite_value(value) for value in values])
-            return list(cursor.fetchall())
     with database.cursor() as cursor:
+        if database.vendor == "sqlite":
+            cursor.execute(statement, [sqlite_value(value) for value in values])
+            return list(cursor.fetchall())
         # Django's own cursor quotes each value into the text, and reads results as text.
-        cursor.cursor = _PreparedCursor(database.connection)
+        cursor.cursor = _BinaryCursor(database.connection)
         cursor.execute(statement, [_array(value) if isinstance(value, list) else value for value in values])
         return cursor.fetchall() if cursor.rownumber is not None else []
 
@@ -40,26 +85,26 @@ def sqlite_value(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list) else value
 
 
-@cache
-def _for_sqlite(statement: str) -> str:
-    statement = statement.replace("= ANY(%s)", "IN (SELECT value FROM json_each(%s))").replace(
-        "= ANY(ARRAY(", "IN (SELECT * FROM ("
-    )
-    statement = re.sub(r"octet_length\(([\w.]+)\)", r"length(CAST(\1 AS BLOB))", statement)
-    return statement.partition(" FOR ")[0]  # a transaction holds the whole database
-
-
-class _PreparedCursor(psycopg.Cursor[Any]):
+class _BinaryCursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **_: Any) -> Any:
-        set_json_loads(from_json, self)
-        return super().execute(query, params, prepare=True, binary=True)
+        # A prepared statement keeps its plan, so one that was planned for the admin must not be kept for the API.
+        return super().execute(query, params, prepare=this_thread.is_hot, binary=True)
+
+
+class _JsonbLoader(Loader):
+    format = psycopg.pq.Format.BINARY
+
+    def load(self, data: Buffer) -> Any:
+        return from_json(bytes(data[1:]))  # the first byte is the format's version
+
+
+psycopg.adapters.register_loader("jsonb", _JsonbLoader)
 
 
 class OctetLength(Func):
-    """The bytes in a text. PostgreSQL knows them without reading it."""
+    """`Dialect.bytes_in`, for the ORM."""
 
-    function = "octet_length"
     output_field = IntegerField()
 
-    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
-        return self.as_sql(compiler, connection, template="length(CAST(%(expressions)s AS BLOB))", **context)
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **context: Any) -> Any:
+        return super().as_sql(compiler, connection, template=DIALECTS[connection.vendor].bytes_in("%(expressions)s"))

@@ -14,27 +14,27 @@ ANNOUNCE = f"pg_notify('{TOPIC}', '')"
 SQLITE_POLL_SECONDS = 0.01
 
 
-class Alarm:
+class Sleeper:
     """Lets one thread sleep on its own connection until a commit elsewhere, or until another thread rings."""
 
     def __init__(self) -> None:
-        self._bell, self._rope = socket.socketpair()
-        self._rope.setblocking(False)
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
         self._listening_on: Any = None
         self._notified = False
         self._version = 0
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with suppress(BlockingIOError):
-            self._rope.send(b".")
+            self._writer.send(b".")
 
     def close(self) -> None:
         """Also closes the thread's connection, which must not go back to a pool still listening."""
         if self._listening_on:
             self._listening_on.close()
         connection.close()
-        self._bell.close()
-        self._rope.close()
+        self._reader.close()
+        self._writer.close()
 
     def wait(self, seconds: float) -> bool:
         """Return whether another connection committed."""
@@ -71,9 +71,9 @@ class Alarm:
 
     def _sleep(self, seconds: float, *others: int) -> bool:
         poller = select.poll()  # select() cannot take a descriptor above 1023
-        for descriptor in (self._bell.fileno(), *others):
+        for descriptor in (self._reader.fileno(), *others):
             poller.register(descriptor, select.POLLIN)
-        rung = any(ready == self._bell.fileno() for ready, _ in poller.poll(seconds * 1000))
+        rung = any(ready == self._reader.fileno() for ready, _ in poller.poll(seconds * 1000))
         if rung:
-            self._bell.recv(65536)
+            self._reader.recv(65536)
         return rung

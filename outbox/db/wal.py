@@ -1,6 +1,6 @@
 """Copy SQLite's write-ahead log into the database, only ever while holding the write lock.
 
-Before 3.51.3, a checkpoint that begins just as another connection starts the log over marks pages as copied that
+Before 3.51.3, a checkpoint that begins just as another connection starts the log over indicators pages as copied that
 never were, and commits are lost (sqlite.org/wal.html, "The WAL-Reset Bug"). SQLite's automatic checkpoint runs after
 a commit has let go of the lock, and its stricter modes go on without the lock if they cannot get it. So we use none
 of those. The checkpoint of the last connection to close is safe: it locks the whole database.

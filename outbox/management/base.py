@@ -16,7 +16,7 @@ from rich.progress import track
 from outbox.base.content import clean
 from outbox.db import clock
 from outbox.ids import ID_PATTERN
-from outbox.messages.conversations import conversation_id
+from outbox.messages.conversations import conversation_key
 from outbox.models import Channel, DeliveryRecord
 from outbox.operations.bulk import Action
 
@@ -88,7 +88,7 @@ class RowsCommand(OperatorCommand):
                 raise CommandError("--channel: there is no channel of that name.")
             conditions &= Q(channel__name=name)
         if address := options["conversation"]:
-            conditions &= Q(conversation__in=[conversation_id(channel, address) for channel in Channel.objects.all()])
+            conditions &= Q(conversation__in=[conversation_key(channel, address) for channel in Channel.objects.all()])
         if state := options["state"]:
             if state not in rows.model.State.values:
                 raise CommandError(f"--state must be one of {', '.join(rows.model.State.values)}.")

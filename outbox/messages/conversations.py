@@ -21,13 +21,13 @@ def channel_named(batch: Batch, name: str) -> Channel:
     return channel
 
 
-def conversation_id(channel: Channel, address: str) -> str:
+def conversation_key(channel: Channel, address: str) -> str:
     return digest(channel.id, address)
 
 
 def create_conversations(batch: Batch, addresses: Iterable[tuple[Channel, str]]) -> set[str]:
     """Make and lock conversations that `lock` did not find. A racing process may have made them first."""
-    wanted = {conversation_id(channel, address): (channel, address) for channel, address in addresses}
+    wanted = {conversation_key(channel, address): (channel, address) for channel, address in addresses}
     rows = [Conversation(id=pk, channel=channel, address=address) for pk, (channel, address) in sorted(wanted.items())]
     Conversation.objects.bulk_create(rows, ignore_conflicts=True)
     return batch.lock(list(wanted), skip_locked=False)

@@ -1,50 +1,48 @@
-"""Put a message in the outbox, and take it out."""
+"""A message's states, and the moves between them. `move` is the only code that assigns one."""
 
 from datetime import datetime
-from typing import Any
 
-from outbox.db.batch import Batch
-from outbox.models import Conversation, DeliveryRecord, Message
-from outbox.transport import MessageType
+from outbox.db.tracking import Misuse
+from outbox.models import Message
 
-SUPERSEDED = "superseded"
+State = Message.State
 
-
-def add_message(batch: Batch, delivery: DeliveryRecord, type: MessageType, **fields: Any) -> Message:
-    number = batch.get(Conversation, delivery.conversation_id).next_number()
-    message = batch.add(
-        Message,
-        delivery_id=delivery.id,
-        channel_id=delivery.channel_id,
-        conversation_id=delivery.conversation_id,
-        type=type,
-        number=number,
-        created_at=batch.now,
-        queued_at=batch.now,
-        **fields,
-    )
-    message.place = number if message.is_speech else None
-    return message
+# Any message can turn out to have been sent, because a receipt is believed however late it comes.
+MOVES = {
+    State.PENDING: {State.SENDING, State.SENT, State.FAILED, State.WITHDRAWN, State.CANCELLED},
+    State.SENDING: {State.PENDING, State.LAST_TRY, State.SENT, State.FAILED, State.WITHDRAWN},
+    State.LAST_TRY: {State.SENT, State.CANCELLED},
+    State.SENT: {State.PENDING},  # typing fades, and is shown again
+    State.FAILED: {State.PENDING, State.SENT, State.WITHDRAWN, State.CANCELLED},
+    State.WITHDRAWN: {State.PENDING, State.SENT, State.CANCELLED},
+    State.CANCELLED: {State.SENT},
+}
+OWED = {State.PENDING, State.SENDING, State.LAST_TRY}
 
 
-def add_cleanup(batch: Batch, mark: Message, receipt: Any, due_at: datetime) -> None:
-    """Each cleanup keeps the receipt that it removes, since a late try can place the same mark a second time."""
-    delivery = batch.get(DeliveryRecord, mark.delivery_id)
-    add_message(batch, delivery, MessageType.CLEANUP, target_id=mark.id, part={"receipt": receipt}, due_at=due_at)
+def move(message: Message, to: State, code: str | None = None, due_at: datetime | None = None) -> None:
+    """`code` says why. A message that is still owed keeps its last one, unless it is given another."""
+    if to not in MOVES[message.state]:
+        raise Misuse(f"a message cannot go from {message.state} to {to}")
+    message.state, message.due_at = to, due_at
+    if to not in OWED:
+        message.code, message.counted_resends, message.after_sign = code or "", 0, False
+        message.place = message.queued_at = message.signs_seen = None
+    elif code is not None:
+        message.code = code
 
 
-def close_message(message: Message, state: Message.State, code: str = "") -> None:
-    message.state, message.code = state, code
-    message.place = message.due_at = message.queued_at = message.signs_seen = None
-    message.counted_resends, message.after_sign = 0, False
+def queue_again(message: Message, now: datetime, due_at: datetime | None) -> None:
+    move(message, State.PENDING, "", due_at)
+    message.queued_at = now
 
 
 def supersede(message: Message) -> None:
     """It is out of date. If it is in flight, that try is its last."""
-    if message.state == Message.State.SENDING:
-        message.code = SUPERSEDED
-    elif message.state != Message.State.SENT:
-        close_message(message, Message.State.CANCELLED, SUPERSEDED)
+    if message.state == State.SENDING:
+        move(message, State.LAST_TRY)
+    elif message.state in (State.PENDING, State.FAILED, State.WITHDRAWN):
+        move(message, State.CANCELLED, "superseded")
 
 
 def post_anew(message: Message) -> None:

@@ -9,6 +9,36 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterField(
+            model_name="message",
+            name="state",
+            field=models.CharField(
+                choices=[
+                    ("pending", "Pending"),
+                    ("sending", "Sending"),
+                    ("last_try", "Last Try"),
+                    ("sent", "Sent"),
+                    ("failed", "Failed"),
+                    ("withdrawn", "Withdrawn"),
+                    ("cancelled", "Cancelled"),
+                ],
+                default="pending",
+                max_length=16,
+            ),
+        ),
+        migrations.RenameField("channel", "speech_resumes_at", "posts_resume_at"),
+        migrations.RenameField("conversation", "spoken_at", "last_ordered_at"),
+        migrations.RenameField("deliveryrecord", "marked", "has_indicators"),
+        migrations.RemoveConstraint("attempt", "one_send_in_flight_per_conversation"),
+        migrations.RenameField("attempt", "holds_lane", "is_posting"),
+        migrations.AddConstraint(
+            "attempt",
+            models.UniqueConstraint(
+                fields=("conversation_id",),
+                condition=models.Q(is_posting=True),
+                name="one_send_in_flight_per_conversation",
+            ),
+        ),
         migrations.AddField(
             model_name="channel",
             name="awaits_sign_since",

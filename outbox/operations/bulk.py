@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from outbox.base.errors import Locked, Refused, WrongState
-from outbox.db.batch import Batch, serving_many, transition
+from outbox.base.errors import Refused, WrongState
+from outbox.db.batch import Batch
+from outbox.db.outages import Locked
+from outbox.db.transitions import serving_many, transition
 from outbox.ids import digest
 
 Rows = QuerySet[Any]
@@ -30,7 +32,7 @@ BY_STATE = {"state", "reason"}
 
 class Target(NamedTuple):
     key: str
-    lane: str
+    queue: str
     state: str
     version: str
     other_states: Collection[str] = ()  # in which it is still meant
@@ -42,14 +44,14 @@ class Action:
     fits: Q  # the rows that it can apply to
 
     # What is read of each row.
-    key, lane = "id", "conversation"
-    age: str  # orders the lanes
-    position: Any  # orders the rows of a lane
+    key, queue = "id", "conversation"
+    age: str  # orders the queues
+    position: Any  # orders the rows of a queue
     state: Any = F("state")
     version: tuple[Any, ...] = ()  # changes when someone decides about the row, even if its state comes back
 
     revives = False  # it also fits cancelled rows
-    # It takes rows out of their lanes, so the head is in the last commit, or the row behind would start meanwhile.
+    # It takes rows out of their queues, so the head is in the last commit, or the row behind would start meanwhile.
     from_the_back = False
     # States that a row moves between by itself, and that are all one unless the rows were chosen by state.
     alike: Collection[str] = ()
@@ -58,8 +60,8 @@ class Action:
         """Call the transition."""
         raise NotImplementedError
 
-    def lock(self, batch: Batch, lane: str) -> None:
-        batch.lock([lane])
+    def lock(self, batch: Batch, queue: str) -> None:
+        batch.lock([queue])
 
     def before_commit(self, changed: list[str]) -> None:
         pass
@@ -70,35 +72,35 @@ class Action:
 
     def targets(self, rows: Rows, chosen_by: Collection[str] = ()) -> list[Target]:
         """In the order to act in. `chosen_by` names the filters that gave `rows`."""
-        lanes = defaultdict(list)
+        queues = defaultdict(list)
         for position, target in self.read(rows.filter(self.fits & ~self.spares(chosen_by)).order_by(self.age)):
             if target.state in self.alike and BY_STATE.isdisjoint(chosen_by):
                 target = target._replace(other_states=self.alike)
-            lanes[target.lane].append((position or 0, target))
-        return [target for lane in lanes.values() for _, target in sorted(lane, reverse=self.from_the_back)]
+            queues[target.queue].append((position or 0, target))
+        return [target for queue in queues.values() for _, target in sorted(queue, reverse=self.from_the_back)]
 
     def read(self, rows: Rows) -> Iterator[tuple[int | None, Target]]:
-        columns = (self.position, self.key, self.lane, self.state, *self.version)
-        for position, key, lane, state, *version in rows.values_list(*columns):
-            yield position, Target(key, str(lane), state, digest(*version))
+        columns = (self.position, self.key, self.queue, self.state, *self.version)
+        for position, key, queue, state, *version in rows.values_list(*columns):
+            yield position, Target(key, str(queue), state, digest(*version))
 
     def apply(self, targets: list[Target], log: Log = lambda key: None) -> Iterator[Results]:
         """Yields after each commit. `log` is given each changed row's key, and shares its commit."""
-        for _, group in groupby(targets, lambda target: target.lane):
-            lane = list(group)
-            for start in range(0, len(lane), ROWS_PER_COMMIT):
-                some = lane[start : start + ROWS_PER_COMMIT]
+        for _, group in groupby(targets, lambda target: target.queue):
+            queue = list(group)
+            for start in range(0, len(queue), ROWS_PER_COMMIT):
+                some = queue[start : start + ROWS_PER_COMMIT]
                 try:
                     yield _change_together(self, some[::-1] if self.from_the_back else some, log)
-                except Locked:  # the rest of its lane must not overtake it
-                    yield {target.key: "someone else has it locked" for target in lane[start:]}
+                except Locked:  # the rest of its queue must not overtake it
+                    yield {target.key: "someone else has it locked" for target in queue[start:]}
                     break
 
 
 @transition
 def _change_together(batch: Batch, action: Action, targets: list[Target], log: Log) -> Results:
     """Each row has a transition of its own within this one, so that only one row's content is in memory."""
-    action.lock(batch, targets[0].lane)
+    action.lock(batch, targets[0].queue)
     results = {target.key: "" for target in targets}
     rows = action.model.objects.filter(**{f"{action.key}__in": list(results)})
     present = {target.key: target for _, target in action.read(rows)}

@@ -11,22 +11,22 @@ from outbox.db.batch import Batch
 from outbox.models import Channel, DeliveryRecord, Message
 from outbox.operations.bulk import PLACE, Action
 from outbox.operations.deliveries import cancel_delivery, redeliver, restore_order, set_paused
-from outbox.transport import SPEECH
+from outbox.transport import ORDERED
 
 State = DeliveryRecord.State
 
 
-def _place_of_unsent_speech(order: str) -> Subquery:
-    speech = Message.objects.filter(delivery=OuterRef("pk"), type__in=SPEECH)
-    unsent = speech.exclude(state=Message.State.SENT).exclude(code="superseded")
+def _place_of_unsent(order: str) -> Subquery:
+    ordered = Message.objects.filter(delivery=OuterRef("pk"), type__in=ORDERED)
+    unsent = ordered.exclude(state__in=[Message.State.SENT, Message.State.CANCELLED])
     return Subquery(unsent.annotate(at=PLACE).order_by(order).values("at")[:1])
 
 
 class DeliveryAction(Action):
     model, age = DeliveryRecord, "created_at"
-    position = _place_of_unsent_speech("at")
-    # Speech that is queued, or queued again, draws a new place. Each failure and withdrawal has its own instant.
-    version = (_place_of_unsent_speech("-at"), Coalesce("failed_at", "settled_at"))
+    position = _place_of_unsent("at")
+    # A message that is queued, or queued again, draws a new place. Each failure and withdrawal has its own instant.
+    version = (_place_of_unsent("-at"), Coalesce("failed_at", "settled_at"))
 
 
 class Redeliver(DeliveryAction):
@@ -54,11 +54,11 @@ class Withdraw(DeliveryAction):
 
 
 class ChannelAction(Action):
-    model, key, lane, age, position = Channel, "name", "id", "name", Value(0)
+    model, key, queue, age, position = Channel, "name", "id", "name", Value(0)
     state: Any = Case(When(paused=True, then=Value("paused")), default=Value("active"))
 
-    def lock(self, batch: Batch, lane: str) -> None:
-        batch.lock_channel(int(lane))
+    def lock(self, batch: Batch, queue: str) -> None:
+        batch.lock_channel(int(queue))
 
 
 class Pause(ChannelAction):

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from outbox.base.errors import WrongState
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from outbox.messages.conversations import channel_named
-from outbox.messages.deliveries import touch
-from outbox.messages.queueing import lock_delivery, withdraw_progress
-from outbox.messages.states import close_message, post_anew
+from outbox.messages.deliveries import lock_delivery, touch
+from outbox.messages.progress import withdraw_progress
+from outbox.messages.states import move, post_anew, queue_again
 from outbox.models import Conversation, DeliveryRecord, Message
 
 State = DeliveryRecord.State
@@ -15,7 +16,7 @@ State = DeliveryRecord.State
 
 @transition
 def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
-    """Queue again, at the lane's tail, what a failed delivery failed to send, or what a withdrawn one still owed."""
+    """Queue again, at the queue's tail, what a failed delivery failed to send, or what a withdrawn one still owed."""
     delivery = lock_delivery(batch, delivery_id)
     if delivery.erased:
         raise WrongState("the delivery's text is past retention, and has been erased")
@@ -23,17 +24,15 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
         raise WrongState(f"the delivery is {delivery.state}; only a failed or cancelled one can be sent again")
     conversation = batch.get(Conversation, delivery.conversation_id)
     for message in batch.load(Message.objects.filter(delivery=delivery).order_by("number")):
-        withdrawn = message.code == "cancelled" and delivery.state == State.CANCELLED
-        if message.is_mark or not (message.state == Message.State.FAILED or withdrawn):
+        withdrawn = message.state == Message.State.WITHDRAWN and delivery.state == State.CANCELLED
+        if message.is_indicator or not (message.state == Message.State.FAILED or withdrawn):
             continue
-        message.state, message.code, message.queued_at = Message.State.PENDING, "", batch.now
-        if message.is_speech:
+        queue_again(message, batch.now, None if message.is_ordered else batch.now)
+        if message.is_ordered:
             if message.target_id:  # its placeholder has been deleted
                 post_anew(message)
             # It keeps "may have been sent", with a fresh count of resends.
             message.place, message.unknowns = conversation.next_number(), min(message.unknowns, 1)
-        else:
-            message.due_at = batch.now
     delivery.abandoned, delivery.settled_at = False, None
     touch(batch, delivery.id)
     return delivery
@@ -41,7 +40,7 @@ def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
 
 @transition
 def restore_order(batch: Batch, delivery_ids: Sequence[str]) -> None:
-    """Line up speech as it was first queued, in the commit that redelivers it: one reply can lie within another."""
+    """Put messages in their first order, in the commit that redelivers them: one reply can lie within another."""
     queued = Message.objects.filter(delivery__in=delivery_ids, place__isnull=False)
     batch.lock(set(queued.values_list("conversation", flat=True)))
     for message in batch.load(queued.order_by("number").defer("part")):
@@ -51,14 +50,14 @@ def restore_order(batch: Batch, delivery_ids: Sequence[str]) -> None:
 
 @transition
 def cancel_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
-    """Stop owing what is queued or failed. Its marks are still cleaned up."""
+    """Stop owing what is queued or failed. Its indicators are still cleaned up."""
     delivery = lock_delivery(batch, delivery_id)
     if delivery.state not in (State.PENDING, State.FAILED):
         raise WrongState(f"the delivery is {delivery.state}; only a pending or failed one can be cancelled")
     unsent = Message.objects.filter(delivery=delivery, state__in=[Message.State.PENDING, Message.State.FAILED])
     for message in batch.load(unsent):
-        if message.is_speech or message.state == Message.State.FAILED:
-            close_message(message, Message.State.CANCELLED, "cancelled")
+        if message.is_ordered or message.state == Message.State.FAILED:
+            move(message, Message.State.WITHDRAWN)
     delivery.abandoned = True
     withdraw_progress(batch, delivery)
     touch(batch, delivery.id)

@@ -4,38 +4,37 @@ from datetime import datetime
 
 from django.conf import settings
 
-from outbox.db import clock, rows, sql
-from outbox.db.batch import Batch, transition
+from outbox.db import clock, queries
+from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some, unclaimable
-from outbox.messages.deliveries import withdrawn_marks
-from outbox.messages.states import SUPERSEDED
+from outbox.db.transitions import transition
+from outbox.messages.progress import withdrawn_indicators
+from outbox.messages.states import State, move
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending.holds import throttled_types
 from outbox.sending.outcomes import close_unsent, lock_attempts
-from outbox.transport import Mark, MessageType, Outgoing
+from outbox.transport import Indicator, MessageType, Outgoing
 
 LATE_AFTER_SECONDS = 3600
 # How long past its request timeout an attempt is left alone, so that its holder can still report it.
 REPORT_SECONDS = 2
-BUSY_LANE_SECONDS = 0.1
-DUE = """
-    SELECT id, conversation_id, size FROM outbox_message
-    WHERE channel_id = %s AND due_at <= %s AND type = ANY(%s) AND NOT (id = ANY(%s)) {} ORDER BY due_at LIMIT %s
-"""
+BUSY_CONVERSATION_SECONDS = 0.1
 
 
 def ready_channels(now: datetime) -> list[Channel]:
     """The channels that probably have something to send."""
-    due = "SELECT 1 FROM outbox_message WHERE channel_id = outbox_channel.id AND due_at <= %s"
-    return rows.select(Channel, f"NOT paused AND (probe_at IS NULL OR probe_at <= %s) AND EXISTS ({due})", now, now)
+    return queries.READY_CHANNELS(now=now)
 
 
 def claim_sends(channel: Channel, holder: str, limit: int, now: datetime) -> list[Outgoing]:
     """Open an attempt on up to `limit` messages. A held channel gets one, as its probe."""
+    limit = 1 if channel.held_at else limit
     types = [type.value for type in set(MessageType) - set(throttled_types(channel, now))]
 
-    def find(condition: str) -> list[Candidate]:
-        due = sql.run(DUE.format(condition), channel.id, now, types, unclaimable.ids(), 1 if channel.held_at else limit)
+    def find(only_unlocked: bool) -> list[Candidate]:
+        due = queries.due_messages(only_unlocked)(
+            channel_id=channel.id, now=now, types=types, set_aside=unclaimable.ids(), limit=limit
+        )
         return list(map(Candidate._make, due))
 
     return claim_some(find, lambda candidates: _claim(channel.id, candidates, holder))
@@ -61,20 +60,18 @@ def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: s
     return [_outgoing(batch, message, _open(batch, message, holder)) for message in messages]
 
 
-def _let_through(batch: Batch, messages: list[Message], lanes: set[str]) -> list[Message]:
-    """One send in flight per conversation, speech before placeholders, and none while it is held back."""
-    busy = {
-        one.conversation_id for one in batch.select(Attempt, "conversation_id = ANY(%s) AND holds_lane", list(lanes))
-    }
+def _let_through(batch: Batch, messages: list[Message], conversation_ids: set[str]) -> list[Message]:
+    """One send in flight per conversation, placeholders last, and none while it is held back."""
+    busy = {attempt.conversation_id for attempt in queries.POSTS_IN_FLIGHT(conversation_ids=list(conversation_ids))}
     through = []
-    for message in sorted(messages, key=lambda message: not message.is_speech):
+    for message in sorted(messages, key=lambda message: not message.is_ordered):
         resumes_at = batch.get(Conversation, message.conversation_id).resumes_at
-        if not message.takes_the_lane:
+        if not message.is_post:
             through.append(message)
         elif resumes_at and resumes_at > batch.now:
             message.due_at = resumes_at
         elif message.conversation_id in busy:
-            message.due_at = clock.after(batch.now, BUSY_LANE_SECONDS)
+            message.due_at = clock.after(batch.now, BUSY_CONVERSATION_SECONDS)
         else:
             busy.add(message.conversation_id)
             through.append(message)
@@ -82,30 +79,30 @@ def _let_through(batch: Batch, messages: list[Message], lanes: set[str]) -> list
 
 
 def _take_placeholders(batch: Batch, messages: list[Message]) -> None:
-    """Edit speech into its placeholder, unless that would put it above something that was said since.
+    """Edit an ordered message into its placeholder, unless that would put it above something that was said since.
 
     A placeholder is taken once: a timed-out edit can land late, and would overwrite any other text put there.
     """
-    fresh = {m.delivery_id: m for m in messages if m.is_speech and not m.target_id and not m.unknowns}
-    for mark in withdrawn_marks(batch, [batch.get(DeliveryRecord, pk) for pk in fresh]):
-        message, spoken_at = fresh[mark.delivery_id], batch.get(Conversation, mark.conversation_id).spoken_at
-        editable = mark.type == MessageType.PROGRESS and mark.showing == Message.Showing.LIVE and mark.receipt
-        in_order = mark.first_tried_at and (not spoken_at or mark.first_tried_at > spoken_at)
+    fresh = {m.delivery_id: m for m in messages if m.is_ordered and not m.target_id and not m.unknowns}
+    for shown in withdrawn_indicators(batch, [batch.get(DeliveryRecord, pk) for pk in fresh]):
+        message, said_at = fresh[shown.delivery_id], batch.get(Conversation, shown.conversation_id).last_ordered_at
+        editable = shown.type == MessageType.PROGRESS and shown.showing == Message.Showing.LIVE and shown.receipt
+        in_order = shown.first_tried_at and (not said_at or shown.first_tried_at > said_at)
         if editable and in_order and not message.target_id:
-            message.target_id, mark.showing = mark.id, Message.Showing.TAKEN
+            message.target_id, shown.showing = shown.id, Message.Showing.TAKEN
 
 
 def _open(batch: Batch, message: Message, holder: str) -> Attempt:
-    attempt = batch.add(
-        Attempt,
+    attempt = Attempt(
         message_id=message.id,
         conversation_id=message.conversation_id,
-        holds_lane=message.takes_the_lane,
+        is_posting=message.is_post,
         holder=holder,
         claimed_at=batch.now,
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),
     )
-    message.state, message.due_at = Message.State.SENDING, None
+    batch.add(attempt)
+    move(message, State.SENDING)
     batch.get(DeliveryRecord, message.delivery_id).attempts += 1
     if not batch.channels[message.channel_id].transport.pulled:
         _start(batch, attempt, message)
@@ -126,8 +123,8 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
     if attempt.closed_at:
         return None
     delivery = batch.get(DeliveryRecord, message.delivery_id)
-    withdrawn = message.number <= delivery.withdrawn_through if message.is_mark else delivery.abandoned
-    withdrawn |= message.code == SUPERSEDED
+    withdrawn = message.number <= delivery.withdrawn_through if message.is_indicator else delivery.abandoned
+    withdrawn |= message.state == State.LAST_TRY
     if not attempt.started_at and (message.sent_at or (withdrawn and message.type != MessageType.CLEANUP)):
         close_unsent(batch, attempt, "withdrawn")
         return None
@@ -138,7 +135,7 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
 
 def _outgoing(batch: Batch, message: Message, attempt: Attempt) -> Outgoing:
     delivery = batch.get(DeliveryRecord, message.delivery_id)
-    late = message.is_speech and (batch.now - message.created_at).total_seconds() > LATE_AFTER_SECONDS
+    late = message.is_ordered and (batch.now - message.created_at).total_seconds() > LATE_AFTER_SECONDS
     return Outgoing(
         attempt_id=attempt.id,
         key=message.id,
@@ -161,9 +158,9 @@ def _outgoing(batch: Batch, message: Message, attempt: Attempt) -> Outgoing:
     )
 
 
-def _target(batch: Batch, message: Message) -> Mark | None:
+def _target(batch: Batch, message: Message) -> Indicator | None:
     if not message.target_id:
         return None
-    mark = batch.get(Message, message.target_id)
-    receipt = mark.receipt if message.is_speech else message.part.get("receipt")
-    return Mark(mark.type, mark.id, receipt, mark.first_tried_at or mark.created_at)
+    indicator = batch.get(Message, message.target_id)
+    receipt = indicator.receipt if message.is_ordered else message.part.get("receipt")
+    return Indicator(indicator.type, indicator.id, receipt, indicator.first_tried_at or indicator.created_at)

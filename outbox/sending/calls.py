@@ -10,7 +10,7 @@ from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
 from outbox.base.http import NEVER_LEFT
-from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing, Transport
+from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing, Transport
 
 log = logging.getLogger("raven_reliability.sending")
 
@@ -24,7 +24,7 @@ class MarkedOutcome(Outcome):
 
 def policy_for(transport: Transport, type: str, edits: bool) -> AfterUnknown:
     """An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy."""
-    is_post = (type in SPEECH or type == MessageType.PROGRESS) and not edits
+    is_post = (type in ORDERED or type == MessageType.PROGRESS) and not edits
     return transport.unknown_policy if is_post else "repeat"
 
 

@@ -7,7 +7,8 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 
 from outbox.db import clock
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from outbox.messages.deliveries import GAVE_UP, fail
 from outbox.models import Attempt, Channel, Message
 

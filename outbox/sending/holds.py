@@ -2,16 +2,17 @@
 
 from datetime import datetime
 
+from outbox.base.backoff import Backoff
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
-from outbox.transport import SPEECH, MessageType, Outcome
+from outbox.transport import ORDERED, MessageType, Outcome
 
 # Weixin's refusals last about an hour, and hammering is reported to prolong them.
-LONGEST_CONVERSATION_WAIT_SECONDS = 600
+HELD_CONVERSATION = Backoff(0.5, 600)
 
 THROTTLES = {
-    "speech_resumes_at": {*SPEECH, MessageType.PROGRESS},
+    "posts_resume_at": {*ORDERED, MessageType.PROGRESS},
     "reactions_resume_at": {MessageType.REACTION},
     "cleanup_resumes_at": {MessageType.CLEANUP},
 }
@@ -37,15 +38,15 @@ def hold_back(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome
         # Another send that was in flight may have been given a longer Retry-After.
         channel.probe_at = max(clock.back_off(channel.held_at, batch.now), asked_for, channel.probe_at or asked_for)
     elif outcome.outcome == "blocked":
-        due_at = max(clock.back_off(failing_since, batch.now, LONGEST_CONVERSATION_WAIT_SECONDS), asked_for)
-        if message.takes_the_lane:
+        due_at = max(clock.back_off(failing_since, batch.now, HELD_CONVERSATION), asked_for)
+        if message.is_post:
             due_at = batch.now if _heard_from_during(batch, attempt) else due_at
             conversation.held_code, conversation.resumes_at = outcome.code or "blocked", due_at
     elif outcome.retry_after and outcome.scope == "channel":
         channel = batch.lock_channel(message.channel_id)
         column = next(column for column, types in THROTTLES.items() if message.type in types)
         setattr(channel, column, max(getattr(channel, column) or due_at, due_at))
-    elif outcome.retry_after and message.takes_the_lane:
+    elif outcome.retry_after and message.is_post:
         conversation.held_code, conversation.resumes_at = "", due_at  # no longer a hold, which writing would lift
     return due_at
 
@@ -62,7 +63,7 @@ def release(batch: Batch, message: Message) -> None:
     if channel.held_at and batch.lock_channel(channel.id).held_at:
         channel.held_at, channel.probe_at, channel.held_code = None, None, ""
         batch.note("channel.released", channel=channel.name)
-    if message.takes_the_lane:
+    if message.is_post:
         batch.get(Conversation, message.conversation_id).held_code = ""
 
 

@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from outbox.base.errors import TooLarge
 from outbox.db import clock
-from outbox.db.batch import SKIPPED, Batch, Skipped, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import SKIPPED, Skipped, transition
+from outbox.messages.adding import add_cleanup
+from outbox.messages.context import merge_context
 from outbox.messages.deliveries import fail, touch
-from outbox.messages.queueing import merge_context
-from outbox.messages.states import SUPERSEDED, add_cleanup, close_message, post_anew
+from outbox.messages.states import State, move, post_anew, queue_again
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.sending.calls import policy_for
 from outbox.sending.holds import hold_back, release
@@ -27,7 +29,7 @@ def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
 
 
 @transition
-def settle(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool | Skipped]:
+def record_outcomes(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> list[bool | Skipped]:
     """Record each attempt's outcome. False where it came too late to count. Replaying is harmless."""
     attempts = {attempt.id: attempt for attempt in lock_attempts(batch, [pk for pk, _ in results])}
     return [record(batch, attempts[pk], outcome) if pk in attempts else SKIPPED for pk, outcome in results]
@@ -50,7 +52,7 @@ def close_unsent(batch: Batch, attempt: Attempt, code: str) -> None:
     message = batch.get(Message, attempt.message_id)
     close_attempt(batch, attempt, message, "unsent", code)
     if not _closes_anyway(batch, message):
-        message.state, message.due_at = Message.State.PENDING, batch.now
+        move(message, State.PENDING, due_at=batch.now)
 
 
 def record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
@@ -64,7 +66,7 @@ def record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
     message.first_tried_at = message.first_tried_at or batch.now
     if outcome.outcome == "sent":
         _take_receipt(batch, message, outcome)
-        close_message(message, Message.State.SENT)
+        move(message, State.SENT)
         release(batch, message)
         note_sent(batch, attempt, message)
         _repeat_fading_progress(batch, message)
@@ -80,13 +82,12 @@ def _repeat_fading_progress(batch: Batch, message: Message) -> None:
     seconds = batch.channels[message.channel_id].transport.progress_repeat_seconds
     young = (batch.now - message.created_at).total_seconds() < LONGEST_REPEATED_PROGRESS_SECONDS
     if seconds and young and message.type == MessageType.PROGRESS:
-        message.state, message.queued_at = Message.State.PENDING, batch.now
-        message.due_at = clock.after(batch.now, seconds)
+        queue_again(message, batch.now, clock.after(batch.now, seconds))
 
 
 def close_attempt(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
     attempt.outcome, attempt.code = outcome, code
-    attempt.closed_at, attempt.expires_at, attempt.holds_lane = batch.now, None, False
+    attempt.closed_at, attempt.expires_at, attempt.is_posting = batch.now, None, False
     batch.note(f"attempt.{outcome}", attempt=attempt.id, type=message.type, delivery=message.delivery_id, code=code)
     touch(batch, message.delivery_id)
 
@@ -94,12 +95,12 @@ def close_attempt(batch: Batch, attempt: Attempt, message: Message, outcome: str
 def _closes_anyway(batch: Batch, message: Message) -> bool:
     """While this try was in flight, an earlier one may have turned out sent, or it may no longer be wanted."""
     if message.sent_at:
-        close_message(message, Message.State.SENT)
-    elif message.code == SUPERSEDED:
-        close_message(message, Message.State.CANCELLED, SUPERSEDED)
-    elif message.is_speech and batch.get(DeliveryRecord, message.delivery_id).abandoned:
-        close_message(message, Message.State.CANCELLED, "cancelled")
-    return message.state != Message.State.SENDING
+        move(message, State.SENT)
+    elif message.state == State.LAST_TRY:
+        move(message, State.CANCELLED, "superseded")
+    elif message.is_ordered and batch.get(DeliveryRecord, message.delivery_id).abandoned:
+        move(message, State.WITHDRAWN)
+    return not message.is_in_flight
 
 
 def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
@@ -107,20 +108,20 @@ def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcom
     if outcome.outcome == "rejected":
         fail(batch, message, outcome.code or "rejected")
         release(batch, message)
-    elif outcome == CANNOT_EDIT and message.is_speech and message.target_id:
-        message.state, message.due_at = Message.State.PENDING, batch.now
+    elif outcome == CANNOT_EDIT and message.is_ordered and message.target_id:
+        move(message, State.PENDING, due_at=batch.now)
         post_anew(message)
     else:
-        message.state, message.code = Message.State.PENDING, outcome.code or outcome.outcome
-        message.due_at = hold_back(batch, attempt, message, outcome)
+        due_at = hold_back(batch, attempt, message, outcome)
         if policy == "look" and message.lands_by:  # "absent" means nothing while the request can still land
-            message.due_at = max(message.due_at, message.lands_by)
+            due_at = max(due_at, message.lands_by)
+        move(message, State.PENDING, outcome.code or outcome.outcome, due_at)
         if outcome.outcome == "unknown":
             pace_resend(batch, message, outcome)
 
 
 def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
-    if message.is_mark and message.receipt and message.receipt != outcome.receipt:
+    if message.is_indicator and message.receipt and message.receipt != outcome.receipt:
         add_cleanup(batch, message, outcome.receipt, batch.now)  # two tries both landed
         return
     erased = batch.get(DeliveryRecord, message.delivery_id).erased  # nothing would erase it a second time
@@ -128,16 +129,16 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
     if outcome.context:
         with suppress(TooLarge):  # the send happened all the same, and must not be repeated
             merge_context(batch.get(DeliveryRecord, message.delivery_id), outcome.context)
-    if message.is_speech and (message.target_id or batch.channels[message.channel_id].transport.edits):
+    if message.is_ordered and (message.target_id or batch.channels[message.channel_id].transport.edits):
         conversation = batch.get(Conversation, message.conversation_id)
-        conversation.spoken_at = batch.now
+        conversation.last_ordered_at = batch.now
         if message.target_id:
             placeholder = batch.get(Message, message.target_id)
-            placeholder.showing, conversation.spoken_at = Message.Showing.CLEARED, placeholder.sent_at
+            placeholder.showing, conversation.last_ordered_at = Message.Showing.CLEARED, placeholder.sent_at
 
 
 def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
-    """It did land. Believing that saves a repeat, and is the only way to learn of a mark that must be removed."""
+    """It did land. Believing that saves a repeat, and is the only way to learn of an indicator that must be removed."""
     close_attempt(batch, attempt, message, "sent", "late")
     if _edited_what_is_gone(batch, attempt, message):
         return
@@ -147,13 +148,13 @@ def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome
         add_cleanup(batch, message, outcome.receipt, batch.now)
     else:
         _take_receipt(batch, message, outcome)
-    if message.sent_at and message.state != Message.State.SENDING:
-        close_message(message, Message.State.SENT)
+    if message.sent_at and not (message.is_in_flight or message.state == State.SENT):
+        move(message, State.SENT)
 
 
 def _edited_what_is_gone(batch: Batch, attempt: Attempt, message: Message) -> bool:
     """Words that went into a placeholder are deleted with it, so they are still owed."""
-    if message.sent_at or not (message.is_speech and attempt.started_at):
+    if message.sent_at or not (message.is_ordered and attempt.started_at):
         return False
     if message.target_id:
         return batch.get(Message, message.target_id).showing == Message.Showing.CLEARED

@@ -10,16 +10,19 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
+from outbox.base.backoff import Backoff
 from outbox.db import clock
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
+from outbox.messages.adding import add_message
 from outbox.messages.deliveries import fail
-from outbox.messages.states import add_message
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending.calls import OUTCOME_UNKNOWN, MarkedOutcome, policy_for
 from outbox.transport import MessageType, Outcome
 
 MAX_COUNTED_RESENDS = 3
 COUNTED_APART_SECONDS = 120
+BETWEEN_RESENDS = Backoff(1, 100 * 86400)  # in effect, it doubles until `give_up_after_seconds`
 
 
 def pace_resend(batch: Batch, message: Message, outcome: Outcome) -> None:
@@ -27,7 +30,7 @@ def pace_resend(batch: Batch, message: Message, outcome: Outcome) -> None:
     channel, probed = batch.channels[message.channel_id], isinstance(outcome, MarkedOutcome)
     if not probed and policy_for(channel.transport, message.type, bool(message.target_id)) != "mark":
         return
-    if not message.is_speech:
+    if not message.is_ordered:
         fail(batch, message, OUTCOME_UNKNOWN)  # a second placeholder could never be removed
     elif probed and outcome.code == "timeout":
         message.after_sign = False
@@ -39,7 +42,9 @@ def pace_resend(batch: Batch, message: Message, outcome: Outcome) -> None:
         channel.awaits_sign_since, message.signs_seen = batch.now, channel.signs
         # One that is about to count waits for the sign that would decide it.
         _wait_at_least(
-            batch, message, max(clock.doubled_wait(message.unknowns), COUNTED_APART_SECONDS * message.after_sign)
+            batch,
+            message,
+            max(BETWEEN_RESENDS.after_tries(message.unknowns), COUNTED_APART_SECONDS * message.after_sign),
         )
 
 
@@ -56,7 +61,7 @@ def _count(batch: Batch, message: Message) -> None:
     if message.type in (MessageType.REPLY, MessageType.QUESTION):
         delivery = batch.get(DeliveryRecord, message.delivery_id)
         (part, *_) = batch.channels[message.channel_id].transport.plan(settings.NOTICES.undelivered, ())
-        add_message(batch, delivery, MessageType.NOTICE, part=part, final=delivery.ended)
+        add_message(batch, delivery, MessageType.NOTICE, part).final = delivery.ended
 
 
 def note_sent(batch: Batch, attempt: Attempt, message: Message) -> None:
@@ -64,7 +69,7 @@ def note_sent(batch: Batch, attempt: Attempt, message: Message) -> None:
     began after the trouble did.
     """
     since = batch.channels[message.channel_id].awaits_sign_since
-    if since and since <= attempt.claimed_at and message.is_speech and message.type != MessageType.CLEAR:
+    if since and since <= attempt.claimed_at and message.is_ordered and message.type != MessageType.CLEAR:
         channel = batch.lock_channel(message.channel_id)
         channel.awaits_sign_since, channel.signs = None, channel.signs + 1
 

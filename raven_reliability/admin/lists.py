@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils import timezone
 
 from outbox.ids import fingerprint
 from outbox.models import Channel, DeliveryRecord
@@ -12,6 +13,7 @@ from raven_reliability.admin import filters, timeline
 from raven_reliability.admin.base import ReadOnlyAdmin
 from raven_reliability.admin.search import Found
 from raven_reliability.admin.words import badge, link, moment, size
+from turns.lifecycle.states import can_retry
 from turns.models import Turn
 from turns.monitoring.concerns import CAUSES
 
@@ -21,7 +23,7 @@ def _explained(code: str) -> str:
 
 
 class TurnAdmin(ReadOnlyAdmin):
-    list_display = ["turn", "status", "delivered", "channel", "agent", "lane", "runs", "accepted"]
+    list_display = ["turn", "status", "delivered", "channel", "agent", "conversation_fingerprint", "runs", "accepted"]
     list_filter = [filters.ByTurnState, filters.ByChannel, filters.ByAgent, filters.ByReason, filters.ById, Found]
     ordering = ["-accepted_at", "-id"]
 
@@ -30,7 +32,7 @@ class TurnAdmin(ReadOnlyAdmin):
         return rows.prefetch_related("channel", "conversation", "delivery").defer(*content)
 
     def fitting(self, row: Turn) -> list[str]:
-        return ["retry"] * row.can_retry + ["cancel"] * (row.ended_at is None)
+        return ["retry"] * can_retry(row, row.delivery) + ["cancel"] * (row.ended_at is None)
 
     def turn(self, turn: Turn) -> str:
         return link(Turn, turn.id)
@@ -46,7 +48,7 @@ class TurnAdmin(ReadOnlyAdmin):
         return badge(turn.delivery.state)
 
     @admin.display(description="conversation")
-    def lane(self, turn: Turn) -> str:
+    def conversation_fingerprint(self, turn: Turn) -> str:
         return fingerprint(turn.conversation.address)
 
     @admin.display(description="accepted (UTC)")
@@ -61,7 +63,7 @@ class TurnAdmin(ReadOnlyAdmin):
             "Agent": row.agent,
             "Runs": row.runs,
             "Side effects": "may have happened" if row.started else "this run has not started any",
-            "Conversation": self.lane(row),
+            "Conversation": self.conversation_fingerprint(row),
             "Sender": fingerprint(row.sender),
             "Message id": fingerprint(row.message_id),
             "Message": "erased" if row.delivery.erased else size(row.text, row.attachments),
@@ -72,7 +74,7 @@ class TurnAdmin(ReadOnlyAdmin):
 
 
 class DeliveryAdmin(ReadOnlyAdmin):
-    list_display = ["delivery", "status", "channel", "lane", "attempts", "turn", "created"]
+    list_display = ["delivery", "status", "channel", "conversation_fingerprint", "attempts", "turn", "created"]
     list_filter = [filters.ByDeliveryState, filters.ByChannel, filters.ByCode, filters.ById, Found]
     ordering = ["-created_at", "-id"]
 
@@ -91,7 +93,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
         return badge(delivery.state, delivery.code)
 
     @admin.display(description="conversation")
-    def lane(self, delivery: DeliveryRecord) -> str:
+    def conversation_fingerprint(self, delivery: DeliveryRecord) -> str:
         return fingerprint(delivery.conversation.address)
 
     def turn(self, delivery: DeliveryRecord) -> str:
@@ -107,7 +109,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
             "Cause": _explained(row.code),
             "Turn": link(Turn, row.turn_id) or "none: a proactive message",
             "Channel": row.channel.name,
-            "Conversation": self.lane(row),
+            "Conversation": self.conversation_fingerprint(row),
             "Conversation held": _explained(row.conversation.held_code),
             "Attempts": row.attempts,
         }
@@ -128,8 +130,7 @@ class ChannelAdmin(ReadOnlyAdmin):
 
     @admin.display(description="state")
     def status(self, channel: Channel) -> str:
-        signs = {"paused": channel.paused, "held": channel.held_at, "deaf": channel.deaf_code}
-        return badge(next((word for word in signs if signs[word]), "ok"), channel.held_code or channel.deaf_code)
+        return badge(channel.health(timezone.now()), channel.held_code or channel.deaf_code)
 
     @admin.display(description="last heard (UTC)")
     def last_heard(self, channel: Channel) -> str:

@@ -13,7 +13,7 @@ from django.db.models import Q
 from django.http import HttpRequest
 
 from outbox.ids import fingerprint
-from outbox.messages.conversations import conversation_id
+from outbox.messages.conversations import conversation_key
 from outbox.models import Channel, Conversation
 from outbox.operations.bulk import Rows
 from raven_reliability.admin.filters import Filter
@@ -36,12 +36,12 @@ def find(model: type[Any], value: str) -> list[Match]:
     if own := list(rows.filter(Q(id=value) | twin).values_list("id", flat=True)):
         return [Match("as the id of a turn or a delivery", own, False)]
 
-    lanes = [conversation_id(channel, value) for channel in Channel.objects.all()]
+    keys = [conversation_key(channel, value) for channel in Channel.objects.all()]
     column = "id" if model is Turn else "delivery"
     # No index has a sender or a bare message id: every acceptance would pay for it.
     found = [
         *_matches("as a sender on {channel}", Turn.objects.filter(sender=value), "accepted_at", column),
-        *_matches("as a conversation on {channel}", rows.filter(conversation__in=lanes), age, "id"),
+        *_matches("as a conversation on {channel}", rows.filter(conversation__in=keys), age, "id"),
         *_matches(
             "as a message id on {channel}, in the conversation {conversation}",
             Turn.objects.filter(message_id=value),
@@ -59,10 +59,12 @@ def find(model: type[Any], value: str) -> list[Match]:
 
 def _matches(meaning: str, rows: Rows, age: str, column: str) -> Iterator[Match]:
     newest = list(sorted_after_reading(rows, age).values_list(column, "conversation")[: MOST_FOUND + 1])
-    lanes = Conversation.objects.select_related("channel").in_bulk({lane for _, lane in newest})
+    conversations = Conversation.objects.select_related("channel").in_bulk(
+        {conversation_id for _, conversation_id in newest}
+    )
     groups = defaultdict(list)
-    for pk, lane in newest[:MOST_FOUND]:
-        if row := lanes.get(lane):  # unless it has just been purged
+    for pk, conversation_id in newest[:MOST_FOUND]:
+        if row := conversations.get(conversation_id):  # unless it has just been purged
             groups[row.channel.name, row.address if "{conversation}" in meaning else ""].append(pk)
     for (channel, address), ids in groups.items():
         yield Match(meaning.format(channel=channel, conversation=fingerprint(address)), ids, len(newest) > MOST_FOUND)

@@ -13,7 +13,7 @@ class Place:
 
     adapter: str
     chat_id: str
-    thread: str | None = None  # the gateway's own key, for a lane inside the chat
+    thread: str | None = None  # the gateway's own key, for a thread inside the chat
     extras: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -49,7 +49,7 @@ class Intake:
     async def accept(self, message: Inbound) -> None:
         place, command = _storable(message.place), message.text.strip().lower()
         channel, message_id = channel_name(self.agent, place.adapter), _short(message.message_id or uuid.uuid4().hex)
-        # A turn like any other, so that its redelivery is a duplicate; but in a lane of its own, to wait for nothing.
+        # A turn like any other, so that its redelivery is a duplicate; in its own conversation, to wait for nothing.
         conversation = f"{place.conversation} {RESTART}" if command == RESTART else place.conversation
         async with self._in_order[channel]:
             try:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
-from outbox.transport import MARKS, Outcome, Outgoing
+from outbox.transport import INDICATORS, Outcome, Outgoing
 
 HUNG_SECONDS = 3  # a call with no answer by then is taken as counted, or it would hold up others until it times out
 PRUNE_SECONDS = 60
@@ -58,15 +58,15 @@ class Pacer:
                 self._counted_until[rate.name][this_call] = min(time.monotonic(), now + HUNG_SECONDS) + rate.seconds
 
     def _wait(self, message: Outgoing, rate: Rate, now: float) -> Outcome | None:
-        # A mark takes only what is free, and never the last room: it must not delay the answer that makes it pointless.
-        is_mark = message.type in MARKS
-        room_at = self._room_at(rate, max(rate.most - is_mark, 1), now)
+        # An indicator takes only what is free, and never the last room, so that it delays no answer.
+        is_indicator = message.type in INDICATORS
+        room_at = self._room_at(rate, max(rate.most - is_indicator, 1), now)
         interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
         slot = self._slots.get((rate.name, message.key))
         # With no room at its slot, it books anew. Otherwise every latecomer would retry each time one call made room.
         if slot is None or slot <= now < room_at:
             slot = max(booked_until - (rate.burst - 1) * interval, now)
-            if is_mark and max(slot, room_at) > now:
+            if is_indicator and max(slot, room_at) > now:
                 return Outcome(outcome="retry", code="paced")
             self._booked_until[rate.name], self._slots[rate.name, message.key] = booked_until + interval, slot
         if seconds := max(slot, room_at) - now:

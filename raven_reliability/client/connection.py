@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import random
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict
@@ -12,13 +11,14 @@ from urllib.request import getproxies
 import aiohttp
 from yarl import URL
 
+from outbox.base.backoff import Backoff
 from outbox.base.proxies import proxy_for
 
 log = logging.getLogger("raven_reliability.client")
 
 DEFAULT_URL = "http://127.0.0.1:8420"
 # After an outage a holder has one lease period to renew, and that may be set as low as a second or two.
-LONGEST_PAUSE_SECONDS = 0.5
+BETWEEN_TRIES = Backoff(0.05, 0.5, jitter=0.5)
 ANSWER_SECONDS = 15
 POLL_SECONDS = 25
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
@@ -117,7 +117,7 @@ class Client:
     async def call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         """Any call under /api/v1. Raises `Refused` for a final answer that is not a success."""
         timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS + (body or {}).get("wait", 0), connect=5)
-        url, data, pause = f"{self.url}/api/v1{path}", _encode(body), 0.05
+        url, data, tries = f"{self.url}/api/v1{path}", _encode(body), 0
         # Not among the session's headers, which aiohttp would show to the proxy.
         headers = {"Authorization": f"Bearer {self._token}"}
         request = partial(self._http.request, headers=headers, proxy=self._proxy(), allow_redirects=False)
@@ -136,8 +136,7 @@ class Client:
             except (aiohttp.ClientError, OSError):
                 pass
             self._note_outage(True)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(BETWEEN_TRIES.after_tries(tries := tries + 1))
 
     def _proxy(self) -> URL | None:
         try:

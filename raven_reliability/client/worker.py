@@ -53,7 +53,7 @@ async def work(
 async def _hold(job: Job, run: Handler) -> None:
     running, beating = asyncio.ensure_future(run(job)), asyncio.create_task(_beat(job))
     try:
-        # Timed here, because the allowance also runs out while the service is down.
+        # Timed here, because the deadline can pass while the service is down.
         over, _ = await asyncio.wait([running, beating], timeout=job.deadline_in, return_when=asyncio.FIRST_COMPLETED)
         running.cancel()
         await asyncio.wait([running])

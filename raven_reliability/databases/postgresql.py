@@ -10,7 +10,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from outbox.base.errors import Locked, met_a_lock
+from outbox.db.outages import Locked, met_a_lock
+from outbox.db.sql import this_thread
 from raven_reliability.errors import SetupError
 
 CONNECT_SECONDS = 5
@@ -26,6 +27,9 @@ SESSION = {
     "tcp_keepalives_idle": "5",
     "tcp_keepalives_interval": "2",
     "jit": "off",
+}
+# Only for threads that call `use_for_hot_paths`.
+HOT_PATHS = {
     # A queue's statistics are always stale, and a plan made for an empty table would scan it once it is full.
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
@@ -35,8 +39,8 @@ SESSION = {
 }
 # Not as start-up `options`, which PgBouncer refuses. What the URL's own `options` set has the source "client".
 SET_SESSION = """
-    SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value)
-    JOIN pg_settings USING (name) WHERE source <> 'client'
+    SELECT set_config(name, coalesce(value, reset_val), false)
+    FROM unnest(%s::text[], %s::text[]) AS wanted (name, value) JOIN pg_settings USING (name) WHERE source <> 'client'
 """
 # libpq gives a failed connection no code, and its text can quote a piece of a mistyped password.
 CAUSES = {
@@ -91,10 +95,11 @@ def install(connection: BaseDatabaseWrapper, **_: Any) -> None:
         return
     if _name_errors not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _name_errors)
-    if not vars(raw := connection.connection).get("has_session"):
+    if vars(raw := connection.connection).get("is_hot") != this_thread.is_hot:
+        wanted = SESSION | (HOT_PATHS if this_thread.is_hot else dict.fromkeys(HOT_PATHS))
         with connection.wrap_database_errors:
-            raw.execute(SET_SESSION, [list(SESSION), list(SESSION.values())])
-        raw.has_session = True
+            raw.execute(SET_SESSION, [list(wanted), list(wanted.values())])
+        raw.is_hot = this_thread.is_hot
 
 
 def _name_errors(execute: Callable[..., Any], statement: str, values: Any, many: bool, context: dict[str, Any]) -> Any:

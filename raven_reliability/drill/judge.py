@@ -150,13 +150,13 @@ def _stranded(story: Story) -> Iterator[str]:
 def _overtaken(stories: dict[str, Story], names: Iterable[str], verb: str) -> Iterator[tuple[str, str]]:
     """The messages that first appear in `names` after a later one of their conversation."""
     places = {name: place for place, name in enumerate(stories)}
-    lanes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    chats: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in dict.fromkeys(names):
         if story := stories.get(name):
-            lanes[story.message.channel, story.message.conversation].append(name)
-    for lane in lanes.values():
-        latest = lane[0]
-        for name in lane:
+            chats[story.message.channel, story.message.conversation].append(name)
+    for chat in chats.values():
+        latest = chat[0]
+        for name in chat:
             if places[name] < places[latest]:
                 yield name, f"it {verb} after {latest}"
             else:

@@ -34,13 +34,13 @@ class Traffic:
         self._acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
-        lanes = max(2, turns // TURNS_PER_CONVERSATION)
+        chats = max(2, turns // TURNS_PER_CONVERSATION)
         async with asyncio.TaskGroup() as group:
-            for lane in range(lanes):
+            for chat in range(chats):
                 # Both channels use the same conversation ids, which must not mix.
-                channel, conversation = (SAFE, EFFECTS)[lane % 2], f"chat{lane // 2}"
-                messages = [Message(f"m{number}", channel, conversation) for number in range(lane, turns, lanes)]
-                group.create_task(self._converse(Random(f"traffic {seed} {lane}"), messages, seconds))
+                channel, conversation = (SAFE, EFFECTS)[chat % 2], f"chat{chat // 2}"
+                messages = [Message(f"m{number}", channel, conversation) for number in range(chat, turns, chats)]
+                group.create_task(self._converse(Random(f"traffic {seed} {chat}"), messages, seconds))
 
     async def statuses(self) -> dict[str, TurnStatus]:
         found: dict[str, TurnStatus] = {}

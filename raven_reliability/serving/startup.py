@@ -17,8 +17,8 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from outbox.base.errors import OUTAGE
 from outbox.db import wiping
+from outbox.db.outages import OUTAGE
 from outbox.messages.conversations import register_channels
 from outbox.models import Channel
 from raven_reliability.config import home, loading

@@ -12,7 +12,8 @@ import outbox.api.routes
 import turns.api.lease_routes
 import turns.api.turn_routes
 from outbox.api.access import caller
-from outbox.base.errors import OUTAGE, Refused
+from outbox.base.errors import Refused
+from outbox.db.outages import OUTAGE
 from raven_reliability.web.auth import ClientToken
 from raven_reliability.web.middleware import refusal, unavailable
 

@@ -33,8 +33,8 @@ async def receive(request: HttpRequest, channel: str) -> HttpResponse:
         return refusal(hooked.status, *REFUSALS[hooked.status])
     for message in hooked.messages:
         # Any other refusal is the same message in other words, such as an edit, and needs no retry.
-        if isinstance(verdict := await accept_one(message, (channel, message.conversation)), BacklogFull):
-            return refusal(verdict.status, verdict.code, str(verdict))
+        if isinstance(admission := await accept_one(message, (channel, message.conversation)), BacklogFull):
+            return refusal(admission.status, admission.code, str(admission))
     if hooked.skipped:
         await in_thread(count_skipped, channel, hooked.skipped)
     return JsonResponse(hooked.answer)

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from outbox.db import clock
 from outbox.db.threads import in_thread
-from outbox.models import DeliveryRecord
+from outbox.models import HEALTHS, DeliveryRecord
 from raven_reliability.web.auth import ClientToken
 from raven_reliability.web.middleware import refusal
 from turns.models import Turn
@@ -22,7 +22,6 @@ from turns.monitoring.report import as_plain_data
 PREFIX = "raven_reliability"
 RECENT_SECONDS = 300
 MOST_TIMED_REPLIES = 2000
-HEALTHS = ("ok", "paused", "held", "deaf", "throttled")
 CHANNEL_GAUGES = {
     "unsent_messages": "Messages that are still to be sent.",
     "failed_deliveries": "Deliveries that wait to be redelivered or withdrawn.",

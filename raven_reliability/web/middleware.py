@@ -6,7 +6,7 @@ from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 
-from outbox.base.errors import OUTAGE
+from outbox.db.outages import OUTAGE
 
 log = logging.getLogger("raven_reliability.web")
 

@@ -7,6 +7,7 @@ import socket
 from aiohttp import web
 from django.conf import settings
 
+from outbox.db.sql import use_for_hot_paths
 from outbox.db.threads import run_job
 from raven_reliability.web.connections import SMALL_BYTES, Connection, Connections
 from raven_reliability.web.exchange import exchange
@@ -23,7 +24,7 @@ async def serve() -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    threads = Threads("api", API_THREADS)
+    threads = Threads("api", API_THREADS, use_for_hot_paths)
     run_job.set(threads.run)
     views, connections = Views(Threads("pages", PAGE_THREADS)), Connections()
     server = web.Server(lambda request: exchange(request, views))

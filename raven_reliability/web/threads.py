@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from django.db import OperationalError, close_old_connections, connection
 
-from outbox.base.errors import OUTAGE, Locked
+from outbox.db.outages import OUTAGE, Locked
 
 Result = TypeVar("Result")
 
@@ -17,8 +17,8 @@ QUEUE_SECONDS = 5
 
 
 class Threads:
-    def __init__(self, name: str, count: int) -> None:
-        self._idle = [ThreadPoolExecutor(1, name) for _ in range(count)]
+    def __init__(self, name: str, count: int, set_up: Callable[[], None] | None = None) -> None:
+        self._idle = [ThreadPoolExecutor(1, name, set_up) for _ in range(count)]
         self._free = asyncio.Semaphore(count)
         self.cut_off = False  # a job has found the database out of reach since this was last cleared
 

@@ -15,7 +15,7 @@ from django.middleware.common import CommonMiddleware
 from django.middleware.security import SecurityMiddleware
 from django.urls import Resolver404, ResolverMatch, get_resolver
 
-from outbox.base.errors import OUTAGE
+from outbox.db.outages import OUTAGE
 from raven_reliability.web.middleware import SharedAnswers, unavailable
 from raven_reliability.web.threads import Threads
 

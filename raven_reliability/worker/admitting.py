@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
+from outbox.base.backoff import Backoff
 from outbox.base.errors import BacklogFull, OverShare
-from outbox.db.batch import SKIPPED
+from outbox.db.transitions import SKIPPED
 from raven_reliability.channels.chat import Deaf
 from raven_reliability.worker.commits import Calls
 from turns.intake import listener_state
@@ -20,7 +21,7 @@ from turns.intake.incoming import Author, Incoming
 
 BATCH_SIZE = 100
 MOST_DEFERRED = 1000
-LONGEST_WAIT_SECONDS = 5
+BETWEEN_TRIES = Backoff(0.01, 5)
 
 
 class Admitter:
@@ -41,7 +42,7 @@ class Admitter:
             if self._full or self._deferred + len(left) > MOST_DEFERRED:
                 code = "backlog_full" if self._refused else "conversation_locked"
                 self._locked, self._refused = before
-                raise Deaf(code, retry_after=LONGEST_WAIT_SECONDS)
+                raise Deaf(code, retry_after=BETWEEN_TRIES.longest)
             await self._calls(partial(listener_state.defer, self._channel, left))
             self._deferred += len(left)
             self._has_deferred.set()
@@ -62,7 +63,7 @@ class Admitter:
             await self._has_deferred.wait()
             began = time.monotonic()
             while self._deferred:
-                await asyncio.sleep(min(max((time.monotonic() - began) / 3, 0.01), LONGEST_WAIT_SECONDS))
+                await asyncio.sleep(BETWEEN_TRIES.after_seconds(time.monotonic() - began))
                 await self.admit_deferred()
 
     async def _accept(self, messages: Sequence[Incoming]) -> list[Incoming]:
@@ -73,12 +74,12 @@ class Admitter:
             some = messages[start : start + BATCH_SIZE]
             out |= {id(message) for message in some if message.conversation in self._locked}
             some = [message for message in some if id(message) not in out]
-            for message, verdict in zip(some, await self._calls(partial(accept, some, self._refused)), strict=True):
-                if verdict is SKIPPED:
+            for message, admission in zip(some, await self._calls(partial(accept, some, self._refused)), strict=True):
+                if admission is SKIPPED:
                     self._locked.add(message.conversation)
-                elif isinstance(verdict, BacklogFull):
+                elif isinstance(admission, BacklogFull):
                     self._refused.add(message.author)
-                    self._full |= not isinstance(verdict, OverShare)
+                    self._full |= not isinstance(admission, OverShare)
                 else:
                     continue
                 out.add(id(message))

@@ -8,9 +8,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from outbox.base.errors import Locked, Refused
-from outbox.db.batch import SKIPPED
+from outbox.base.errors import Refused
 from outbox.db.isolation import BATCH_SIZE, together_or_singly
+from outbox.db.outages import Locked
+from outbox.db.transitions import SKIPPED
 from outbox.messages.queueing import LONG_TEXT
 
 BATCH_CHARACTERS = 4 * LONG_TEXT  # they are split into messages while their conversations are locked

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
+from outbox.base.backoff import Backoff
 from outbox.base.content import as_code
 from outbox.base.errors import Fenced, KeyReused
 from outbox.messages.conversations import register_channels
@@ -26,7 +26,7 @@ from turns.intake.incoming import Incoming, Known
 
 log = logging.getLogger("raven_reliability.worker")
 
-LONGEST_PAUSE_SECONDS = 15
+BETWEEN_TRIES = Backoff(0.5, 15)
 HEARD_EVERY_SECONDS = 10  # how often "I can hear" is stored when there is nothing else to store
 
 
@@ -89,8 +89,7 @@ class Listener:
             self._failures, self._heard_at = self._failures + 1, float("-inf")
             with suppress(Exception):  # it is logged. Nothing may end this task while its claim is being renewed
                 await self.calls(partial(listener_state.note_deaf, self.channel, self.holder, code))
-            pause = min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
-            await asyncio.sleep(max(pause, trouble.retry_after or 0))
+            await asyncio.sleep(max(BETWEEN_TRIES.after_tries(self._failures), trouble.retry_after or 0))
 
     async def _listen(self, http: ClientSession) -> Deaf:
         try:

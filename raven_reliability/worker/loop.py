@@ -11,10 +11,10 @@ from functools import partial
 from django.conf import settings
 from django.db import connection
 
-from outbox.base.errors import OUTAGE, Locked
 from outbox.db import clock
-from outbox.db.batch import serving_many
-from outbox.db.wakeups import Alarm
+from outbox.db.outages import OUTAGE, Locked
+from outbox.db.transitions import serving_many
+from outbox.db.wakeups import Sleeper
 from raven_reliability.serving import vitals
 from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
@@ -26,7 +26,7 @@ from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import backlog
 from turns.operations import retention
-from turns.recovery.heartbeats import Pulse, Role, beat_seconds
+from turns.recovery.heartbeats import OwnHeartbeat, Role, beat_seconds
 from turns.recovery.sweep import sweep
 
 log = logging.getLogger("raven_reliability.worker")
@@ -39,11 +39,11 @@ PURGE_REST_SECONDS = 0.1  # between batches, so that a long purge leaves the dat
 
 class Loop:
     def __init__(self) -> None:
-        self.pulse, self.alarm, self.tasks = Pulse(Role.WORKER), Alarm(), Tasks()
-        self.calls = Calls(self.alarm.ring)
-        self.runs = Runs(self.pulse.name, self.tasks, self.calls, self.alarm.ring)
-        self.sends = Sends(self.pulse.name, self.tasks, self.alarm.ring)
-        self.listeners = Listeners(self.pulse.name, self.tasks, self.calls)
+        self.heartbeat, self.sleeper, self.tasks = OwnHeartbeat(Role.WORKER), Sleeper(), Tasks()
+        self.calls = Calls(self.sleeper.wake)
+        self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake)
+        self.sends = Sends(self.heartbeat.name, self.tasks, self.sleeper.wake)
+        self.listeners = Listeners(self.heartbeat.name, self.tasks, self.calls)
         self.probes = Probes(self.tasks, self.calls)
         self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
@@ -64,13 +64,13 @@ class Loop:
                 self._purge,
             )
             if not (worked := _do_each(*duties)):
-                self.alarm.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
+                self.sleeper.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
         except Exception as error:
             if not self._out:
                 log.warning(
                     "database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}}
                 )
-            self._out = self.pulse.cut_off = True
+            self._out = self.heartbeat.cut_off = True
             self._next_beat_at = 0  # once it is back, renew our own leases first
             self.listeners.drop_lapsed()
             with suppress(Exception):
@@ -96,8 +96,8 @@ class Loop:
             while self.runs.results.commit() | self.sends.outcomes.commit():
                 pass
             self.runs.hand_over()
-            self.pulse.stop()
-        self.alarm.close()
+            self.heartbeat.stop()
+        self.sleeper.close()
 
     def _check_vitals(self) -> None:
         if time.monotonic() >= self._next_ping_at:
@@ -111,7 +111,7 @@ class Loop:
         if time.monotonic() < self._next_beat_at:
             return False
         self._next_beat_at = time.monotonic() + beat_seconds()
-        now = self.pulse.beat()
+        now = self.heartbeat.beat()
         self.runs.keep(now)
         duties: list[Callable[[datetime], object]]
         if self._drain_until is None:

@@ -9,7 +9,7 @@ from functools import partial
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox.db import clock
+from outbox.base.backoff import Backoff
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import agent_holds
@@ -17,7 +17,7 @@ from turns.models import AgentHold
 
 log = logging.getLogger("raven_reliability.worker")
 
-LONGEST_WAIT_SECONDS = 30
+BETWEEN_PROBES = Backoff(0.5, 30)
 PROBE_SECONDS = 120
 
 
@@ -32,7 +32,7 @@ class Probes:
         for hold in AgentHold.objects.filter(id__in=settings.AGENTS):
             if self._next_at.get(hold.id, 0) <= time.monotonic():
                 self._next_at[hold.id] = float("inf")
-                wait = (clock.back_off(hold.held_at, now, LONGEST_WAIT_SECONDS) - now).total_seconds()
+                wait = BETWEEN_PROBES.after_seconds((now - hold.held_at).total_seconds())
                 self.tasks.start({f"probe {hold.id}": partial(self._probe, hold, wait)})
 
     async def _probe(self, hold: AgentHold, wait: float, http: ClientSession) -> None:

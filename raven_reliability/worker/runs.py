@@ -17,6 +17,7 @@ from outbox.db import clock
 from outbox.db.isolation import BATCH_SIZE
 from raven_reliability.worker.commits import READ_COST, Calls, Reports, Requests
 from raven_reliability.worker.tasks import Tasks
+from turns.lifecycle import leases
 from turns.lifecycle.history import with_history
 from turns.models import Turn
 from turns.recovery.verdicts import hand_over
@@ -32,11 +33,11 @@ UNSTORABLE = Failure("internal_error")
 
 
 class Runs:
-    def __init__(self, holder: str, tasks: Tasks, calls: Calls, ring: Callable[[], None]) -> None:
+    def __init__(self, holder: str, tasks: Tasks, calls: Calls, wake: Callable[[], None]) -> None:
         self.holder, self.tasks, self.calls = holder, tasks, calls
         self.held: set[str] = set()
-        self.results: Reports[tuple[str, Result]] = Reports(finish, self._finished, ring)
-        self.verbs: Requests[tuple[str, AnyVerb]] = Requests(perform, ring)
+        self.results: Reports[tuple[str, Result]] = Reports(finish, self._finished, wake)
+        self.verbs: Requests[tuple[str, AnyVerb]] = Requests(perform, wake)
         self._left_to_lapse: set[str] = set()
         self._renewed_at = 0.0
 
@@ -54,11 +55,11 @@ class Runs:
     def keep(self, now: datetime) -> None:
         """Renew our leases, and stop the runs whose lease has been closed: by a cancel, a deadline or recovery."""
         if self.held and time.monotonic() - self._renewed_at >= settings.LEASE_SECONDS / 4:
-            claims.renew(self.holder, now, but_not=self._left_to_lapse)
+            leases.renew(self.holder, now, but_not=self._left_to_lapse)
             self._renewed_at = time.monotonic()
-        ours = claims.open_leases().filter(holder=self.holder)
+        ours = leases.open_leases().filter(holder=self.holder)
         if finished := [lease_id for lease_id, _ in self.results]:
-            claims.await_reports(ours.filter(id__in=finished), clock.after(now, settings.LEASE_SECONDS))
+            leases.await_reports(ours.filter(id__in=finished), clock.after(now, settings.LEASE_SECONDS))
         open_ids = set(ours.values_list("id", flat=True))
         self.tasks.cancel(self.held - open_ids)
         self._left_to_lapse &= open_ids

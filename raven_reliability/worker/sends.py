@@ -10,7 +10,7 @@ from django.conf import settings
 
 from outbox.sending.attempts import claim_sends, ready_channels
 from outbox.sending.calls import make_attempt
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome, Outgoing, Transport
 from raven_reliability.worker.commits import READ_COST, Reports
 from raven_reliability.worker.tasks import Tasks
@@ -21,10 +21,10 @@ SLOW_SECONDS = 1
 
 
 class Sends:
-    def __init__(self, holder: str, tasks: Tasks, ring: Callable[[], None]) -> None:
+    def __init__(self, holder: str, tasks: Tasks, wake: Callable[[], None]) -> None:
         self.holder, self.tasks = holder, tasks
         self.in_flight: dict[str, tuple[str, float]] = {}
-        self.outcomes: Reports[tuple[str, Outcome]] = Reports(settle, self._forget, ring)
+        self.outcomes: Reports[tuple[str, Outcome]] = Reports(record_outcomes, self._forget, wake)
 
     def claim(self, now: datetime) -> bool:
         claimed = False

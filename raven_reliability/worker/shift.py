@@ -18,6 +18,7 @@ from django_q.brokers import Broker
 from django_q.cluster import Cluster
 from django_q.signing import SignedPackage
 
+from outbox.db.sql import use_for_hot_paths
 from raven_reliability.serving import vitals
 from raven_reliability.worker.loop import Loop
 
@@ -50,6 +51,7 @@ class Worker:
     """What a worker process keeps between shifts."""
 
     def __init__(self) -> None:
+        use_for_hot_paths()
         self.loop = Loop()
         self.on_shift = self.stopping = False
         signal.signal(signal.SIGTERM, self._stop)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from outbox.base.backoff import Backoff
 from tests.agents import unruly
 from tests.agents.unruly import noted
 from tests.agents.watching import alive, outcomes
@@ -64,7 +65,7 @@ def test_a_call_that_holds_the_interpreter_keeps_no_later_turn_waiting(beside, w
 
 
 def test_a_turn_that_dies_twice_runs_alone_and_its_neighbour_suffers_no_more(python, work, here, monkeypatch):
-    monkeypatch.setattr("turns.recovery.verdicts.random.uniform", lambda *_: 0)  # so that luck does not part them
+    monkeypatch.setattr("turns.recovery.verdicts.BETWEEN_RERUNS", Backoff(0, 0))  # so that luck does not part them
     python("killing", "replay_safe = true")
     neighbour, killer = TurnFactory(text="wait beside"), TurnFactory(text="die", conversation="c2")
 

@@ -5,7 +5,9 @@ import sys
 from itertools import islice
 
 import django
+from django.db import connection
 
+from outbox.db.sql import use_for_hot_paths
 from raven_reliability.config import home
 from tests.benchmarks.rig import message
 
@@ -19,6 +21,8 @@ from turns.intake.incoming import Incoming  # noqa: E402
 
 count, conversations, round_number = map(int, sys.argv[1:])
 prepare_database()
+connection.close()
+use_for_hot_paths()
 messages = (
     Incoming(**message(number, conversations) | {"message_id": f"{round_number}-{number}"}) for number in range(count)
 )

@@ -39,7 +39,7 @@ class Sink:
         for _, body in self.arrivals:
             data = json.loads(body)["data"]
             seen[int(data["conversation"])].append(int(data["text"]))
-        assert seen == {lane: list(range(lane, count, conversations)) for lane in range(min(conversations, count))}
+        assert seen == {chat: list(range(chat, count, conversations)) for chat in range(min(conversations, count))}
 
 
 class Connection(asyncio.Protocol):

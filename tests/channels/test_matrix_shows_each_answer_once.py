@@ -8,7 +8,7 @@ import pytest
 from outbox.base.http import open_session
 from outbox.ids import new_id
 from outbox.sending.calls import make_attempt
-from outbox.transport import CANNOT_EDIT, Mark, Outgoing
+from outbox.transport import CANNOT_EDIT, Indicator, Outgoing
 from tests.contract.suite import paragraphs
 from tests.harness.matrix_rig import Rig, error
 
@@ -41,7 +41,7 @@ def send(rig, message):
 
 
 def mark(message, receipt=None):
-    return Mark(message.type, message.key, receipt, message.first_tried_at)
+    return Indicator(message.type, message.key, receipt, message.first_tried_at)
 
 
 def placeholder(rig):
@@ -159,7 +159,7 @@ def test_each_error_has_its_outcome_after_one_call(rig, answer, outcome):
     assert (send(rig, outgoing(rig)).outcome, len(rig.puts)) == (outcome, 1)
 
 
-def test_once_synapse_throttles_us_marks_leave_the_allowance_to_answers(rig):
+def test_once_synapse_throttles_us_marks_leave_the_time_limit_to_answers(rig):
     limit = {"messages_per_second": 1, "burst_count": 1}
     admin = rig.server.register("admin", admin=True)
     rig.server.call("POST", f"/_synapse/admin/v1/users/{rig.bot.id}/override_ratelimit", limit, admin.token)

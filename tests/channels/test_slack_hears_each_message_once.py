@@ -78,7 +78,7 @@ def test_bots_strangers_edits_and_talk_among_people_are_ignored(slack, hook, fie
     assert not texts()
 
 
-def test_a_dm_is_one_lane_and_a_command_in_a_thread_needs_no_mention(slack, hook):
+def test_a_dm_is_one_conversation_and_a_command_in_a_thread_needs_no_mention(slack, hook):
     root = slack.store("C1", f"{MENTION} work")
     for event in [
         slack.store("D1", "a"),
@@ -163,7 +163,7 @@ def test_the_agent_is_told_when_only_part_of_a_message_can_be_read(slack, hook, 
 )
 def test_content_that_cannot_be_read_gets_a_notice(slack, hook, content):
     assert hook(callback(slack.store("D1", "") | content)).status_code == 200
-    assert [turn.for_agent for turn in Turn.objects.all()] == [False]
+    assert [turn.phase != "handled" for turn in Turn.objects.all()] == [False]
     assert Message.objects.get().part["text"].startswith("I cannot read this kind of message.")
 
 

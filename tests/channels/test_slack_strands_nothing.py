@@ -147,7 +147,7 @@ def test_a_refused_reaction_does_not_hold_up_the_answer(chat, fault):
     chat.write()
     chat.run_until(lambda: Attempt.objects.exclude(outcome="").exists())
     assert not Channel.objects.get().held_at
-    assert not Channel.objects.get().speech_resumes_at
+    assert not Channel.objects.get().posts_resume_at
     chat.answer("done")
     assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["done"])
 
@@ -156,10 +156,10 @@ def test_a_429_is_stored_and_the_reply_resumes_at_that_chunk(chat):
     chat.faults[POST] = [None, 429]
     chat.write()
     chat.answer(f"{'a' * 3000}\n\n{'b' * 3000}")
-    chat.run_until(lambda: Channel.objects.get().speech_resumes_at)
+    chat.run_until(lambda: Channel.objects.get().posts_resume_at)
     throttled = Attempt.objects.get(code="ratelimited")
-    assert (Channel.objects.get().speech_resumes_at - throttled.closed_at).total_seconds() == 33
-    Channel.objects.update(speech_resumes_at=None)
+    assert (Channel.objects.get().posts_resume_at - throttled.closed_at).total_seconds() == 33
+    Channel.objects.update(posts_resume_at=None)
     assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["a" * 3000, "b" * 3000])
 
 

@@ -73,7 +73,7 @@ def test_content_that_cannot_be_read_gets_a_notice_if_it_was_for_us(start, teleg
     telegram.write(**content)
     run_until = start(allow_from="[7]")
     run_until(lambda: not telegram.updates)
-    assert [turn.for_agent for turn in Turn.objects.all()] == [False]
+    assert [turn.phase != "handled" for turn in Turn.objects.all()] == [False]
     run_until(ended())
     assert telegram.shown() == ["I cannot read this kind of message. Please send it as text."]
 
@@ -86,8 +86,8 @@ def test_in_a_group_only_an_allowed_persons_mention_or_command_is_taken(start, t
     telegram.write(GROUP, "/status@Raven_bot")
     telegram.write(GROUP, "@raven_bot hello")
     start(allow_from="[7, 9]")(lambda: not telegram.updates)
-    assert [turn.for_agent for turn in Turn.objects.order_by("number")] == [False, True]
-    assert Turn.objects.get(for_agent=True).text == "hello"
+    assert [turn.phase != "handled" for turn in Turn.objects.order_by("number")] == [False, True]
+    assert Turn.objects.exclude(phase="handled").get().text == "hello"
 
 
 def test_conflicts_make_the_channel_deaf_until_a_poll_succeeds(start, telegram):

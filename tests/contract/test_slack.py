@@ -6,7 +6,7 @@ import pytest
 from tests.contract.suite import check_contract, chunk_in
 from tests.fakes.slack import BOT, FakeSlack, arguments_of, callback, signed
 
-MARKS = {"reactions.add": "reaction", "reactions.remove": "remove reaction", "chat.delete": "remove placeholder"}
+INDICATORS = {"reactions.add": "reaction", "reactions.remove": "remove reaction", "chat.delete": "remove placeholder"}
 
 
 class SlackPlatform(FakeSlack):
@@ -30,7 +30,7 @@ class SlackPlatform(FakeSlack):
 
     def classify(self, method, path, body):
         arguments = arguments_of(body)
-        call = chunk_in(arguments["text"]) if "text" in arguments else MARKS.get(path.removeprefix("/api/"))
+        call = chunk_in(arguments["text"]) if "text" in arguments else INDICATORS.get(path.removeprefix("/api/"))
         return call and (arguments["channel"], call)
 
 

@@ -2,7 +2,7 @@
 
 from outbox.db import clock
 from outbox.sending.attempts import claim_sends, ready_channels
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome
 from turns.runners.base import Reply
 from turns.runners.verbs import Emit, Renew, Start
@@ -27,7 +27,7 @@ def sends(channel="shop", holder="holder-1", limit=100):
 
 
 def report(message, outcome="sent", **details):
-    return settle([(message.attempt_id, Outcome(outcome=outcome, **details))])[0]
+    return record_outcomes([(message.attempt_id, Outcome(outcome=outcome, **details))])[0]
 
 
 def deliver(channel="shop"):

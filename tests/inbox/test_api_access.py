@@ -6,7 +6,7 @@ from django.db import OperationalError
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, fresh
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 
 pytestmark = pytest.mark.django_db
 
@@ -94,7 +94,7 @@ def probes(client, **headers):
 
 def test_ready_needs_a_worker_that_was_seen_lately(client, clock):
     assert probes(client) == [200, 503]
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
     assert probes(client) == [200, 200]
     clock.advance(16)
     assert probes(client) == [200, 503]
@@ -105,13 +105,13 @@ def test_without_a_database_the_service_is_alive_but_not_ready(client, monkeypat
     def down():
         raise OperationalError
 
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
     monkeypatch.setattr("outbox.db.clock.now", down)
     assert probes(client) == [200, 503]
 
 
 def test_only_the_probes_answer_under_any_host_name(client):
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
     assert probes(client, host="replica-7.example") == [200, 200]
     assert client.get("/api/v1/docs", headers={"host": "replica-7.example"}).status_code == 400
 

@@ -17,7 +17,7 @@ def ask(api):
     return post
 
 
-def test_cancel_fences_the_run_tells_the_sender_once_and_frees_the_lane(ask, settings):
+def test_cancel_fences_the_run_tells_the_sender_once_and_frees_the_queue(ask, settings):
     turn, behind = TurnFactory.create_batch(2)
     (run,) = claim()
     assert ask("cancel", turn, 1) == ask("cancel", turn, 1) == ("cancelled", 1)
@@ -26,7 +26,7 @@ def test_cancel_fences_the_run_tells_the_sender_once_and_frees_the_lane(ask, set
     assert [run.turn_id for run in claim()] == [behind.id]
 
 
-def test_a_retry_is_a_new_run_at_the_lanes_tail_with_a_whole_allowance(ask, clock):
+def test_a_retry_is_a_new_run_at_the_queues_tail_with_a_whole_time_limit(ask, clock):
     turn, behind = TurnFactory.create_batch(2)
     claim()
     clock.advance(1000)

@@ -64,7 +64,7 @@ def test_conversations_run_at_once_up_to_the_agents_concurrency(agent, clock):
     assert claimed() == [ids[2]]
 
 
-def test_a_message_repeated_while_its_lane_is_busy_runs_once_afterwards():
+def test_a_message_repeated_while_its_queue_is_busy_runs_once_afterwards():
     TurnFactory()
     (busy,) = claim()
     waiting = TurnFactory(message_id="b")

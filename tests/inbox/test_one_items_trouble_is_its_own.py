@@ -77,7 +77,7 @@ def test_locked_turns_at_the_front_do_not_use_up_the_agents_concurrency(webhook,
 
 @pytest.mark.postgresql
 def test_a_post_to_a_locked_conversation_fails_no_post_that_shares_its_commit(api, monkeypatch):
-    monkeypatch.setattr("outbox.db.batch.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("outbox.db.transitions.PATIENCE_SECONDS", 1)
     stuck = TurnFactory()
     posts = [IncomingFactory(conversation=name).model_dump() for name in ["c1", "a", "c1", "b", "c1", "c"]]
     with locked([stuck.conversation]):

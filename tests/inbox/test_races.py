@@ -9,7 +9,7 @@ import pytest
 from django.db import OperationalError, connection, transaction
 
 from outbox.db import clock, sql
-from outbox.db.batch import transition
+from outbox.db.transitions import transition
 from outbox.models import Channel, Message
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
@@ -117,7 +117,7 @@ def test_a_shorter_retry_after_never_overwrites_a_longer_one():
 
     overlapping(longer, shorter)
 
-    assert Channel.objects.get().speech_resumes_at > clock.after(clock.now(), 3000)
+    assert Channel.objects.get().posts_resume_at > clock.after(clock.now(), 3000)
 
 
 @pytest.mark.postgresql
@@ -150,7 +150,7 @@ def test_turns_are_numbered_in_the_order_of_their_commits(earlier):
 
 @pytest.mark.postgresql
 def test_a_deadlock_is_retried():
-    lanes = [TurnFactory(conversation=name).conversation_id for name in "ab"]
+    conversation_ids = [TurnFactory(conversation=name).conversation_id for name in "ab"]
     barrier, tries = threading.Barrier(2), []
 
     @transition
@@ -161,7 +161,10 @@ def test_a_deadlock_is_retried():
             barrier.wait(PATIENCE_SECONDS)
         return batch.lock([other])
 
-    assert at_once([partial(lock_both, *lanes), partial(lock_both, *lanes[::-1])]) == [{lanes[1]}, {lanes[0]}]
+    assert at_once([partial(lock_both, *conversation_ids), partial(lock_both, *conversation_ids[::-1])]) == [
+        {conversation_ids[1]},
+        {conversation_ids[0]},
+    ]
     assert len(tries) >= 3
 
 

@@ -4,12 +4,12 @@ from outbox.base.errors import Fenced
 from raven_reliability.agents.echo import Echo
 from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, deliver, emit, fresh, report, sends
+from turns.lifecycle.leases import renew
 from turns.models import Lease
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.recovery.sweep import sweep
 from turns.recovery.verdicts import hand_over, recover
 from turns.runners.base import Failure, NotSent
-from turns.runs.claims import renew
 from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
@@ -68,7 +68,7 @@ def test_a_replay_safe_turn_runs_again_first_and_its_old_holder_is_fenced_out(ag
     assert deliver() == [("reply", "done")]
 
 
-def test_any_other_started_turn_parks_and_tells_its_sender_while_the_lane_moves_on(wait, settings):
+def test_any_other_started_turn_parks_and_tells_its_sender_while_the_queue_moves_on(wait, settings):
     turn, behind = TurnFactory.create_batch(2)
     claim()
     wait(16)
@@ -109,7 +109,7 @@ def test_a_late_answer_is_refused_once_a_person_has_decided(wait, decision):
     assert ("reply", "late") not in deliver()
 
 
-def test_five_lapses_fail_a_turn_and_free_its_lane(agent, clock, wait, settings):
+def test_five_lapses_fail_a_turn_and_free_its_queue(agent, clock, wait, settings):
     agent()
     turn, behind = TurnFactory.create_batch(2)
     for _ in range(5):
@@ -129,7 +129,7 @@ def test_shutdowns_do_not_count_as_crashes(agent):
     assert standing(turn) == ("accepted", "")
 
 
-def test_the_allowance_counts_from_the_first_claim_and_no_restart_extends_it(agent, clock, wait, settings):
+def test_the_time_limit_counts_from_the_first_claim_and_no_restart_extends_it(agent, clock, wait, settings):
     agent("deadline_seconds = 30")
     turn = TurnFactory()
     wait(1000)
@@ -143,7 +143,7 @@ def test_the_allowance_counts_from_the_first_claim_and_no_restart_extends_it(age
     assert deliver() == [("notice", settings.NOTICES.deadline)]
 
 
-def test_an_unreachable_agent_is_tried_only_within_the_allowance(clock, wait):
+def test_an_unreachable_agent_is_tried_only_within_the_time_limit(clock, wait):
     turn = TurnFactory()
     finish([(claim()[0].lease_id, NotSent("unreachable"))])
     assert not claim()

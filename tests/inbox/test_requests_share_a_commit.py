@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
-from outbox.base.errors import Locked
 from outbox.db.group_commit import GroupCommit
+from outbox.db.outages import Locked
 from outbox.db.threads import run_job
 from tests.harness.waiting import PATIENCE_SECONDS
 

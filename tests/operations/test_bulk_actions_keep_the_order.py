@@ -156,7 +156,7 @@ def test_abandoned_turns_are_told_of_in_order(turns, settings):
 @pytest.mark.postgresql
 @pytest.mark.parametrize("locked", ["conversation", "turn"])
 def test_a_locked_conversation_is_left_whole_and_holds_up_no_other(transactional_db, monkeypatch, locked):
-    monkeypatch.setattr("outbox.db.batch.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("outbox.db.transitions.PATIENCE_SECONDS", 0)
     monkeypatch.setattr("outbox.operations.bulk.ROWS_PER_COMMIT", 1)
     first, second, other = TurnFactory(), TurnFactory(), TurnFactory(conversation="other")
     rows = Conversation.objects.filter(address="c1") if locked == "conversation" else Turn.objects.filter(id=second.id)

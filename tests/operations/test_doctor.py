@@ -10,7 +10,7 @@ from tests.fakes.a2a import Agent
 from tests.fakes.server import FakeServer
 from tests.harness.waiting import free_port
 from turns.models import AgentHold
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 
 pytestmark = pytest.mark.django_db
 
@@ -73,7 +73,7 @@ def test_an_a2a_server_is_recognised(doctor):
 
 
 def test_a_held_agent_fails_although_its_list_of_models_needs_no_key(doctor):
-    AgentHold.objects.create(id="assistant", code="no_credit", held_at=Pulse(Role.WORKER).beat())
+    AgentHold.objects.create(id="assistant", code="no_credit", held_at=OwnHeartbeat(Role.WORKER).beat())
     with Models() as models:
         passed, output = doctor(model(models.url, '"right"'))
     assert (passed, "agents.assistant: the service last could not use it (no_credit)" in output) == (False, True)

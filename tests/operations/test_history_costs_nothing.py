@@ -79,7 +79,7 @@ def test_no_page_or_list_works_harder_as_history_grows(admin_client, clock):
     paths += [f"/api/v1/turns?limit=10&{query}" for query in LISTS]
     add_history(100)
     before = {path: steps(path) for path in paths}
-    add_history(3000)
+    add_history(9000)  # with fewer, PostgreSQL rightly finds a whole table cheaper than 50 look-ups
 
     assert [path for path in paths if steps(path) > before[path] + 500] == []
 

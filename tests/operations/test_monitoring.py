@@ -16,7 +16,7 @@ from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
 from turns.models import Heartbeat
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
 
 pytestmark = pytest.mark.django_db
@@ -36,7 +36,7 @@ conversation = "on-call"
 @pytest.fixture(autouse=True)
 def worker(configure, clock):
     configure(DEFAULT_CONFIG + OTHERS)
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
 
 
 def run(*arguments):
@@ -164,8 +164,8 @@ def test_a_worker_raises_the_alerts_unasked():
 def test_workers_that_keep_dying_need_a_person_although_each_is_replaced(clock):
     for deaths in range(1, 4):
         clock.advance(4)
-        Pulse(Role.WORKER).beat()
+        OwnHeartbeat(Role.WORKER).beat()
         assert [kind for kind, _ in concerns()] == ["dying_workers"] * (deaths == 3)
     clock.advance(301)
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
     assert concerns() == []

@@ -11,7 +11,7 @@ from raven_reliability.logs import Redacting
 from raven_reliability.worker.alerts import raise_alerts
 from tests.factories import TurnFactory
 from tests.harness.steps import deliver
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 
 pytestmark = pytest.mark.django_db(transaction=True)  # transitions are logged once committed
 
@@ -52,7 +52,7 @@ def test_no_canary_is_shown(configure, api, client, clock, caplog):
     api("POST", f"/leases/{done['id']}/complete", {"text": "canary"}, TOKEN)
     (attempt,) = api("POST", "/attempts", {"channel": "shop"}, TOKEN).json()["items"]
     api("POST", f"/attempts/{attempt['id']}/result", {"outcome": "rejected", "code": "No chat for canary"}, TOKEN)
-    Pulse(Role.WORKER).beat()
+    OwnHeartbeat(Role.WORKER).beat()
     clock.advance(20)
 
     raise_alerts()

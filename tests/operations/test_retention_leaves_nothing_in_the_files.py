@@ -13,7 +13,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from outbox.db import wiping
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
@@ -46,7 +46,7 @@ def converse(clock):
             accept([IncomingFactory(conversation=f"c{number}", text=text) for number, text in enumerate(texts)])
             runs = chance.sample(claim(), 50)
             finish([(claimed.lease_id, Reply(claimed.text * 2)) for claimed in runs])
-            settle([(message.attempt_id, Outcome(outcome="sent")) for message in sends()])
+            record_outcomes([(message.attempt_id, Outcome(outcome="sent")) for message in sends()])
         clock.advance(31 * DAY)
 
     return converse

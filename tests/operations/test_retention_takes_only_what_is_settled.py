@@ -5,7 +5,7 @@ from django.core import serializers
 from django.db.models import BinaryField, JSONField, TextField
 
 from outbox.base.errors import WrongState
-from outbox.messages.queueing import amend_context
+from outbox.messages.context import amend_context
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.operations.deliveries import cancel_delivery, redeliver
 from tests.factories import TurnFactory
@@ -15,6 +15,7 @@ from tests.harness.waiting import until
 from tests.operations.test_commands import run
 from tests.service.configs import client
 from turns.lifecycle.history import with_history
+from turns.lifecycle.states import can_retry
 from turns.models import Lease, RemoteCancel, Turn
 from turns.operations import retention
 from turns.operations.retry_and_cancel import cancel_turn
@@ -134,7 +135,7 @@ def test_an_erased_turn_is_neither_retried_nor_redelivered(clock, api):
         redeliver(turn.delivery_id)
     TurnFactory(text="/retry")
     assert deliver() == [("notice", "There is nothing to retry.")]
-    assert not fresh(turn).can_retry
+    assert not can_retry(fresh(turn), fresh(turn).delivery)
 
 
 def test_an_erased_turn_drops_out_of_history(clock, configure):

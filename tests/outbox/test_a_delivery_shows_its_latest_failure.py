@@ -2,9 +2,8 @@
 
 import pytest
 
-from outbox.db.batch import transition
-from outbox.messages.deliveries import touch
-from outbox.messages.queueing import lock_delivery
+from outbox.db.transitions import transition
+from outbox.messages.deliveries import lock_delivery, touch
 from tests.harness.steps import complete, emit, fresh, report
 from tests.outbox.moves import one_send, running_turn
 

@@ -7,7 +7,7 @@ import pytest
 
 from outbox.models import Message
 from outbox.sending.calls import make_attempt
-from outbox.sending.outcomes import settle
+from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome, Transport
 from tests.factories import TurnFactory
 from tests.harness.steps import fresh, report, sends
@@ -63,7 +63,9 @@ def live(transport, clock, seconds, step=60, traffic=False):
                 queue("other", "c2")
             sweep(clock.now())
             for message in sends():
-                settle([(message.attempt_id, asyncio.run(make_attempt(transport, message, None, time.monotonic())))])
+                record_outcomes(
+                    [(message.attempt_id, asyncio.run(make_attempt(transport, message, None, time.monotonic())))]
+                )
         clock.advance(step)
 
 

@@ -2,8 +2,10 @@ from typing import ClassVar
 
 import pytest
 
-from outbox.db.batch import transition
-from outbox.messages.queueing import lock_delivery, say_last, show_progress
+from outbox.db.transitions import transition
+from outbox.messages.deliveries import lock_delivery
+from outbox.messages.progress import show_progress
+from outbox.messages.queueing import say_last
 from outbox.models import Message
 from outbox.operations.deliveries import cancel_delivery
 from outbox.sending.expiry import give_up, hopeless_messages
@@ -117,7 +119,7 @@ def test_the_first_chunk_replaces_the_placeholder_and_the_reaction_goes_last(mar
     assert state(delivery) == "delivered"
 
 
-def test_a_placeholder_above_later_speech_is_deleted_instead_of_edited(marked):
+def test_a_placeholder_above_later_words_is_deleted_instead_of_edited(marked):
     queue("by the way")
     deliver()
     complete(marked[0])

@@ -3,7 +3,7 @@ import pytest
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.steps import deliver, fresh
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
 
 CONFIG = DEFAULT_CONFIG.replace('"echo"', '"pull"') + 'agents = ["assistant"]\n[clients.other]\ntoken = "other"\n'
@@ -30,7 +30,7 @@ def post(api):
 @pytest.fixture
 def lapse(clock):
     def wait_out_a_lease():
-        web = Pulse(Role.WEB)
+        web = OwnHeartbeat(Role.WEB)
         for _ in range(18):
             web.beat()
             clock.advance(1)
@@ -102,11 +102,11 @@ def test_a_cancel_is_heard_in_the_heartbeat_and_nothing_may_start(api, claim, po
 
 
 def test_our_own_outage_costs_the_holder_nothing(claim, post, clock):
-    Pulse(Role.WEB).beat()
+    OwnHeartbeat(Role.WEB).beat()
     lease = claim()
     clock.advance(600)
     sweep(clock.now())
-    Pulse(Role.WEB).beat()
+    OwnHeartbeat(Role.WEB).beat()
     sweep(clock.now())
     assert post(lease, "heartbeat").json()["deadline_in"] == pytest.approx(1200, abs=1)
 

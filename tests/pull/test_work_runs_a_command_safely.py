@@ -42,7 +42,7 @@ def test_the_command_gets_text_and_ids_but_no_secret(make_service, receiver, wor
     assert "private" not in worker.log.read_text()
 
 
-def test_a_command_that_goes_wrong_fails_its_turn_and_the_lane_moves_on(service, receiver, work):
+def test_a_command_that_goes_wrong_fails_its_turn_and_the_queue_moves_on(service, receiver, work):
     work(service, 'eval "$(cat)"')
     codes = {"echo half; exit 3": "exit_3", "kill -9 $$": "signal_9", "yes": "answer_too_large"}
     turns = {service.say(script): code for script, code in codes.items()}

@@ -89,7 +89,7 @@ def test_stop_really_stops(rig, chat, wait):
     until(lambda: rig.shown(chat) or rig.model.holding[chat])
     rig.write(chat, "/stop")
     until(lambda: Notices().cancelled in rig.shown(chat))
-    rig.say(chat, job="next")  # Raven's lane is free only once the stopped turn has ended
+    rig.say(chat, job="next")  # Raven's queue is free only once the stopped turn has ended
     until(lambda: "done next" in rig.shown(chat))
     assert (rig.turns(chat)[0]["state"], rig.effects(chat)) == ("cancelled", 0)
     assert f"done {chat}" not in rig.shown(chat)

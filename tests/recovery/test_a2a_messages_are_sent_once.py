@@ -36,7 +36,7 @@ def work(transactional_db, remote):
     loop = Loop()
 
     def turn_until(goal):
-        reached = goal if callable(goal) else lambda: fresh(goal).ended_at or fresh(goal).is_interrupted
+        reached = goal if callable(goal) else lambda: fresh(goal).ended_at or fresh(goal).phase == "interrupted"
         until(lambda: (loop.step(wait=0), reached())[1])
         return None if callable(goal) else (fresh(goal).state, fresh(goal).reason)
 
@@ -181,7 +181,7 @@ def test_the_endpoint_gets_the_key_and_files_cross_both_ways(work, remote, recei
 
 
 @pytest.mark.parametrize("method", ["SendMessage", "GetTask"])
-def test_a_malformed_answer_fails_its_turn_and_the_lane_moves_on(work, remote, method):
+def test_a_malformed_answer_fails_its_turn_and_the_queue_moves_on(work, remote, method):
     bodies = [b"<html>", b"[]", b'{"result": {}}', b'{"result": {"id": 1, "task": []}}', b"[" * 10**5, b" " * 2**24]
 
     async def garble(call, request, forward):

@@ -50,7 +50,7 @@ def test_a_task_finishes_across_five_kills_with_one_run_one_reply_and_no_notice(
     assert (remote.heard, receiver.seen()) == (["slow"], [("reply", "did slow")])
 
 
-def test_an_answer_finished_in_an_outage_longer_than_the_allowance_is_delivered(serve, remote, receiver):
+def test_an_answer_finished_in_an_outage_longer_than_the_time_limit_is_delivered(serve, remote, receiver):
     service = serve("deadline_seconds = 5")
     turn = service.say("slow")
     until(lambda: "GetTask" in remote.methods)

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from outbox.base.errors import Fenced, WrongState
 from outbox.models import DeliveryRecord, Message
-from outbox.transport import MARKS, Transport
+from outbox.transport import INDICATORS, Transport
 from raven_reliability.agents.echo import Echo
 from raven_reliability.agents.pull import PullAgent
 from tests.factories import TurnFactory
@@ -64,9 +64,9 @@ class Relay(RuleBasedStateMachine):
         Heartbeat.objects.create(name="web", role="web", seen_at=self.clock.now())
         self.accept("c1", "ann", at_once=True)
 
-    @rule(lane=st.sampled_from(["c1", "c2"]), sender=st.sampled_from(["ann", "bob"]), at_once=st.booleans())
-    def accept(self, lane, sender, at_once):
-        self.turns.append(TurnFactory(conversation=lane, sender=sender))
+    @rule(conversation_id=st.sampled_from(["c1", "c2"]), sender=st.sampled_from(["ann", "bob"]), at_once=st.booleans())
+    def accept(self, conversation_id, sender, at_once):
+        self.turns.append(TurnFactory(conversation=conversation_id, sender=sender))
         if at_once:
             self.claim()
 
@@ -151,7 +151,7 @@ class Relay(RuleBasedStateMachine):
     def land(self, message):
         if message.final:
             self.heard.add(message.delivery_id)
-        if message.type in MARKS:
+        if message.type in INDICATORS:
             self.showing[message.key] = message.delivery_id
         elif message.target:
             self.showing.pop(message.target.key, None)

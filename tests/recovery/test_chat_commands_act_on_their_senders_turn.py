@@ -22,7 +22,7 @@ def told(text, **fields):
 
 
 @pytest.mark.parametrize("mark", "/!")
-def test_commands_skip_the_lane_and_follow_a_turn_through_every_state(clock, mark):
+def test_commands_skip_the_queue_and_follow_a_turn_through_every_state(clock, mark):
     status, stop, retry = (mark + word for word in ("status", "STOP", "retry "))
     turn = TurnFactory()
     assert told(status) == [NOTICES.status_accepted]

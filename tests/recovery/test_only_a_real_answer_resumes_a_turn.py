@@ -85,7 +85,7 @@ def test_a_redelivered_answer_answers_nothing_else(asking):
     assert (fresh(asking).reason, claim()) == ("question", [])
 
 
-def test_waiting_for_a_person_does_not_spend_the_allowance(clock):
+def test_waiting_for_a_person_does_not_spend_the_time_limit(clock):
     TurnFactory()
     (run,) = claim()
     clock.advance(10)
@@ -109,7 +109,7 @@ def test_an_expired_question_says_so_and_takes_no_answer(asking, clock, settings
     assert [(run.turn_id, run.mode) for run in claim()] == [(late.id, "run")]
 
 
-def test_a_question_that_the_channel_refused_does_not_block_its_lane(asking):
+def test_a_question_that_the_channel_refused_does_not_block_its_queue(asking):
     report(*sends(), "rejected")
 
     later = TurnFactory(text="yes")

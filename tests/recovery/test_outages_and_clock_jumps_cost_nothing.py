@@ -6,7 +6,7 @@ from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import queue
 from turns.recovery import heartbeats
-from turns.recovery.heartbeats import Pulse, Role
+from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
 from turns.runners.base import Question
 from turns.runs.results import finish
@@ -26,7 +26,7 @@ class Processes:
         return self.elapsed
 
     def start(self):
-        self.web, self.worker = Pulse(Role.WEB), Pulse(Role.WORKER)
+        self.web, self.worker = OwnHeartbeat(Role.WEB), OwnHeartbeat(Role.WORKER)
         self.live(1)
 
     def down(self, seconds):

@@ -99,10 +99,10 @@ def cases(service):
 
 def resend_now(service):
     """The send that the kill cut short is five minutes old, so it would next be tried in about a minute."""
-    lane = "(SELECT id FROM outbox_conversation WHERE address = 'sending')"
+    chat = "(SELECT id FROM outbox_conversation WHERE address = 'sending')"
     with closing(service.connect()) as database:
-        database.execute(f"UPDATE outbox_conversation SET resumes_at = NULL WHERE id = {lane}")
-        waiting = f"due_at IS NOT NULL AND conversation_id = {lane}"
+        database.execute(f"UPDATE outbox_conversation SET resumes_at = NULL WHERE id = {chat}")
+        waiting = f"due_at IS NOT NULL AND conversation_id = {chat}"
         database.execute(f"UPDATE outbox_message SET due_at = created_at WHERE {waiting}")
 
 

@@ -77,7 +77,7 @@ def test_calls_that_wait_for_one_of_its_other_rows_take_one_thread(service, send
 
 @pytest.mark.django_db(transaction=True)
 def test_a_call_that_has_waited_long_enough_is_told_to_repeat(api, monkeypatch):
-    monkeypatch.setattr("outbox.db.batch.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("outbox.db.transitions.PATIENCE_SECONDS", 0.1)
     turn = TurnFactory()
     calls = [(f"/turns/{turn.id}/cancel", {"runs": 1}), ("/deliveries", proactive("c1", "k"))]
 

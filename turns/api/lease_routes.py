@@ -14,6 +14,7 @@ from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, sto
 from outbox.base.errors import Fenced, NotFound
 from outbox.db import clock
 from outbox.db.lock_waits import once_not_skipped
+from turns import queries
 from turns.models import PULL_WORKER, Lease
 from turns.recovery.heartbeats import pull_agents
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
@@ -21,8 +22,6 @@ from turns.runners.verbs import Answer, Emit, Emitted, LeaseStatus, Renew, Start
 from turns.runs import claims
 from turns.runs.results import finish
 from turns.runs.verbs import perform
-
-THEIR_LEASE = "SELECT conversation_id FROM turns_lease WHERE id = %s AND agent = ANY(%s)"
 
 router = Router(tags=["Leases"])
 waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if claims.claimable(agent, 1, clock.now())])
@@ -49,7 +48,7 @@ class ClaimedLease(BaseModel):
     origin: str
     context: dict[str, Any]
     expires_in: float = Field(description="Seconds until the lease lapses, unless it is renewed.")
-    deadline_in: float = Field(description="Seconds left of the run's allowance.")
+    deadline_in: float = Field(description="Seconds left of the agent's `deadline_seconds`.")
 
 
 class ClaimedLeases(BaseModel):
@@ -134,7 +133,7 @@ def _agents(request: HttpRequest) -> list[str]:
 
 
 async def _conversation_id(request: HttpRequest, lease_id: str) -> str:
-    return await find_conversation(Lease, THEIR_LEASE, lease_id, _agents(request))
+    return await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, lease_id, _agents(request))
 
 
 async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:

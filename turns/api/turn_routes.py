@@ -14,7 +14,7 @@ from outbox.base.errors import Refused
 from outbox.db.lock_waits import once_unlocked
 from outbox.db.threads import in_thread
 from outbox.ids import ID_PATTERN
-from outbox.messages.conversations import conversation_id
+from outbox.messages.conversations import conversation_key
 from outbox.models import Channel, DeliveryRecord
 from turns.intake.accepting import Accepted, accept_one
 from turns.intake.incoming import Incoming
@@ -67,11 +67,11 @@ class SeenRun(Strict):
 async def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
     """Store a message. 201 comes after the commit; a repeat gets 200 and the same turn."""
     require_channel(request, body.channel)
-    verdict = await accept_one(body, (body.channel, body.conversation))
-    if isinstance(verdict, Refused):
-        raise verdict
-    assert isinstance(verdict, Accepted)
-    return Status(201 if verdict.new else 200, _status(verdict.turn, verdict.delivery))
+    admission = await accept_one(body, (body.channel, body.conversation))
+    if isinstance(admission, Refused):
+        raise admission
+    assert isinstance(admission, Accepted)
+    return Status(201 if admission.new else 200, _status(admission.turn, admission.delivery))
 
 
 @router.get("/turns", response=TurnPage)
@@ -123,8 +123,8 @@ def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
     if filters.message_id:
         turns = turns.filter(message_id=filters.message_id)
     if filters.conversation:
-        lanes = [conversation_id(channel, filters.conversation) for channel in Channel.objects.all()]
-        turns = sorted_after_reading(turns.filter(conversation__in=lanes), "accepted_at")
+        conversation_ids = [conversation_key(channel, filters.conversation) for channel in Channel.objects.all()]
+        turns = sorted_after_reading(turns.filter(conversation__in=conversation_ids), "accepted_at")
     if filters.delivery_state == DeliveryRecord.State.DELIVERED:
         # Given a join, SQLite would start from the deliveries and sort them all.
         turns = turns.filter(Exists(DeliveryRecord.objects.filter(id=OuterRef("delivery"), state="delivered")))

@@ -35,6 +35,6 @@ def _may_show_from(question_id: str) -> datetime | None:
 
 
 def never_got_through(batch: Batch, asking: Turn) -> bool:
-    """Nobody can answer such a question, so it must not keep its lane waiting for a day."""
+    """Nobody can answer such a question, so it must not keep its queue waiting for a day."""
     question = batch.get(Message, asking.question_message_id) if asking.question_message_id else None
     return question is not None and question.queued_at is None and not question.may_be_seen

@@ -1,4 +1,4 @@
-"""`/status`, `/stop` and `/retry`. They skip the lane, and act on their sender's latest fitting turn."""
+"""`/status`, `/stop` and `/retry`. They skip the queue, and act on their sender's latest fitting turn."""
 
 import re
 from datetime import datetime
@@ -11,18 +11,14 @@ from outbox.db.batch import Batch
 from outbox.models import Conversation
 from turns.intake import backlog
 from turns.lifecycle import endings
-from turns.models import INTERRUPTED, LATE, Turn
+from turns.lifecycle.states import CAN_RETRY, Phase
+from turns.models import Turn
 
 # `!` as well, since Slack swallows a leading slash.
 COMMAND = re.compile(r"\s*[/!](status|stop|retry)\s*", re.IGNORECASE | re.ASCII)
 RETRY_WITHIN_SECONDS = 86400
 
-FITTING = {
-    "status": Q(),
-    "stop": Q(ended_at=None),
-    "retry": Q(state__in=[Turn.State.FAILED, Turn.State.CANCELLED], delivery__erased=False)
-    | Q(state=Turn.State.AWAITING_CONFIRMATION, reason=INTERRUPTED),
-}
+FITTING = {"status": Q(), "stop": Q(ended_at=None), "retry": CAN_RETRY}
 
 
 def command_in(text: str) -> str | None:
@@ -37,7 +33,7 @@ def has_something_to_stop(batch: Batch, conversation: Conversation, sender: str)
 
 
 def _theirs(conversation: Conversation, sender: str) -> QuerySet[Turn]:
-    return Turn.objects.filter(conversation=conversation.id, sender=sender, for_agent=True)
+    return Turn.objects.filter(conversation=conversation.id, sender=sender).exclude(phase=Phase.HANDLED)
 
 
 def obey(batch: Batch, command: str, conversation: Conversation, sender: str) -> str:
@@ -67,6 +63,10 @@ def obey(batch: Batch, command: str, conversation: Conversation, sender: str) ->
 
 def _still_meant(theirs: QuerySet[Turn], now: datetime) -> Q:
     """A `/retry` that comes twice, or just after a late answer, must not revive something stopped long before."""
-    dealt_with = theirs.filter(Q(runs__gt=1) | Q(reason=LATE)).order_by("-number").values_list("number", flat=True)
+    dealt_with = (
+        theirs.filter(Q(runs__gt=1) | Q(phase=Phase.COMPLETED_LATE))
+        .order_by("-number")
+        .values_list("number", flat=True)
+    )
     recent = Q(ended_at__gt=clock.after(now, -RETRY_WITHIN_SECONDS), number__gte=dealt_with.first() or 0)
     return Q(ended_at=None) | recent

@@ -6,11 +6,11 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import QuerySet
 
-from outbox.db import clock
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from turns.lifecycle import endings
-from turns.lifecycle.fair_order import promote_heads
 from turns.lifecycle.locking import lock_turns
+from turns.lifecycle.states import Phase, move
 from turns.models import AgentHold, Turn
 
 
@@ -35,7 +35,7 @@ def turns_to_hold() -> QuerySet[Turn]:
 
 
 def turns_to_release() -> QuerySet[Turn]:
-    return Turn.objects.filter(held=True, agent__in=settings.AGENTS.keys() - _held_agents())
+    return Turn.objects.filter(phase=Phase.HELD, agent__in=settings.AGENTS.keys() - _held_agents())
 
 
 def _held_agents() -> set[str]:
@@ -47,10 +47,7 @@ def hold_turns(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
     """Each then waits like a turn that was never claimed, which may be for far longer than a run may take."""
     due = [turn for turn in lock_turns(batch, turn_ids) if turn.due_at]
     for turn in due:
-        turn.held, turn.due_at = True, None
-        if turn.allowance_seconds is None and turn.deadline_at and not turn.last_look:
-            turn.allowance_seconds = max((turn.deadline_at - batch.now).total_seconds(), 0)
-            turn.deadline_at = clock.after(batch.now, turn.runner.start_within_seconds)
+        move(batch, turn, Phase.HELD, turn.reason)
         if not turn.told_of_hold:
             turn.told_of_hold = True
             endings.tell(batch, turn, settings.NOTICES.agent_held, final=False)
@@ -59,8 +56,7 @@ def hold_turns(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
 
 @transition
 def release_turns(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
-    held = [turn for turn in lock_turns(batch, turn_ids) if turn.held]
+    held = [turn for turn in lock_turns(batch, turn_ids) if turn.phase == Phase.HELD]
     for turn in held:
-        turn.held = False
-        batch.after_write(promote_heads, turn.conversation_id)
+        move(batch, turn, Phase.QUEUED, turn.reason)
     return held

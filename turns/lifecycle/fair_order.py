@@ -9,48 +9,23 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import count
 
-from outbox.db import sql
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, unclaimable
-
-PROMOTE = """
-    UPDATE turns_turn SET due_at = %s, round = head.round FROM (
-        SELECT id, row_number() OVER (PARTITION BY channel_id, sender ORDER BY accepted_at) + coalesce(
-            (SELECT max(round) FROM turns_turn
-             WHERE channel_id = turn.channel_id AND sender = turn.sender AND due_at IS NOT NULL),
-            (SELECT min(round) FROM turns_turn
-             WHERE agent = turn.agent AND channel_id = turn.channel_id AND due_at IS NOT NULL),
-            0
-        ) AS round
-        FROM turns_turn turn WHERE state = 'accepted' AND due_at IS NULL AND NOT held AND id = ANY(ARRAY(
-            SELECT (SELECT id FROM turns_turn WHERE conversation_id = lane.id AND place IS NOT NULL
-                    ORDER BY place LIMIT 1)
-            FROM outbox_conversation lane WHERE lane.id = ANY(%s)
-        ))
-    ) head WHERE turns_turn.id = head.id
-"""
-DUE = """
-    SELECT channel_id, round, due_at, due.id, conversation_id, octet_length(text)
-    FROM outbox_channel channel CROSS JOIN turns_turn due
-    WHERE NOT paused AND NOT EXISTS (SELECT 1 FROM turns_agenthold WHERE id = %s) AND due.id = ANY(ARRAY(
-        SELECT id FROM turns_turn
-        WHERE agent = %s AND channel_id = channel.id AND due_at <= %s AND NOT (id = ANY(%s)) {}
-        ORDER BY round, due_at LIMIT %s
-    ))
-"""
+from turns import queries
 
 _served_at: dict[tuple[str, int], int] = {}  # by this process, for each agent and channel
 _ticks = count(1)
 
 
-def promote_heads(batch: Batch, conversation_ids: set[str]) -> None:
-    """Only the first turn in each lane is due, so a backlog slows no claim."""
-    sql.run(PROMOTE, batch.now, list(conversation_ids))
+def make_first_due(batch: Batch, conversation_ids: set[str]) -> None:
+    """Only the first turn in each queue is due, so a backlog slows no claim."""
+    queries.MAKE_FIRST_TURNS_DUE(now=batch.now, conversation_ids=list(conversation_ids))
 
 
-def next_in_order(agent: str, limit: int, now: datetime, condition: str = "") -> list[Candidate]:
+def next_in_order(agent: str, limit: int, now: datetime, only_unlocked: bool) -> list[Candidate]:
     channels: dict[int, list[Candidate]] = defaultdict(list)
-    for channel_id, _, _, *found in sorted(sql.run(DUE.format(condition), agent, agent, now, unclaimable.ids(), limit)):
+    due = queries.due_turns(only_unlocked)(agent=agent, now=now, set_aside=unclaimable.ids(), limit=limit)
+    for channel_id, _, _, *found in sorted(due):
         channels[channel_id].append(Candidate(*found))
     queues = [channels[pk] for pk in sorted(channels, key=lambda pk: _served_at.get((agent, pk), 0))]
     return [queue[place] for place in range(limit if queues else 0) for queue in queues if place < len(queue)][:limit]

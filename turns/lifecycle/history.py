@@ -4,26 +4,13 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 
-from outbox.db import sql
 from outbox.db.batch import Batch
 from outbox.models import Conversation
+from turns import queries
 from turns.models import Turn
 from turns.runners.base import Run, with_attachments
 
 MAX_HISTORY_BYTES = 256 * 1024  # about 64,000 tokens
-
-LATEST = """
-    SELECT lane.id, earlier.number, earlier.id,
-        octet_length(earlier.text) + octet_length(earlier.reply) + length(CAST(earlier.attachments AS text))
-    FROM turns_turn turn CROSS JOIN outbox_conversation lane CROSS JOIN turns_turn earlier
-    WHERE turn.id = ANY(%s) AND lane.id = turn.conversation_id AND earlier.id = ANY(ARRAY(
-        SELECT id FROM turns_turn
-        WHERE conversation_id = lane.id AND state = 'completed' AND reply <> '' AND number >= lane.history_from
-        AND number <= CASE WHEN turn.runs = 1 THEN turn.number ELSE lane.last_number END
-        ORDER BY number DESC LIMIT %s
-    ))
-"""
-EXCHANGES = "SELECT conversation_id, number, text, CAST(attachments AS text), reply FROM turns_turn WHERE id = ANY(%s)"
 
 
 def with_history(runs: list[Run], length: int) -> list[Run]:
@@ -32,12 +19,13 @@ def with_history(runs: list[Run], length: int) -> list[Run]:
         return runs
     sizes: dict[str, int] = defaultdict(int)
     fitting = []
-    for conversation_id, _, pk, size in sorted(sql.run(LATEST, [run.turn_id for run in runs], length), reverse=True):
+    latest = queries.EXCHANGE_SIZES(turn_ids=[run.turn_id for run in runs], length=length)
+    for conversation_id, _, pk, size in sorted(latest, reverse=True):
         sizes[conversation_id] += size
         if sizes[conversation_id] <= MAX_HISTORY_BYTES:
             fitting.append(pk)
     histories = defaultdict(list)
-    for conversation_id, _, text, files, reply in sorted(sql.run(EXCHANGES, fitting)):
+    for conversation_id, _, text, files, reply in sorted(queries.EXCHANGES(ids=fitting)):
         histories[conversation_id].append((text if files == "[]" else with_attachments(text, json.loads(files)), reply))
     return [replace(run, history=tuple(histories[run.session])) for run in runs]
 

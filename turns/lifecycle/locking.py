@@ -1,11 +1,9 @@
-"""Lock turns, move them between states, and keep each lane's head marked."""
+"""Lock turns and leases, and read what goes with them."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from outbox.db.batch import Batch
-from outbox.models import Conversation, DeliveryRecord
-from turns.lifecycle.fair_order import promote_heads
+from outbox.models import DeliveryRecord
 from turns.models import Lease, Turn
 
 
@@ -27,33 +25,3 @@ def fetch_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
 
 def delivery_of(batch: Batch, turn: Turn) -> DeliveryRecord:
     return batch.get(DeliveryRecord, turn.delivery_id)
-
-
-def move(batch: Batch, turn: Turn, state: Turn.State, reason: str = "", due_at: datetime | None = None) -> None:
-    turn.state, turn.reason, turn.due_at, turn.changed_at = state, reason, due_at, batch.now
-    turn.question_message_id, turn.held = None, False
-    batch.note(f"turn.{state}", turn=turn.id, run=turn.runs, reason=reason)
-
-
-def join_lane(batch: Batch, turn: Turn) -> None:
-    conversation = batch.get(Conversation, turn.conversation_id)
-    turn.place, turn.ahead = conversation.next_number(), conversation.queued_turns
-    conversation.queued_turns += 1
-    batch.after_write(promote_heads, turn.conversation_id)
-
-
-def leave_lane(batch: Batch, turn: Turn) -> None:
-    if turn.place is not None:
-        turn.place = None
-        batch.get(Conversation, turn.conversation_id).queued_turns -= 1
-        batch.after_write(promote_heads, turn.conversation_id)
-
-
-def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> None:
-    lease.outcome, lease.code, lease.closed_at, lease.expires_at = outcome, code, batch.now, None
-
-
-def close_open_lease(batch: Batch, turn: Turn, outcome: str) -> None:
-    if turn.state == Turn.State.RUNNING:
-        for lease in batch.load(Lease.objects.filter(turn=turn, expires_at__isnull=False)):
-            close_lease(batch, lease, outcome)

@@ -4,11 +4,13 @@ from datetime import datetime
 
 from django.conf import settings
 
+from outbox.base.backoff import Backoff
 from outbox.db import clock
 from outbox.db.batch import Batch
 from turns.models import RemoteCancel, Turn
 
-MAX_TRIES = 12  # the waits between them double from 1 s, so they span over half an hour
+MAX_TRIES = 12  # they span over half an hour
+BETWEEN_TRIES = Backoff(1, 1024, jitter=0)
 TRY_SECONDS = 30
 AT_ONCE = 25
 
@@ -16,7 +18,7 @@ AT_ONCE = 25
 def request(batch: Batch, turn: Turn) -> None:
     runner = settings.AGENTS.get(turn.agent)
     if runner and runner.cancels and turn.handle is not None:
-        batch.add(RemoteCancel, turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now)
+        batch.add(RemoteCancel(turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now))
 
 
 def claim(now: datetime) -> list[RemoteCancel]:
@@ -36,4 +38,4 @@ def settle(cancel: RemoteCancel, *, done: bool) -> None:
     if done or cancel.tries >= MAX_TRIES:
         row.delete()
     else:
-        row.filter(tries=cancel.tries).update(due_at=clock.after(clock.now(), 2 ** (cancel.tries - 1)))
+        row.filter(tries=cancel.tries).update(due_at=clock.after(clock.now(), BETWEEN_TRIES.after_tries(cancel.tries)))

@@ -13,6 +13,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RenameField("turn", "allowance_seconds", "seconds_left"),
         migrations.CreateModel(
             name="AgentHold",
             fields=[
@@ -73,8 +74,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="turn",
-            name="held",
-            field=models.BooleanField(default=False),
+            name="phase",
+            field=models.CharField(
+                default="completed", max_length=16
+            ),  # the next migration corrects the few that are not
         ),
         migrations.AddField(
             model_name="turn",
@@ -109,7 +112,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="turn",
-            index=models.Index(condition=models.Q(("held", True)), fields=["agent", "accepted_at"], name="turns_held"),
+            index=models.Index(
+                condition=models.Q(("phase", "held")), fields=["agent", "accepted_at"], name="turns_held"
+            ),
         ),
         migrations.AddField(
             model_name="deferredmessage",

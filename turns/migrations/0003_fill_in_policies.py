@@ -4,7 +4,19 @@ from typing import Any
 
 from django.conf import settings
 from django.db import migrations
-from django.db.models import Count, Max
+from django.db.models import Count, Max, Q
+
+PHASES = {
+    "queued": Q(state="accepted", seconds_left__isnull=False),
+    "requeued": Q(state="accepted", seconds_left=None),
+    "running": Q(state="running"),
+    "asking": Q(state="awaiting_confirmation", reason="question"),
+    "interrupted": Q(state="awaiting_confirmation", reason="interrupted"),
+    "completed_late": Q(state="completed", reason="late"),
+    "handled": Q(for_agent=False),
+    "failed": Q(state="failed"),
+    "cancelled": Q(state="cancelled"),
+}
 
 
 def fill_in(apps: Any, schema_editor: Any) -> None:
@@ -12,6 +24,9 @@ def fill_in(apps: Any, schema_editor: Any) -> None:
         apps.get_model(name).objects.using(schema_editor.connection.alias)
         for name in ("turns.Turn", "turns.Lease", "outbox.Conversation", "outbox.Message")
     )
+    for phase, condition in PHASES.items():
+        turns.filter(condition).update(phase=phase)
+    messages.filter(state="cancelled", code="cancelled").update(state="withdrawn", code="")
     safe = [name for name, agent in settings.AGENTS.items() if agent.replay_safe]
     turns.filter(deadline_at__isnull=False, agent__in=safe).update(replay_safe=True)
     leases.filter(expires_at__isnull=False).update(period_seconds=settings.LEASE_SECONDS)

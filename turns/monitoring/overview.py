@@ -12,8 +12,9 @@ from django.db.models import Count, Max, Min, QuerySet
 
 from outbox.db import clock
 from outbox.models import Channel, Message
-from outbox.transport import MARKS
-from turns.models import INTERRUPTED, QUESTION, AgentHold, BackupStamp, Heartbeat, Turn
+from outbox.transport import INDICATORS
+from turns.lifecycle.states import WAITING, Phase
+from turns.models import AgentHold, BackupStamp, Heartbeat, Turn
 from turns.recovery.heartbeats import Role, silence_seconds
 from turns.selections import failed_deliveries, unfinished_turns
 
@@ -120,25 +121,22 @@ class _Groups:
 
 def read_overview() -> Overview:
     now = clock.now()
-    turns = _Groups(unfinished_turns(), "channel", "agent", "state", "reason", timed_by="changed_at")
+    turns = _Groups(unfinished_turns(), "channel", "agent", "phase", timed_by="changed_at")
     restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
     return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), _deaths(now), restored_from)
 
 
 def _turns(groups: _Groups, **wanted: object) -> Turns:
-    parked = Turn.State.AWAITING_CONFIRMATION
-    return Turns(
-        waiting=groups.total(**wanted, state=Turn.State.ACCEPTED),
-        running=groups.total(**wanted, state=Turn.State.RUNNING),
-        asking=groups.total(**wanted, state=parked, reason=QUESTION),
-        interrupted=groups.total(**wanted, state=parked, reason=INTERRUPTED),
-    )
+    def total(*phases: Turn.Phase) -> Tally:
+        return sum((groups.total(**wanted, phase=phase) for phase in phases), Tally())
+
+    return Turns(total(*WAITING), total(Phase.RUNNING), total(Phase.ASKING), total(Phase.INTERRUPTED))
 
 
 def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
-    owed = Message.objects.filter(queued_at__isnull=False).exclude(type__in=MARKS)
+    owed = Message.objects.filter(queued_at__isnull=False).exclude(type__in=INDICATORS)
     unsent = _Groups(owed, "channel", timed_by="queued_at")
-    heads = Message.objects.filter(due_at__isnull=False).exclude(type__in=MARKS)
+    heads = Message.objects.filter(due_at__isnull=False).exclude(type__in=INDICATORS)
     due = _Groups(heads.filter(due_at__lte=now), "channel", timed_by="due_at")
     held = _Groups(heads.exclude(conversation__held_code=""), "channel", timed_by="queued_at")
     failed = _Groups(failed_deliveries(), "channel", "code", timed_by="failed_at")
@@ -148,7 +146,7 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
         ChannelHealth(
             row=row,
             kind=row.transport.kind,
-            health=_health(row, now),
+            health=row.health(now),
             turns=_turns(turns, channel=row.id),
             unsent=unsent.total(channel=row.id),
             due=due.total(channel=row.id),
@@ -157,12 +155,6 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
         )
         for row in rows
     ]
-
-
-def _health(channel: Channel, now: datetime) -> str:
-    throttled = (channel.speech_resumes_at or now) > now
-    signs = {"paused": channel.paused, "held": channel.held_at, "deaf": channel.deaf_code, "throttled": throttled}
-    return next((word for word, shown in signs.items() if shown), "ok")
 
 
 def _agents(turns: _Groups, now: datetime) -> list[AgentLoad]:

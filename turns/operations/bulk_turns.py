@@ -6,7 +6,7 @@ from outbox.base.errors import WrongState
 from outbox.operations.bulk import PLACE, Action
 from outbox.operations.bulk_deliveries import ChannelAction
 from outbox.operations.deliveries import set_paused
-from turns.intake.chat_commands import FITTING
+from turns.lifecycle.states import CAN_RETRY
 from turns.models import BackupStamp, Turn
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 
@@ -19,7 +19,7 @@ class TurnAction(Action):
 
 class Retry(TurnAction):
     done = "Retried"
-    fits = FITTING["retry"]
+    fits = CAN_RETRY
     revives = True
 
     def change(self, key: str) -> None:

@@ -6,9 +6,10 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 
 from outbox.base.errors import WrongState
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from outbox.messages.deliveries import touch
-from outbox.messages.states import close_message
+from outbox.messages.states import State, move
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending.outcomes import close_attempt
 from turns.lifecycle import endings
@@ -74,10 +75,10 @@ def abandon_deliveries(batch: Batch, ids: Sequence[str]) -> None:
         delivery.abandoned = True
         touch(batch, delivery.id)
     for message in batch.load(Message.objects.filter(delivery__in=ids)):
-        if message.queued_at or message.state == Message.State.FAILED:
-            message.unknowns += message.state == Message.State.SENDING
-            close_message(message, Message.State.CANCELLED, "cancelled")
-        if message.is_mark:
+        if message.queued_at or message.state == State.FAILED:
+            message.unknowns += message.is_in_flight
+            move(message, State.CANCELLED if message.state == State.LAST_TRY else State.WITHDRAWN)
+        if message.is_indicator:
             message.showing = Message.Showing.CLEARED
     for attempt in batch.load(Attempt.objects.filter(message__delivery__in=ids, expires_at__isnull=False)):
         close_attempt(batch, attempt, batch.get(Message, attempt.message_id), "unknown", "abandoned")

@@ -8,7 +8,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
 from outbox.db import clock, wiping
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from outbox.models import Conversation, DeliveryRecord, Message
 from turns.models import RemoteCancel, Turn
 
@@ -54,16 +55,16 @@ def _settled_for(days: float) -> Deliveries:
 
 def _some(due: Callable[[], Deliveries], change: Callable[[list[str]], None]) -> int:
     """Look without a transaction, so that finding nothing takes no lock."""
-    lanes = dict(due().order_by("created_at").values_list("id", "conversation")[:BATCH_SIZE])
-    return _change_if_still_due(lanes, due, change) if lanes else 0
+    conversation_ids = dict(due().order_by("created_at").values_list("id", "conversation")[:BATCH_SIZE])
+    return _change_if_still_due(conversation_ids, due, change) if conversation_ids else 0
 
 
 @transition
 def _change_if_still_due(
-    batch: Batch, lanes: dict[str, str], due: Callable[[], Deliveries], change: Callable[[list[str]], None]
+    batch: Batch, conversation_ids: dict[str, str], due: Callable[[], Deliveries], change: Callable[[list[str]], None]
 ) -> int:
-    locked = batch.lock(set(lanes.values()))
-    still_due = due().filter(id__in=lanes, conversation__in=locked)  # a retry may have reopened one
+    locked = batch.lock(set(conversation_ids.values()))
+    still_due = due().filter(id__in=conversation_ids, conversation__in=locked)  # a retry may have reopened one
     ids = list(still_due.values_list("id", flat=True))
     # With its agent gone, nothing else would end the wish to stop a turn, which holds a copy of its handle.
     cancelling = [name for name, runner in settings.AGENTS.items() if runner.cancels]
@@ -88,4 +89,4 @@ def _delete(ids: list[str]) -> None:
     LogEntry.objects.filter(object_id__in=[*ids, *(turn for turn, _ in owners if turn)]).delete()
     deliveries.delete()
     in_use = DeliveryRecord.objects.filter(conversation=OuterRef("pk"))
-    Conversation.objects.filter(~Exists(in_use), id__in=[lane for _, lane in owners]).delete()
+    Conversation.objects.filter(~Exists(in_use), id__in=[conversation_id for _, conversation_id in owners]).delete()

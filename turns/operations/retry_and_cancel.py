@@ -6,9 +6,11 @@
 from django.conf import settings
 
 from outbox.base.errors import WrongState
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from turns.lifecycle import endings
 from turns.lifecycle.locking import delivery_of, lock_turns
+from turns.lifecycle.states import can_retry
 from turns.models import Turn
 
 
@@ -32,7 +34,7 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
         return turn, False
     if delivery_of(batch, turn).erased:
         raise WrongState("the turn's text is past retention, and has been erased")
-    if not turn.can_retry:
+    if not can_retry(turn, delivery_of(batch, turn)):
         raise WrongState(f"the turn is {turn.state}; only an interrupted, failed or cancelled one can be retried")
     if turn.agent not in settings.AGENTS or batch.channels[turn.channel_id].name not in settings.CHANNELS:
         raise WrongState("the turn's agent or channel is no longer configured")

@@ -1,4 +1,4 @@
-"""Make good a step of the clock, by moving the timers that the old clock set."""
+"""When the clock jumps, move the timers that were set before the jump by the same amount."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -20,7 +20,7 @@ def shift_timers(jump: timedelta, now: datetime, unnoticed: timedelta | None) ->
     def shift(rows: QuerySet[Any], *columns: str) -> None:
         rows.filter(**{f"{columns[0]}__isnull": False}).update(**{column: F(column) + jump for column in columns})
 
-    # The instant that tells the clocks apart moves too, or the jump that corrects this one would misread it.
+    # `changed_at` and `claimed_at` show which clock set a timer. They move with it, in case the clock jumps back again.
     shift(Turn.objects.filter(by_old_clock("changed_at")), "deadline_at", "changed_at")
     shift(Attempt.objects.filter(by_old_clock("claimed_at")), "expires_at", "claimed_at")
     shift(Message.objects.filter(by_old_clock("queued_at")), "queued_at")

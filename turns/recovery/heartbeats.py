@@ -12,13 +12,14 @@ from django.db import connection
 from django.db.models import Max, Q, QuerySet
 
 from outbox.db import clock
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
 from outbox.db.isolation import update_unlocked
+from outbox.db.transitions import transition
 from outbox.models import ADAPTER, Attempt
+from turns.lifecycle.leases import await_reports, open_leases
 from turns.models import Heartbeat
 from turns.recovery import agreement
 from turns.recovery.clock_jumps import shift_timers
-from turns.runs.claims import await_reports, open_leases
 
 Role = Heartbeat.Role
 JUMP_SECONDS = 5  # a smaller step of the clock is lost in ordinary delays
@@ -63,7 +64,7 @@ def pull_agents() -> list[str]:
     return [name for name, runner in settings.AGENTS.items() if runner.pulled]
 
 
-class Pulse:
+class OwnHeartbeat:
     """One process's heartbeat."""
 
     def __init__(self, role: Role) -> None:
@@ -103,7 +104,7 @@ class Pulse:
         return not -beat_seconds() < gap <= min(settings.LEASE_SECONDS / 3, JUMP_SECONDS)
 
     def _jump(self, seen_at: datetime | None, now: datetime) -> timedelta:
-        """A step back shows by itself. A step forward looks like an outage, except to one who lived through it."""
+        """A jump back is plain to see. One forward looks like an outage, unless this process was running meanwhile."""
         gap = now - (seen_at or now)
         if gap < timedelta():
             return gap
@@ -113,24 +114,24 @@ class Pulse:
 
 
 @transition
-def _resume(batch: Batch, pulse: Pulse) -> datetime:
-    batch.take_turns_on("heartbeats")  # so that a jump is made good once
-    seen_at, now, first = last_seen(pulse.role), batch.now, pulse._beat_at is None
-    if pulse.role == Role.WORKER and (jump := pulse._jump(seen_at, now)):
+def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
+    batch.advisory_lock("heartbeats")  # so that only one process moves the timers after a jump
+    seen_at, now, first = last_seen(heartbeat.role), batch.now, heartbeat._beat_at is None
+    if heartbeat.role == Role.WORKER and (jump := heartbeat._jump(seen_at, now)):
         batch.note("clock.jumped", seconds=round(jump.total_seconds()))
-        shift_timers(jump, now, pulse._since_beat())
+        shift_timers(jump, now, heartbeat._since_beat())
 
     pulled, by_adapter = Q(agent__in=pull_agents()), Q(holder=ADAPTER)
-    if pulse.role == Role.WEB:
+    if heartbeat.role == Role.WEB:
         _grant_grace(pulled, by_adapter, now)
     elif first and connection.vendor == "sqlite":
         open_leases().exclude(pulled).update(expires_at=now)  # SQLite has one worker, so their holder is gone
-    elif pulse._was_out(seen_at, now):
+    elif heartbeat._was_out(seen_at, now):
         _grant_grace(~pulled, ~by_adapter, now)
 
-    gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=pulse.role, seen_at__gt=now)
-    Heartbeat.objects.filter(gone | Q(name=pulse.name)).delete()
-    Heartbeat.objects.create(name=pulse.name, role=pulse.role, seen_at=now)
+    gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=heartbeat.role, seen_at__gt=now)
+    Heartbeat.objects.filter(gone | Q(name=heartbeat.name)).delete()
+    Heartbeat.objects.create(name=heartbeat.name, role=heartbeat.role, seen_at=now)
     return now
 
 

@@ -8,35 +8,36 @@ from collections.abc import Sequence
 from django.conf import settings
 from django.db.models import QuerySet
 
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
 from outbox.db.isolation import BATCH_SIZE
+from outbox.db.transitions import transition
 from outbox.messages.conversations import register_channels
 from outbox.messages.deliveries import touch
-from outbox.messages.states import close_message
+from outbox.messages.states import State, move, supersede
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from outbox.sending.outcomes import record
 from outbox.transport import MessageType, Outcome
 from turns.lifecycle import endings
-from turns.lifecycle.locking import close_lease
-from turns.models import INTERRUPTED, BackupStamp, Lease, Turn
+from turns.lifecycle.leases import close_lease
+from turns.models import BackupStamp, Lease, Turn
 from turns.recovery.verdicts import Verdict
 from turns.selections import unfinished_turns
 
 RESTORED = "restored"
 
 
-def doubtful_turns() -> QuerySet[Turn]:
-    return unfinished_turns().exclude(reason=INTERRUPTED)
+def uncertain_turns() -> QuerySet[Turn]:
+    return unfinished_turns().exclude(phase=Turn.Phase.INTERRUPTED)
 
 
-def doubtful_messages() -> QuerySet[Message]:
+def uncertain_messages() -> QuerySet[Message]:
     return Message.objects.filter(queued_at__isnull=False)
 
 
-def doubtful_deliveries() -> list[list[str]]:
+def uncertain_deliveries() -> list[list[str]]:
     """In batches, oldest first, so that senders are told in the order in which they wrote."""
-    found = {*doubtful_turns().values_list("delivery__created_at", "number", "delivery")}
-    found |= {*doubtful_messages().values_list("delivery__created_at", "number", "delivery")}
+    found = {*uncertain_turns().values_list("delivery__created_at", "number", "delivery")}
+    found |= {*uncertain_messages().values_list("delivery__created_at", "number", "delivery")}
     ids = list(dict.fromkeys(pk for *_, pk in sorted(found)))
     return [ids[start : start + BATCH_SIZE] for start in range(0, len(ids), BATCH_SIZE)]
 
@@ -52,33 +53,33 @@ def begin(batch: Batch) -> None:
 
 
 @transition
-def doubt(batch: Batch, delivery_ids: Sequence[str]) -> None:
+def assume_done(batch: Batch, delivery_ids: Sequence[str]) -> None:
     batch.lock_rows(DeliveryRecord, delivery_ids)
     messages = batch.load(Message.objects.filter(delivery__in=delivery_ids))
     for attempt in batch.load(Attempt.objects.filter(message__delivery__in=delivery_ids, expires_at__isnull=False)):
         record(batch, attempt, Outcome(outcome="unknown", code=RESTORED))
     for message in messages:
-        _doubt_message(batch, message)
+        _assume_sent(batch, message)
     # A holder that outlived the restore may still hand in its finished answer.
     for lease in batch.load(Lease.objects.filter(turn__delivery__in=delivery_ids, expires_at__isnull=False)):
         close_lease(batch, lease, Verdict.PARK, RESTORED)
-    turns = batch.load(doubtful_turns().filter(delivery__in=delivery_ids).order_by("number"))
+    turns = batch.load(uncertain_turns().filter(delivery__in=delivery_ids).order_by("number"))
     parked = {turn.delivery_id for turn in turns}
     for message in messages:
         if message.type == MessageType.QUESTION and message.queued_at and message.delivery_id in parked:
-            close_message(message, Message.State.CANCELLED, "superseded")  # no answer could resume it
+            supersede(message)  # no answer could resume it
     for turn in turns:
         turn.started = True
         endings.park(batch, turn)
 
 
-def _doubt_message(batch: Batch, message: Message) -> None:
+def _assume_sent(batch: Batch, message: Message) -> None:
     is_placeholder = message.type == MessageType.PROGRESS and message.showing == Message.Showing.LIVE
     if is_placeholder and batch.channels[message.channel_id].transport.edits:
         # The answer may have been edited into it since, and would be overwritten or deleted with it.
         message.showing = Message.Showing.CLEARED
         if message.queued_at:
-            close_message(message, Message.State.CANCELLED)
+            move(message, State.CANCELLED)
     elif message.queued_at:
         message.unknowns = max(message.unknowns, 1)
         message.first_tried_at = message.first_tried_at or message.created_at  # from when to look for it
@@ -89,7 +90,7 @@ def _doubt_message(batch: Batch, message: Message) -> None:
 def finish(batch: Batch) -> None:
     """Lift only the pause that came with the stamp."""
     for stamp in BackupStamp.objects.all():
-        for channel in batch.channels.values():
-            channel.paused = channel.id in stamp.paused_before
+        for pk in sorted(batch.channels):
+            batch.lock_channel(pk).paused = pk in stamp.paused_before
         stamp.delete()
     batch.note("restore.recovered")

@@ -15,10 +15,10 @@ from outbox.sending.expiry import expired_attempts, give_up, hopeless_messages
 from outbox.sending.outcomes import lapse_attempts
 from outbox.sending.resending import take_signs, with_a_sign
 from turns.lifecycle import agent_holds
+from turns.lifecycle.leases import open_leases
 from turns.models import BackupStamp
 from turns.recovery.heartbeats import Role, last_seen, pull_agents
 from turns.recovery.verdicts import expire, expired_leases, overdue_turns, recover
-from turns.runs.claims import open_leases
 
 # While the API is down, a pull worker cannot hand in its answer. Its deadline waits this long for the API.
 API_PATIENCE_SECONDS = 600

@@ -1,20 +1,25 @@
 """What becomes of a turn whose lease lapsed or whose wait ran out. It is inspected, never just retried."""
 
-import random
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 
 from django.db.models import QuerySet
 
+from outbox.base.backoff import Backoff
 from outbox.db import clock
-from outbox.db.batch import Batch, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from turns.lifecycle import endings
-from turns.lifecycle.locking import close_lease, close_open_lease, lock_leases, lock_turns, move
+from turns.lifecycle.leases import close_lease, close_open_lease
+from turns.lifecycle.locking import lock_leases, lock_turns
+from turns.lifecycle.states import CLOCK_RUNS, Phase, move
 from turns.models import Lease, Turn
 
 MAX_LAPSES = 5
 LAST_LOOK_SECONDS = 60
+BETWEEN_RERUNS = Backoff(2, 2**MAX_LAPSES, jitter=1)
+EXPIRED_WAITS = {Phase.ASKING: "unanswered", Phase.INTERRUPTED: "unconfirmed"}
 
 
 class Verdict(StrEnum):
@@ -45,13 +50,13 @@ def decide(batch: Batch, lease: Lease, turn: Turn, code: str, *, crashed: bool =
     batch.note(f"lease.{verdict}", lease=lease.id, turn=turn.id, code=code)
     match verdict:
         case Verdict.REATTACH:
-            move(batch, turn, Turn.State.ACCEPTED, due_at=batch.now)
+            move(batch, turn, Phase.REQUEUED, due_at=batch.now)
         case Verdict.RUN_AGAIN:
             turn.lapses += crashed
             turn.answer_state = "" if turn.answer is None else Turn.Answer.WAITING
-            # The first re-run is at once. Later ones are spread out, to part a killer from its neighbours.
-            wait = random.uniform(0, 2**turn.lapses) if turn.lapses > 1 else 0
-            move(batch, turn, Turn.State.ACCEPTED, due_at=clock.after(batch.now, wait))
+            # The first re-run is at once. Later ones are spread out, in case one turn is killing the others.
+            wait = BETWEEN_RERUNS.after_tries(turn.lapses) if turn.lapses > 1 else 0
+            move(batch, turn, Phase.REQUEUED, due_at=clock.after(batch.now, wait))
         case Verdict.PARK:
             endings.park(batch, turn)
         case Verdict.CRASH_LOOP | Verdict.DEADLINE:
@@ -90,13 +95,11 @@ def expire(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
     """End the waits whose deadline has passed."""
     overdue = [turn for turn in lock_turns(batch, turn_ids) if turn.deadline_at and turn.deadline_at <= batch.now]
     for turn in overdue:
-        if turn.state == Turn.State.AWAITING_CONFIRMATION:
-            endings.fail(batch, turn, "unconfirmed" if turn.is_interrupted else "unanswered")
-        elif turn.allowance_seconds is not None:
-            endings.fail(batch, turn, "never_started")
+        if turn.phase not in CLOCK_RUNS:
+            endings.fail(batch, turn, EXPIRED_WAITS.get(turn.phase, "never_started"))
         elif _earns_last_look(turn):
             close_open_lease(batch, turn, Verdict.REATTACH)
-            move(batch, turn, Turn.State.ACCEPTED, due_at=batch.now)
+            move(batch, turn, Phase.REQUEUED, due_at=batch.now)
             turn.last_look, turn.deadline_at = True, clock.after(batch.now, LAST_LOOK_SECONDS)
         else:
             close_open_lease(batch, turn, Verdict.DEADLINE)

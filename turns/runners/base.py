@@ -33,7 +33,7 @@ class Run:
     origin: str
     context: dict[str, Any]
     seconds_left: float
-    last_look: bool  # the allowance is spent: look once, and wait for nothing
+    last_look: bool  # the deadline has passed: look once, and wait for nothing
     history: tuple[tuple[str, str], ...] = ()  # earlier (text, reply) pairs, oldest first
     earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this conversation
 
@@ -73,7 +73,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class NotSent:
-    """The request provably had no effect. It is tried again, within the allowance."""
+    """The request provably had no effect. It is tried again, until the deadline."""
 
     code: str
     retry_after: float | None = None

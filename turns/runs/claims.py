@@ -1,37 +1,34 @@
-"""Claim turns, and keep the claims alive."""
+"""Claim turns for an agent."""
 
-from collections.abc import Collection
 from datetime import datetime
 from functools import partial
 
 from django.conf import settings
-from django.db.models import QuerySet
 
-from outbox.db import clock, sql
-from outbox.db.batch import Batch, transition
+from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some
-from outbox.db.isolation import update_unlocked
-from outbox.messages.queueing import show_progress
+from outbox.db.transitions import transition
+from outbox.messages.progress import show_progress
 from outbox.models import Conversation
+from turns import queries
 from turns.lifecycle import fair_order
-from turns.lifecycle.locking import delivery_of, fetch_turns, move
+from turns.lifecycle.leases import open_leases
+from turns.lifecycle.locking import delivery_of, fetch_turns
+from turns.lifecycle.states import move
 from turns.models import Lease, Turn
 from turns.recovery.verdicts import MAX_LAPSES
 from turns.runners.base import Mode, Run
 
 
-def open_leases() -> QuerySet[Lease]:
-    return Lease.objects.filter(expires_at__isnull=False)
-
-
-def claimable(agent: str, limit: int, now: datetime, condition: str = "") -> list[Candidate]:
+def claimable(agent: str, limit: int, now: datetime, only_unlocked: bool = False) -> list[Candidate]:
     """The next turns that the agent's concurrency has room for."""
-    heads = fair_order.next_in_order(agent, limit, now, condition)
-    return heads and heads[: _room(agent)]
+    found = fair_order.next_in_order(agent, limit, now, only_unlocked)
+    return found and found[: _room(agent)]
 
 
 def _room(agent: str) -> int:
-    ((running,),) = sql.run("SELECT count(*) FROM turns_lease WHERE agent = %s AND expires_at IS NOT NULL", agent)
+    ((running,),) = queries.COUNT_OPEN_LEASES(agent=agent)
     return int(max(settings.AGENTS[agent].concurrency - running, 0))
 
 
@@ -44,8 +41,8 @@ def claim(agent: str, holder: str, limit: int, now: datetime) -> list[Run]:
 def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -> list[Run]:
     # Two claimers could each fill the same free slots. A worker looks again soon, and must not wait for a frozen one.
     if settings.AGENTS[agent].pulled:
-        batch.take_turns_on(f"agent {agent}")
-    elif not batch.try_turn_on(f"agent {agent}"):
+        batch.advisory_lock(f"agent {agent}")
+    elif not batch.try_advisory_lock(f"agent {agent}"):
         return []
     candidates = candidates[: _room(agent)]
     locked = batch.lock([candidate.conversation_id for candidate in candidates], skip_locked=True)
@@ -57,13 +54,13 @@ def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -
 def _still_due(batch: Batch, turn: Turn) -> bool:
     if not turn.due_at or turn.due_at > batch.now or batch.channels[turn.channel_id].paused:
         return False
-    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_wait_for_other_suspect(batch, turn):
+    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_run_alone(batch, turn):
         turn.due_at = clock.after(batch.now, 1)  # past its deadline, it is the sweep's
         return False
     return True
 
 
-def _must_wait_for_other_suspect(batch: Batch, turn: Turn) -> bool:
+def _must_run_alone(batch: Batch, turn: Turn) -> bool:
     """Turns on their last try run one at a time, so that one which kills its worker is not the end of the others."""
     if turn.lapses < MAX_LAPSES - 1 or turn.handle is not None:
         return False
@@ -72,8 +69,7 @@ def _must_wait_for_other_suspect(batch: Batch, turn: Turn) -> bool:
 
 
 def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
-    lease = batch.add(
-        Lease,
+    lease = Lease(
         turn_id=turn.id,
         conversation_id=turn.conversation_id,
         agent=turn.agent,
@@ -84,15 +80,14 @@ def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
         period_seconds=settings.LEASE_SECONDS,
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),
     )
+    batch.add(lease)
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
-    move(batch, turn, Turn.State.RUNNING)
+    move(batch, turn, Turn.Phase.RUNNING)
     if turn.ahead and not turn.claimed_at:
         show_progress(batch, delivery_of(batch, turn), turn.ahead, put_off=True)
     turn.claimed_at = turn.claimed_at or batch.now
-    if turn.allowance_seconds is not None:
-        turn.deadline_at, turn.allowance_seconds = clock.after(batch.now, turn.allowance_seconds), None
     if not turn.runner.says_start:
-        mark_started(batch, lease, turn)
+        note_started(batch, lease, turn)
     return _describe(batch, lease, turn)
 
 
@@ -127,7 +122,7 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
     )
 
 
-def mark_started(batch: Batch, lease: Lease, turn: Turn) -> None:
+def note_started(batch: Batch, lease: Lease, turn: Turn) -> None:
     """From here on, effects may have happened."""
     lease.started_at, turn.started = lease.started_at or batch.now, True
     if turn.answer_state == Turn.Answer.WAITING:
@@ -137,14 +132,3 @@ def mark_started(batch: Batch, lease: Lease, turn: Turn) -> None:
 def confirm_answer(turn: Turn) -> None:
     if turn.answer_state == Turn.Answer.UNSURE:
         turn.answer_state = Turn.Answer.TAKEN
-
-
-def renew(holder: str, now: datetime, but_not: Collection[str] = ()) -> None:
-    """Extend the holder's open leases, lapsed or not. The filter has no join, so PostgreSQL rechecks it."""
-    theirs = open_leases().filter(holder=holder).exclude(id__in=but_not)
-    update_unlocked(theirs, expires_at=clock.after(now, settings.LEASE_SECONDS))
-
-
-def await_reports(leases: QuerySet[Lease], until: datetime) -> None:
-    """These runs may have finished in time, unheard. Let no deadline end them before `until`."""
-    update_unlocked(leases.filter(turn__deadline_at__lt=until), report_by=until)

@@ -8,14 +8,17 @@ from pydantic import ValidationError
 
 from outbox.base.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
 from outbox.db import clock
-from outbox.db.batch import SKIPPED, Batch, Skipped, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.ids import digest
 from turns.lifecycle import endings, history
-from turns.lifecycle.locking import close_lease, lock_leases, move
+from turns.lifecycle.leases import close_lease
+from turns.lifecycle.locking import lock_leases
+from turns.lifecycle.states import Phase, move
 from turns.models import PULL_WORKER, Lease, Turn
 from turns.recovery.verdicts import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
-from turns.runs.claims import mark_started
+from turns.runs.claims import note_started
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -39,7 +42,7 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     # A worker of ours has one result for each lease. A pull worker may bring a second.
     result_digest = digest(json.dumps(vars(result), sort_keys=True)) if lease.holder == PULL_WORKER else None
     # The one write that a replaced holder may still make: its finished answer, while nobody has decided otherwise.
-    awaited = lease.outcome == Verdict.PARK and turn.is_interrupted and lease.run == turn.runs
+    awaited = lease.outcome == Verdict.PARK and turn.phase == Phase.INTERRUPTED and lease.run == turn.runs
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
         return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
     lease.result_digest = result_digest
@@ -69,7 +72,7 @@ def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question
         return endings.complete(batch, turn, words.text, words.attachments)
     if not words.text.strip():
         return _fail(batch, lease, turn, "bad_answer")
-    mark_started(batch, lease, turn)
+    note_started(batch, lease, turn)
     close_lease(batch, lease, "asked")
     turn.handle = turn.handle if words.handle is None else words.handle
     return endings.ask(batch, turn, words.text, words.attachments)
@@ -91,4 +94,4 @@ def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
     due_at = max(
         clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
     )
-    move(batch, turn, Turn.State.ACCEPTED, result.code, due_at)
+    move(batch, turn, Phase.REQUEUED, result.code, due_at)

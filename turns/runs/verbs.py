@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from outbox.base.errors import Fenced
 from outbox.db import clock
-from outbox.db.batch import SKIPPED, Batch, Skipped, transition
+from outbox.db.batch import Batch
+from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.ids import digest
 from outbox.messages.queueing import say
 from outbox.models import Message
@@ -23,7 +24,7 @@ from turns.runners.verbs import (
     Start,
     Taken,
 )
-from turns.runs.claims import confirm_answer, mark_started
+from turns.runs.claims import confirm_answer, note_started
 
 ENDED = "this lease has ended"
 
@@ -58,7 +59,7 @@ def _check_in(batch: Batch, lease: Lease, turn: Turn, verb: Start | Renew) -> Le
     if isinstance(verb, Renew) and verb.handle is not None:
         confirm_answer(turn)
     if isinstance(verb, Start) or verb.handle not in (None, turn.handle):
-        mark_started(batch, lease, turn)
+        note_started(batch, lease, turn)
     if verb.handle is not None:
         turn.handle = verb.handle
     lease.expires_at = clock.after(batch.now, lease.period_seconds)
@@ -73,7 +74,7 @@ def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fence
     repeated = Message.objects.filter(key_digest=key_digest).exists()
     if lease.closed_at:
         return Emitted(id=lease.id, repeated=True) if repeated else Fenced(ENDED)
-    mark_started(batch, lease, turn)
+    note_started(batch, lease, turn)
     confirm_answer(turn)
     if not repeated:
         say(batch, delivery_of(batch, turn), MessageType.REPLY, verb.text, verb.attachments, key_digest=key_digest)

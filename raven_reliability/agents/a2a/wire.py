@@ -58,7 +58,7 @@ class Artifact(Wire):
     parts: list[Part] = []
 
     @property
-    def mark(self) -> str:
+    def content_digest(self) -> str:
         """Tells it from others, and from itself after a change."""
         return digest(self.model_dump_json(include={"parts", "artifact_id", "message_id"}))
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
-from outbox.transport import MARKS, MessageType, Outcome, Outgoing
+from outbox.transport import INDICATORS, MessageType, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
 from raven_reliability.channels.matrix import rendering
 from raven_reliability.channels.matrix.api import Api, MatrixError
@@ -32,7 +32,7 @@ QUIET_SECONDS = 50
 
 @dataclass
 class Throttle:
-    no_marks_until: float = 0
+    no_indicators_until: float = 0
 
 
 class Matrix(ChatTransport):
@@ -73,7 +73,7 @@ class Matrix(ChatTransport):
         if not (place := Place.read(message.conversation, message.context)):
             return Outcome(outcome="rejected", code="unreadable_context")
         # Every event draws on one allowance. When that runs out, what comes back is left for answers.
-        if message.type in MARKS and time.monotonic() < self.throttle.no_marks_until:
+        if message.type in INDICATORS and time.monotonic() < self.throttle.no_indicators_until:
             return Outcome(outcome="retry", code="paced")
         rates = [Rate("account", self.sends_per_second, 1, burst=5)] if self.sends_per_second else []
         is_the_notice = [message.part] == self.plan(self.encrypted_notice, ())
@@ -81,7 +81,7 @@ class Matrix(ChatTransport):
             return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_the_notice).make)
         except MatrixError as error:
             if error.status == 429:
-                self.throttle.no_marks_until = time.monotonic() + QUIET_SECONDS
+                self.throttle.no_indicators_until = time.monotonic() + QUIET_SECONDS
             return error.outcome
 
     async def probe(self, http: ClientSession) -> Outcome | None:

@@ -10,7 +10,7 @@ from django.conf import settings
 
 from outbox.base.http import NEVER_LEFT
 from outbox.sending.calls import marked_as_repeat
-from outbox.transport import CANNOT_EDIT, MARKS, Mark, MessageType, Outcome, Outgoing
+from outbox.transport import CANNOT_EDIT, INDICATORS, Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.matrix import rendering, rooms
 from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
 from raven_reliability.channels.matrix.places import Place
@@ -50,13 +50,13 @@ class Send:
 
     async def _detour(self) -> Outcome | None:
         """None if it may go into this room. We ask each time, as the listener may be behind or in another worker."""
-        is_mark, room = self.message.type in MARKS, self.place.room
+        is_indicator, room = self.message.type in INDICATORS, self.place.room
         try:
             async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS * 2 / 3):
                 successor = await rooms.successor_of(self.api, room)
                 encrypted = await rooms.is_encrypted(self.api, room)
         except rooms.NotJoinedYet:
-            return UPGRADED if is_mark else WAITS_TO_JOIN
+            return UPGRADED if is_indicator else WAITS_TO_JOIN
         except NEVER_LEFT:
             raise
         except (ClientError, OSError):  # nothing was sent, so the outcome is not unknown
@@ -67,8 +67,8 @@ class Send:
             return Outcome(outcome="retry", code=error.code, retry_after=error.wait)
         if not successor:
             return ENCRYPTED if encrypted and not self.is_the_notice else None
-        if is_mark or self.message.target:
-            return UPGRADED if is_mark else CANNOT_EDIT
+        if is_indicator or self.message.target:
+            return UPGRADED if is_indicator else CANNOT_EDIT
         return await replace(self, place=Place(successor))._post()
 
     async def _react(self) -> Outcome:
@@ -120,9 +120,9 @@ class Send:
                     raise
         return await self._put("send", "m.room.message", transaction, body=plain)
 
-    async def _remove(self, mark: Mark) -> Outcome:
+    async def _remove(self, indicator: Indicator) -> Outcome:
         try:
-            event_id = mark.receipt or await self._find_mark(mark)
+            event_id = indicator.receipt or await self._find_indicator(indicator)
             return await self._put("redact", event_id, self.message.key, body={}) if event_id else SENT
         except CannotLook:
             return Outcome(outcome="rejected", code="cannot_look")
@@ -137,10 +137,10 @@ class Send:
         event_id = await self.api.text("event_id", "PUT", "rooms", self.place.room, *path, body=body)
         return Outcome(outcome="sent", receipt=event_id)
 
-    async def _find_mark(self, mark: Mark) -> str | None:
+    async def _find_indicator(self, indicator: Indicator) -> str | None:
         """Only read. Repeating the send would tell the id too, but could show progress after the ending."""
-        if mark.type == MessageType.PROGRESS:
-            return await self._find_post(mark.key, mark.first_tried_at)
+        if indicator.type == MessageType.PROGRESS:
+            return await self._find_post(indicator.key, indicator.first_tried_at)
         if not self.place.event:
             return None
         me, path = await self.api.whoami(), ("relations", self.place.event, "m.annotation", "m.reaction")

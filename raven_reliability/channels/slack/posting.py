@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import ClientError
 from django.conf import settings
 
-from outbox.transport import CANNOT_EDIT, Mark, MessageType, Outcome, Outgoing
+from outbox.transport import CANNOT_EDIT, Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.pacing import Pacer, Rate
 from raven_reliability.channels.slack.api import Answer, Api, Bot, Refusal
 from raven_reliability.channels.slack.looking import Doubt, Look, tag
@@ -26,7 +26,7 @@ SCOPE = {"missing_scope", "no_permission"}
 SENT = Outcome(outcome="sent")
 THREAD_GONE = Outcome(outcome="rejected", code="thread_not_found")
 
-# Slack's tiers, for each method and workspace. A mark is placed no faster than it can be taken down.
+# Slack's tiers, for each method and workspace. An indicator is placed no faster than it can be taken down.
 EDITS, DELETIONS, PLACEHOLDERS = (Rate(name, 50, 60, burst=50) for name in ("edit", "delete", "placeholder"))
 REACTIONS, REMOVALS = (Rate(name, 20, 60, burst=20) for name in ("react", "unreact"))
 
@@ -43,14 +43,14 @@ class Posting:
         match self.message.type, self.message.target:
             case MessageType.REACTION, _:
                 return await self._paced(self._react, REACTIONS)
-            case MessageType.CLEANUP, Mark(type=MessageType.REACTION):
+            case MessageType.CLEANUP, Indicator(type=MessageType.REACTION):
                 return await self._paced(self._unreact, REMOVALS)
-            case MessageType.CLEANUP, Mark() as placeholder:
+            case MessageType.CLEANUP, Indicator() as placeholder:
                 return await self._paced(partial(self._delete, placeholder), DELETIONS)
-            case _, Mark(receipt=ts):
+            case _, Indicator(receipt=ts):
                 return await self._paced(partial(self._edit, ts), EDITS)
-        marks = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
-        return await self._paced(self._post, Rate(f"post {self.place.channel}", 1, 1, burst=3), *marks)
+        indicators = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
+        return await self._paced(self._post, Rate(f"post {self.place.channel}", 1, 1, burst=3), *indicators)
 
     async def find(self) -> Outcome | None:
         message = self.message
@@ -64,7 +64,7 @@ class Posting:
         except Refusal as refusal:
             if refusal.code in SCOPE:
                 return Outcome(outcome="unknown", code=refusal.code)
-            return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other lane
+            return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other queue
         if ts and look.place.thread_ts != self.place.thread_ts:  # it strayed to the top level
             return None if await self._take_down(ts) else Outcome(outcome="retry", code="stray_post")
         return self._posted(ts) if ts else None
@@ -145,7 +145,7 @@ class Posting:
             return Answer("message_not_found")
         return await self.api.call(method, channel=self.place.channel, timestamp=self.place.ts, name=REACTION)
 
-    async def _delete(self, placeholder: Mark) -> Outcome:
+    async def _delete(self, placeholder: Indicator) -> Outcome:
         if not (ts := placeholder.receipt):
             try:
                 bot = await self.identify(self.api)

@@ -10,7 +10,7 @@ from aiohttp import ClientSession
 
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
-from outbox.transport import SPEECH, AfterUnknown, MessageType, Outcome, Outgoing
+from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing
 from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
 from raven_reliability.channels.pacing import Rate
 from raven_reliability.channels.telegram import calls, polling, rendering
@@ -66,7 +66,7 @@ class Telegram(ChatTransport):
         if typing:
             call = partial(self.typist.type, bot, place)
         else:
-            call = partial(calls.say if message.type in SPEECH else calls.react, bot, message, place)
+            call = partial(calls.say if message.type in ORDERED else calls.react, bot, message, place)
         try:
             return await self.pacer.send(message, _rates(message, place), call)
         except Refusal as refusal:
@@ -97,7 +97,7 @@ class Telegram(ChatTransport):
 
 def _rates(message: Outgoing, place: Place) -> list[Rate]:
     """Telegram allows 1 message a second in a chat, 20 a minute in a group and 30 a second in all, bursts included."""
-    if message.type not in SPEECH:
+    if message.type not in ORDERED:
         return [Rate("typing" if message.type == MessageType.PROGRESS else "reactions", 20, 1, burst=10)]
     group = [Rate(f"group {place.chat_id}", 17, 60, burst=3)] if place.is_group else []
     return [*group, Rate(f"chat {place.chat_id}", 1, 1), Rate("all", 25, 1, burst=5)]

@@ -67,7 +67,7 @@ async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
 
 
 class Typist:
-    """Typing shares its lane with the answer, so its throttles are kept here, where they delay nothing else."""
+    """Typing shares its queue with the answer, so its throttles are kept here, where they delay nothing else."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}

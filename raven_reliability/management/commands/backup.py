@@ -53,7 +53,7 @@ def _copy_postgresql(draft: Path) -> None:
     models: list[Any] = [*copying.tables(), MigrationRecorder.Migration]
     with copying.opened(draft, "rw") as target, transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on")
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         with target.schema_editor(atomic=False) as editor:
             for model in models:
                 if not model._meta.auto_created:  # those come with their owner

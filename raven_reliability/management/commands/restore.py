@@ -12,7 +12,7 @@ from django.db import DatabaseError, connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from outbox.base.errors import OUTAGE
+from outbox.db.outages import OUTAGE
 from outbox.management.base import OperatorCommand
 from outbox.models import DeliveryRecord
 from raven_reliability.databases import copying

@@ -4,9 +4,9 @@ from django.db.backends.signals import connection_created
 
 
 def be_patient(**_):
-    from outbox.db import batch
+    from outbox.db import transitions
 
-    batch.PATIENCE_SECONDS = 600
+    transitions.PATIENCE_SECONDS = 600
 
 
 connection_created.connect(be_patient)

@@ -7,9 +7,9 @@ from django.core.management.base import CommandError
 from outbox.db import clock
 from outbox.models import Attempt
 from outbox.operations.bulk_deliveries import Pause
+from turns.lifecycle.leases import open_leases
 from turns.management.channels import ChannelsCommand
 from turns.recovery.heartbeats import Role, is_alive
-from turns.runs.claims import open_leases
 
 LOOK_SECONDS = 0.25
 # A claim that read the channel just before the pause may commit just after it.

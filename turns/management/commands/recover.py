@@ -51,13 +51,13 @@ class Command(OperatorCommand):
             raise CommandError(advice)
         if not dry_run:
             restoring.begin()
-        turns, messages = restoring.doubtful_turns().count(), restoring.doubtful_messages().count()
+        turns, messages = restoring.uncertain_turns().count(), restoring.uncertain_messages().count()
         if dry_run:
             self.stdout.write(f"Dry run: {turns} turns would be parked, and {messages} messages count as maybe sent.")
             return
-        batches = restoring.doubtful_deliveries()
+        batches = restoring.uncertain_deliveries()
         for ids in with_progress(batches, len(batches), "Recovering"):
-            restoring.doubt(ids)
+            restoring.assume_done(ids)
         restoring.finish()
         self.stdout.write(f"Parked {turns} turns as interrupted; {messages} messages count as maybe sent.")
 

@@ -1,0 +1,97 @@
+"""The written-out SQL of turns. `tests/test_hot_paths.py` checks how many of these a turn costs, and their plans."""
+
+from functools import cache
+
+from outbox.db.queries import claimable, first_in_queues
+from outbox.db.rows import Select
+from outbox.db.sql import Dialect, Query
+from turns.models import Turn
+
+# For intake.
+
+REPEATED_OR_ASKING = Select(
+    Turn,
+    lambda d: (
+        "id "
+        + d.in_rows(f"""
+        SELECT id FROM turns_turn WHERE key_digest {d.in_list(":key_digests")} UNION ALL
+        SELECT id FROM turns_turn
+        WHERE conversation_id {d.in_list(":conversation_ids")} AND question_message_id IS NOT NULL
+    """)
+    ),
+)
+
+# For the fair order, which `lifecycle/fair_order.py` explains.
+
+MAKE_FIRST_TURNS_DUE = Query(
+    lambda d: (
+        f"""
+        UPDATE turns_turn SET due_at = :now, round = head.round FROM (
+            SELECT id, row_number() OVER (PARTITION BY channel_id, sender ORDER BY accepted_at) + coalesce(
+                (SELECT max(round) FROM turns_turn
+                 WHERE channel_id = turn.channel_id AND sender = turn.sender AND due_at IS NOT NULL),
+                (SELECT min(round) FROM turns_turn
+                 WHERE agent = turn.agent AND channel_id = turn.channel_id AND due_at IS NOT NULL),
+                0
+            ) AS round
+            FROM turns_turn turn WHERE phase = 'queued' AND due_at IS NULL AND id {first_in_queues(d, "turns_turn")}
+        ) head WHERE turns_turn.id = head.id
+    """
+    )
+)
+
+
+@cache
+def due_turns(only_unlocked: bool) -> Query:
+    """The next turns of each channel."""
+
+    def write(d: Dialect) -> str:
+        of_channel = f"""
+            SELECT id FROM turns_turn WHERE agent = :agent AND channel_id = channel.id AND {claimable(d, only_unlocked)}
+            ORDER BY round, due_at LIMIT :limit
+        """
+        return f"""
+            SELECT channel_id, round, due_at, due.id, conversation_id, {d.bytes_in("text")}
+            FROM outbox_channel channel CROSS JOIN turns_turn due
+            WHERE NOT paused AND NOT EXISTS (SELECT 1 FROM turns_agenthold WHERE id = :agent)
+            AND due.id {d.in_rows(of_channel)}
+        """
+
+    return Query(write)
+
+
+# For leases.
+
+COUNT_OPEN_LEASES = Query(lambda d: "SELECT count(*) FROM turns_lease WHERE agent = :agent AND expires_at IS NOT NULL")
+CONVERSATION_OF_LEASE = Query(
+    lambda d: f"SELECT conversation_id FROM turns_lease WHERE id = :id AND agent {d.in_list(':names')}"
+)
+
+# For history. A retry is given the turns that were answered since, too.
+
+_LATEST_ANSWERED = """
+    SELECT id FROM turns_turn
+    WHERE conversation_id = conversation.id AND state = 'completed' AND reply <> ''
+    AND number >= conversation.history_from
+    AND number <= CASE WHEN turn.runs = 1 THEN turn.number ELSE conversation.last_number END
+    ORDER BY number DESC LIMIT :length
+"""
+EXCHANGE_SIZES = Query(
+    lambda d: (
+        f"""
+        SELECT conversation.id, earlier.number, earlier.id,
+            {d.bytes_in("earlier.text")} + {d.bytes_in("earlier.reply")} + length(CAST(earlier.attachments AS text))
+        FROM turns_turn turn CROSS JOIN outbox_conversation conversation CROSS JOIN turns_turn earlier
+        WHERE turn.id {d.in_list(":turn_ids")} AND conversation.id = turn.conversation_id
+        AND earlier.id {d.in_rows(_LATEST_ANSWERED)}
+    """
+    )
+)
+EXCHANGES = Query(
+    lambda d: (
+        f"""
+        SELECT conversation_id, number, text, CAST(attachments AS text), reply FROM turns_turn
+        WHERE id {d.in_list(":ids")}
+    """
+    )
+)
