@@ -6,10 +6,13 @@ import pytest
 
 import outbox.db.clock
 from raven_reliability.config import loading
+from raven_reliability.worker.loop import Loop
 from tests.fakes.webhook import SECRET, Receiver
 from tests.harness.clock import Clock
 from tests.harness.postgres import scratch_database
 from tests.harness.service import TOKEN, Service
+from tests.harness.steps import fresh
+from tests.harness.waiting import until
 from turns.intake import backlog
 
 DATABASE_URL = os.environ.get("DATABASE_URL")
@@ -59,6 +62,57 @@ def configure(settings, tmp_path_factory):
     backlog.waiting.counts.clear()
     backlog.commands.counts.clear()
     return apply
+
+
+@pytest.fixture
+def agent(configure):
+    """Configure the agent behind the pull channels `shop` and `other`, whose clients differ."""
+
+    def apply(keys="", kind="echo", *, table=None, shop="", server=""):
+        table = table or f'[agents.assistant]\nkind = "{kind}"'
+        configure(f"""
+            [server]
+            {server}
+            {table}
+            {keys}
+            [channels.shop]
+            kind = "pull"
+            agent = "assistant"
+            {shop}
+            [channels.other]
+            kind = "pull"
+            agent = "assistant"
+            [clients.test]
+            token = ["{TOKEN}", "next-token"]
+            channels = ["shop"]
+            [clients.other]
+            token = "other-token"
+            channels = ["other"]
+        """)
+
+    return apply
+
+
+@pytest.fixture
+def work(transactional_db):
+    """Turn a worker's loop until a condition holds, or until a turn has ended or parked."""
+    loops = []
+
+    def turn_until(goal):
+        if not loops:
+            loops.append(Loop())
+
+        def reached():
+            loops[0].step(wait=0)
+            if callable(goal):
+                return goal()
+            return (turn := fresh(goal)).state not in ("accepted", "running") and turn
+
+        return until(reached)
+
+    yield turn_until
+    for loop in loops:
+        loop.drain(0)
 
 
 @pytest.fixture

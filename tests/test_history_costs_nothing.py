@@ -12,10 +12,10 @@ from outbox.db import sql
 from outbox.ids import new_id
 from outbox.models import DeliveryRecord
 from outbox.operations.deliveries import cancel_delivery
+from tests.admin.test_admin import STATES, answered
 from tests.factories import TurnFactory
 from tests.harness.service import TOKEN
 from tests.harness.steps import fresh
-from tests.operations.test_admin import STATES, answered
 from turns.models import Turn
 
 pytestmark = pytest.mark.django_db

@@ -15,8 +15,8 @@ from raven_reliability.admin.buttons import BUTTONS
 from tests.factories import TurnFactory
 from tests.harness.operators import CHANNELS, DELIVERIES, TURNS, act, agree, member
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
-from tests.inbox.test_races import overlapping
 from tests.outbox.moves import queue
+from tests.turns.lifecycle.test_races import overlapping
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.runners.base import Failure, Interrupted, Question
 from turns.runs.results import finish

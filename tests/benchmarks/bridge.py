@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from tests.benchmarks.rig import median
-from tests.raven.rig import OURS, STOCK, rig_in
+from tests.bridge.raven.rig import OURS, STOCK, rig_in
 
 WARM_UP, TURNS = 3, 20
 

@@ -15,11 +15,11 @@ from django.utils import timezone
 from outbox.models import Channel
 from tests.factories import TurnFactory
 from tests.fakes import agents
+from tests.harness.configs import client
 from tests.harness.service import Service
 from tests.harness.steps import claim, complete, deliver
 from tests.harness.waiting import until
-from tests.operations.test_commands import run
-from tests.service.configs import client
+from tests.turns.operations.test_commands import run
 
 
 def config(receiver):

@@ -16,10 +16,10 @@ from outbox.models import Channel
 from raven_reliability.worker.loop import Loop
 from tests.conftest import DATABASE_URL
 from tests.factories import IncomingFactory
+from tests.harness.configs import client
 from tests.harness.postgres import scratch_database
 from tests.harness.waiting import free_port, until
-from tests.inbox.test_a_listener_hears_past_trouble import Chatty
-from tests.service.configs import client
+from tests.worker.test_a_listener_hears_past_trouble import Chatty
 from turns.models import Turn
 
 pytestmark = pytest.mark.postgresql

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.worker.loop import Loop
-from tests.contract.gate import Gate
+from tests.channels.contract.gate import Gate
 from tests.harness.synapse import channel_table, synapse
 from tests.harness.waiting import until
 

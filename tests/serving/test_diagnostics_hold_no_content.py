@@ -7,8 +7,8 @@ from aiohttp import web
 from outbox.base.content import MAX_REQUEST_BYTES
 from tests.fakes import agents
 from tests.fakes.webhook import SECRET
+from tests.harness.configs import client
 from tests.harness.service import TOKEN
-from tests.service.configs import client
 
 CANARY = "canary"
 FIELDS = {

@@ -9,9 +9,9 @@ from threading import Barrier
 import pytest
 
 from tests.fakes import agents
+from tests.harness.configs import client, two_agents
 from tests.harness.postgres import Cluster
 from tests.harness.waiting import until
-from tests.service.configs import client, two_agents
 
 MESSAGE = {"channel": "shop", "conversation": "c1", "message_id": "m1", "text": "once"}
 

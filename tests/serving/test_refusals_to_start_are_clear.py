@@ -8,8 +8,8 @@ import pytest
 from raven_reliability.config import loading
 from raven_reliability.errors import SetupError
 from raven_reliability.serving.startup import STARTUP_LOCK
+from tests.harness.configs import client, two_agents
 from tests.harness.waiting import until
-from tests.service.configs import client, two_agents
 
 ECHO = '[agents.a]\nkind = "echo"\n'
 HOOK = f'{ECHO}[channels.c]\nkind = "webhook"\nagent = "a"\nurl = "http://127.0.0.1:9/"\n'

@@ -11,9 +11,9 @@ import pytest
 
 from raven_reliability.serving import startup
 from tests.fakes import agents
+from tests.harness.configs import client, two_agents
 from tests.harness.service import is_alive
 from tests.harness.waiting import free_port, until
-from tests.service.configs import client, two_agents
 
 
 def terminate_serve(service):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.factories import TurnFactory
-from tests.inbox.test_one_items_trouble_is_its_own import locked
 from tests.web.rig import CONFIG, MOST_THREADS, answer, answered, call, claim, message, web_process
+from tests.worker.test_one_items_trouble_is_its_own import locked
 
 pytestmark = pytest.mark.postgresql
 

@@ -3,9 +3,9 @@ import re
 import psutil
 import pytest
 
+from tests.agents.pull.conftest import config
 from tests.harness.service import ROOT, TOKEN, is_alive
 from tests.harness.waiting import until
-from tests.pull.conftest import config
 
 STUBBORN = "trap '' TERM; sleep 300 & echo $$ $! > new; mv new pids; wait"
 

@@ -11,7 +11,7 @@ from raven_reliability.worker.loop import Loop
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete
 from tests.harness.waiting import until
-from tests.inbox.test_one_items_trouble_is_its_own import locked
+from tests.worker.test_one_items_trouble_is_its_own import locked
 from turns.models import DeferredMessage, Turn
 
 

@@ -12,8 +12,8 @@ from raven_reliability.worker.commits import Reports
 from tests.factories import IncomingFactory, TurnFactory
 from tests.fakes.webhook import SECRET
 from tests.harness.steps import claim, complete, fresh
-from tests.inbox.test_races import at_once
 from tests.outbox.moves import queue
+from tests.turns.lifecycle.test_races import at_once
 from turns.lifecycle.history import MAX_HISTORY_BYTES, with_history
 from turns.models import Lease, Turn
 from turns.recovery import verdicts

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from tests.fakes.a2a import Agent
+from tests.harness.configs import client
 from tests.harness.waiting import until
-from tests.service.configs import client
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.agents import unruly
+from tests.agents.python import unruly
 from tests.fakes.agents import table
-from tests.inbox.conftest import work  # noqa: F401
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.agents.unruly import noted
+from tests.agents.python.unruly import noted
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import deliver, fresh

@@ -4,8 +4,8 @@ import pytest
 
 from outbox.db import clock
 from raven_reliability.agents.python import pool, process
-from tests.agents.unruly import noted
-from tests.agents.watching import alive, outcomes
+from tests.agents.python.unruly import noted
+from tests.agents.python.watching import alive, outcomes
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import fresh

@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from raven_reliability.agents.python import launch
-from tests.agents.unruly import noted
-from tests.agents.watching import alive
+from tests.agents.python.unruly import noted
+from tests.agents.python.watching import alive
 
 FAMILY = """
 from types import SimpleNamespace
-from tests.agents import unruly
+from tests.agents.python import unruly
 unruly.do_family(SimpleNamespace(text="family history", history=()))
 answer = print
 """

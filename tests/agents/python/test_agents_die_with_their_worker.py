@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.agents import unruly
-from tests.agents.unruly import noted
-from tests.agents.watching import alive
+from tests.agents.python import unruly
+from tests.agents.python.unruly import noted
+from tests.agents.python.watching import alive
 from tests.fakes import agents
+from tests.harness.configs import client
 from tests.harness.waiting import until
-from tests.service.configs import client
 
 
 @pytest.fixture

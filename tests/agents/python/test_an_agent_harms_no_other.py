@@ -5,14 +5,14 @@ import os
 import pytest
 
 from outbox.base.backoff import Backoff
-from tests.agents import unruly
-from tests.agents.unruly import noted
-from tests.agents.watching import alive, outcomes
+from tests.agents.python import unruly
+from tests.agents.python.unruly import noted
+from tests.agents.python.watching import alive, outcomes
 from tests.factories import TurnFactory
 from tests.fakes import agents
+from tests.harness.configs import client
 from tests.harness.steps import fresh
 from tests.harness.waiting import until
-from tests.service.configs import client
 
 
 @pytest.fixture

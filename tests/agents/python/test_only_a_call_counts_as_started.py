@@ -7,15 +7,15 @@ import pytest
 
 from raven_reliability.agents.python import launch, process
 from raven_reliability.worker import runs
-from tests.agents.unruly import noted
-from tests.agents.watching import alive, outcomes
+from tests.agents.python.unruly import noted
+from tests.agents.python.watching import alive, outcomes
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.steps import deliver, fresh
 from turns.models import AgentHold, Lease
 from turns.notices import Notices
 
-SOUND = "from tests.agents.unruly import plain"
+SOUND = "from tests.agents.python.unruly import plain"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.bridge.raven.rig import rig_in
 from tests.conftest import DATABASE_URL
-from tests.raven.rig import rig_in
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from raven_reliability.bridge.names import config_lines
+from tests.bridge.raven.script import ScriptedModel
 from tests.fakes.telegram import FakeTelegram
 from tests.fakes.weixin import FakeWeixin
 from tests.harness.postgres import scratch_database
 from tests.harness.service import ROOT, TOKEN, Service
 from tests.harness.waiting import free_port, until
-from tests.raven.script import ScriptedModel
 
 OURS = [Path(__file__).with_name("launcher.py")]
 STOCK = ["-c", "from raven.cli.commands import run; run()", "gateway"]

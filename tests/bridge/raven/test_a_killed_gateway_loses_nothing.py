@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.bridge.raven.script import ASK, HOLD
 from tests.harness.waiting import until
-from tests.raven.script import ASK, HOLD
 from turns.notices import Notices
 
 pytestmark = pytest.mark.raven

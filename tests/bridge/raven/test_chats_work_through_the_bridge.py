@@ -3,9 +3,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from raven_reliability.bridge.internals.weixin import NOT_NOW_SECONDS
+from tests.bridge.raven.script import ASK, HOLD, LEAK, UNAUTHORIZED
 from tests.fakes.telegram import Refused
 from tests.harness.waiting import until
-from tests.raven.script import ASK, HOLD, LEAK, UNAUTHORIZED
 from turns.notices import Notices
 
 pytestmark = pytest.mark.raven

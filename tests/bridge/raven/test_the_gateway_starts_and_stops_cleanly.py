@@ -2,8 +2,8 @@ import tomllib
 
 import pytest
 
+from tests.bridge.raven.script import HOLD
 from tests.harness.waiting import until
-from tests.raven.script import HOLD
 
 pytestmark = pytest.mark.raven
 

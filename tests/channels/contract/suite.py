@@ -24,7 +24,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.contract.gate import Gate
+from tests.channels.contract.gate import Gate
 from tests.harness.service import TOKEN
 from tests.harness.waiting import until
 
@@ -32,7 +32,7 @@ REPEAT = "(Possible repeat)"
 CONFIG = f"""
 [agents.assistant]
 kind = "python"
-target = "tests.contract.suite.agent"
+target = "tests.channels.contract.suite.agent"
 replay_safe = true
 
 [clients.test]

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.contract.suite import check_contract, chunk_in
+from tests.channels.contract.suite import check_contract, chunk_in
 from tests.harness.synapse import channel_table, synapse
 from tests.harness.waiting import until
 

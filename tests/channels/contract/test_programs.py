@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 from raven_reliability.client import Client, deliver
-from tests.contract.suite import check_contract, chunk_in
+from tests.channels.contract.suite import check_contract, chunk_in
 from tests.fakes.server import FakeServer
 from tests.fakes.webhook import SECRET
 from tests.harness.service import TOKEN

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from tests.contract.suite import check_contract, chunk_in
+from tests.channels.contract.suite import check_contract, chunk_in
 from tests.fakes.slack import BOT, FakeSlack, arguments_of, callback, signed
 
 INDICATORS = {"reactions.add": "reaction", "reactions.remove": "remove reaction", "chat.delete": "remove placeholder"}

@@ -1,7 +1,7 @@
 import json
 from itertools import count
 
-from tests.contract.suite import check_contract, chunk_in
+from tests.channels.contract.suite import check_contract, chunk_in
 from tests.fakes.telegram import FakeTelegram
 from tests.harness.waiting import until
 

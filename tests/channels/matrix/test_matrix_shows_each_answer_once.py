@@ -9,7 +9,7 @@ from outbox.base.http import open_session
 from outbox.ids import new_id
 from outbox.sending.calls import make_attempt
 from outbox.transport import CANNOT_EDIT, Indicator, Outgoing
-from tests.contract.suite import paragraphs
+from tests.channels.contract.suite import paragraphs
 from tests.harness.matrix_rig import Rig, error
 
 
@@ -58,7 +58,7 @@ def test_a_long_answer_replaces_its_placeholder_though_the_first_cleanups_fail(
 ):
     monkeypatch.setenv("RAVEN_RELIABILITY_HOME", str(tmp_path))
     rig.start(
-        agent='kind = "python"\ntarget = "tests.contract.suite.agent"',
+        agent='kind = "python"\ntarget = "tests.channels.contract.suite.agent"',
         extra="placeholder_after_seconds = 0",
     )
     rig.fail("/redact/", error(502), times=2)

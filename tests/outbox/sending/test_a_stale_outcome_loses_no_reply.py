@@ -4,7 +4,7 @@ from outbox.operations.deliveries import redeliver
 from tests.factories import TurnFactory
 from tests.harness.steps import complete, deliver, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state
-from tests.recovery.test_any_order_of_events_settles import Editing
+from tests.test_any_order_of_events_settles import Editing
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

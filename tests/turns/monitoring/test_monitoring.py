@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from pathlib import Path
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -13,7 +12,7 @@ from raven_reliability.worker.alerts import raise_alerts
 from raven_reliability.worker.loop import Loop
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
-from tests.harness.service import TOKEN
+from tests.harness.service import ROOT, TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
 from turns.models import Heartbeat
 from turns.recovery.heartbeats import OwnHeartbeat, Role
@@ -117,7 +116,7 @@ def test_metrics_need_a_token_and_have_all_that_the_sample_rules_use(client, clo
     }
     assert samples["turns", "shop", "waiting"] == samples["failed_deliveries", "shop"] == samples["workers",] == 1
     assert samples["recent_reply_seconds", "0.5"] == pytest.approx(2, abs=0.01)
-    rules = (Path(__file__).parents[2] / "docs/alert-rules.yml").read_text()
+    rules = (ROOT / "docs/alert-rules.yml").read_text()
     assert set(re.findall(r"raven_reliability_(\w+)", rules)) <= {name for name, *_ in samples}
 
 

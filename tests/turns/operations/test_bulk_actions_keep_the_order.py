@@ -13,8 +13,8 @@ from outbox.models import Conversation
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.operators import DELIVERIES, TURNS, act, member
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
-from tests.inbox.test_races import connected
 from tests.outbox.moves import queue
+from tests.turns.lifecycle.test_races import connected
 from turns.intake.accepting import accept
 from turns.models import Lease, Turn
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn

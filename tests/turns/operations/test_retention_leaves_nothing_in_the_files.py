@@ -17,7 +17,7 @@ from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
-from tests.operations.test_commands import run
+from tests.turns.operations.test_commands import run
 from turns.intake.accepting import accept
 from turns.models import Turn
 from turns.operations import retention

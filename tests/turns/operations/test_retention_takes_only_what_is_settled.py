@@ -10,10 +10,10 @@ from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.operations.deliveries import cancel_delivery, redeliver
 from tests.factories import TurnFactory
 from tests.fakes import agents
+from tests.harness.configs import client
 from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
 from tests.harness.waiting import until
-from tests.operations.test_commands import run
-from tests.service.configs import client
+from tests.turns.operations.test_commands import run
 from turns.lifecycle.history import with_history
 from turns.lifecycle.states import can_retry
 from turns.models import Lease, RemoteCancel, Turn

@@ -7,7 +7,7 @@ from outbox.messages.conversations import register_channels
 from outbox.models import DeliveryRecord
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
-from tests.operations.test_commands import run
+from tests.turns.operations.test_commands import run
 from turns.operations import orphans
 from turns.recovery.sweep import sweep
 

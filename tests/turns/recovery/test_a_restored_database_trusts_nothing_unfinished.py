@@ -6,7 +6,7 @@ from outbox.models import Channel, Message
 from outbox.operations.deliveries import set_paused
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, deliver, fresh, report, sends
-from tests.operations.test_commands import run
+from tests.turns.operations.test_commands import run
 from turns.intake.accepting import accept
 from turns.intake.incoming import Heard
 from turns.models import BackupStamp, Turn

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from tests.fakes import agents
+from tests.harness.configs import client
 from tests.harness.waiting import until
-from tests.service.configs import client
 from turns.notices import Notices
 
 NOTICES = Notices()

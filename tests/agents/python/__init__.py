@@ -1,0 +1,1 @@
+"""Python agents, in real processes."""

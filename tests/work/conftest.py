@@ -1,0 +1,1 @@
+from tests.agents.pull.conftest import service, spawn, work  # noqa: F401
