@@ -10,7 +10,8 @@ from django.conf import settings
 from pydantic import Field, field_validator
 
 from outbox.base.content import Attachments
-from outbox.transport import Part, Transport
+from outbox.transport import Outcome, Outgoing, Part, Transport
+from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.markdown import with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
@@ -52,6 +53,8 @@ class Hooked:
 
 
 class ChatTransport(Transport):
+    """A platform implements `call_platform`, `check_account` and `hear`. Each of them may raise `Refusal`."""
+
     allow_from: list[str] = Field(min_length=1)
 
     reacts: ClassVar[bool] = True
@@ -79,7 +82,34 @@ class ChatTransport(Transport):
         room = self.chunk_limit - self.measure(f"{settings.NOTICES.repeat} {settings.NOTICES.late} \n")
         return [{"text": chunk} for chunk in split_markdown(with_links(text, attachments), room, self.measure)]
 
+    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+        try:
+            return await self.call_platform(message, http)
+        except Refusal as refusal:
+            return refusal.outcome
+
+    async def probe(self, http: ClientSession) -> Outcome | None:
+        try:
+            await self.check_account(http)
+        except Refusal as refusal:
+            return refusal.outcome
+        return None
+
     async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+        try:
+            await self.hear(inlet, http)
+        except Refusal as refusal:
+            raise Deaf(refusal.code, refusal.retry_after) from None
+
+    async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
+        """Try once to post, edit, react or remove, as the message says."""
+        raise NotImplementedError
+
+    async def check_account(self, http: ClientSession) -> None:
+        """Make a call that needs our credentials and shows nothing in any chat."""
+        raise NotImplementedError
+
+    async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         """Hear messages until cancelled. One worker at a time runs it, and starts it again after any error."""
         raise NotImplementedError
 

@@ -14,12 +14,13 @@ from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
 from outbox.transport import INDICATORS, MessageType, Outcome, Outgoing
-from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
+from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
+from raven_reliability.channels.chat import ChatTransport, Inlet
 from raven_reliability.channels.matrix import rendering
-from raven_reliability.channels.matrix.api import Api, MatrixError
+from raven_reliability.channels.matrix.api import Api
 from raven_reliability.channels.matrix.listening import Sync
 from raven_reliability.channels.matrix.places import Place
-from raven_reliability.channels.matrix.sending import SENT, Send
+from raven_reliability.channels.matrix.sending import Send
 from raven_reliability.channels.pacing import Rate
 from turns.notices import Sentence
 
@@ -67,11 +68,11 @@ class Matrix(ChatTransport):
     def public_receipt(self, receipt: Any) -> str:
         return receipt if isinstance(receipt, str) and EVENT_ID.fullmatch(receipt) else ""
 
-    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+    async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
         if message.type == MessageType.CLEAR and not message.target:
             return SENT
         if not (place := Place.read(message.conversation, message.context)):
-            return Outcome(outcome="rejected", code="unreadable_context")
+            return UNREADABLE_CONTEXT
         # Every event draws on one allowance. When that runs out, what comes back is left for answers.
         if message.type in INDICATORS and time.monotonic() < self.throttle.no_indicators_until:
             return Outcome(outcome="retry", code="paced")
@@ -79,34 +80,27 @@ class Matrix(ChatTransport):
         is_the_notice = [message.part] == self.plan(self.encrypted_notice, ())
         try:
             return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_the_notice).make)
-        except MatrixError as error:
-            if error.status == 429:
+        except Refusal as refusal:
+            if refusal.status == 429:
                 self.throttle.no_indicators_until = time.monotonic() + QUIET_SECONDS
-            return error.outcome
+            raise
 
-    async def probe(self, http: ClientSession) -> Outcome | None:
-        try:
-            await self.api(http).whoami()
-        except MatrixError as error:
-            return error.outcome
-        return None
+    async def check_account(self, http: ClientSession) -> None:
+        await self.api(http).whoami()
 
-    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+    async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         api, allowed = self.api(http), digest(*sorted(self.allow_from))
-        try:
-            await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run(allowed)
-        except MatrixError as error:
-            raise Deaf(error.code, error.wait) from None
+        await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run(allowed)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         api = self.api(http)
         try:
             me, rooms = await api.whoami(), await api.call("GET", "joined_rooms")
-        except MatrixError as error:
-            if error.status in (401, 403):
-                return [Finding(False, f"access_token is refused ({error.code}); log the bot in again for a new one")]
+        except Refusal as refusal:
+            if refusal.status in (401, 403):
+                return [Finding(False, f"access_token is refused ({refusal.code}); log the bot in again for a new one")]
             fix = "check that it is up, and is the address of the client API, without /_matrix"
-            return [Finding(False, f"homeserver does not answer as one ({error.code}); {fix}")]
+            return [Finding(False, f"homeserver does not answer as one ({refusal.code}); {fix}")]
         findings = [Finding(True, f"access_token works; rooms joined: {len(rooms.get('joined_rooms', []))}")]
         if me in self.allow_from:
             fix = "its own messages are ignored, so give the bot an account of its own"

@@ -10,8 +10,9 @@ from aiohttp import ClientResponse, ClientSession, ClientTimeout
 from yarl import URL
 
 from outbox.base.content import as_code
-from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, retry_after
 from outbox.transport import Outcome
+from raven_reliability.channels.answers import Refusal, read_object
 
 Json = dict[str, Any]
 
@@ -31,27 +32,24 @@ ACCOUNT_FAULTS = {
 }
 
 
-class MatrixError(Exception):
-    def __init__(self, status: int, errcode: str = "", wait: float | None = None) -> None:
-        self.status, self.errcode, self.wait = status, errcode, wait
-        self.code = as_code(errcode or f"http_{status}")
-        super().__init__(self.code)
+def _refusal(status: int, errcode: str = "", wait: float | None = None) -> Refusal:
+    code = as_code(errcode or f"http_{status}")
+    is_about_the_request = status == 413 or (400 <= status < 500 and status != 401 and bool(errcode))
+    if status in (408, 429):  # limits are per account
+        outcome = Outcome(outcome="retry", code=code, retry_after=wait, scope="channel")
+    elif is_about_the_request and errcode not in ACCOUNT_FAULTS:
+        outcome = Outcome(outcome="rejected", code=code)
+    else:
+        unsure = status >= 500 or status == 200
+        outcome = Outcome(outcome="unknown" if unsure else "blocked", code=code, retry_after=wait)
+    return Refusal(outcome, wait, status)
 
-    @property
-    def is_final(self) -> bool:
-        """The homeserver judged this very request, and would judge it the same way again."""
-        if self.status in (401, 408, 429) or self.errcode in ACCOUNT_FAULTS:
-            return False
-        return self.status == 413 or (400 <= self.status < 500 and bool(self.errcode))
 
-    @property
-    def outcome(self) -> Outcome:
-        if self.is_final:
-            return Outcome(outcome="rejected", code=self.code)
-        if self.status in (408, 429):  # limits are per account
-            return Outcome(outcome="retry", code=self.code, retry_after=self.wait, scope="channel")
-        unsure = self.status >= 500 or self.status == 200
-        return Outcome(outcome="unknown" if unsure else "blocked", code=self.code, retry_after=self.wait)
+def string_in(answer: Json, key: str) -> str:
+    """A field without which a 200 is of no use."""
+    if not isinstance(value := answer.get(key), str):
+        raise _refusal(200)
+    return value
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -82,23 +80,13 @@ class Api:
             allow_redirects=False,
             timeout=PATIENCE,
         ) as response:
-            try:
-                answer = await read_json(response, LARGEST_ANSWER_BYTES)
-            except ValueError:
-                answer = None
-            if response.status == 200 and isinstance(answer, dict):
+            answer = await read_object(response, LARGEST_ANSWER_BYTES)
+            if response.status == 200 and answer is not None:
                 return answer
-            raise MatrixError(response.status, str(dig(answer, "errcode") or ""), _wait(response, answer))
-
-    async def text(self, key: str, method: str, *path: str, body: Json | None = None) -> str:
-        """Make a call whose answer must hold this one string."""
-        value = (await self.call(method, *path, body=body)).get(key)
-        if not isinstance(value, str):
-            raise MatrixError(200)
-        return value
+            raise _refusal(response.status, str(dig(answer, "errcode") or ""), _wait(response, answer))
 
     async def whoami(self) -> str:
-        return await self.text("user_id", "GET", "account", "whoami")
+        return string_in(await self.call("GET", "account", "whoami"), "user_id")
 
     async def backwards(self, *path: str, start: str | None = None, **query: Any) -> AsyncIterator[Any]:
         """Page through /messages or /relations, the newest event first."""

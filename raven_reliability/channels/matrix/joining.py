@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from aiohttp import ClientError
 
-from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.matrix.api import Api, Json, dig
 from raven_reliability.channels.matrix.rooms import TOMBSTONE, replacement_in
 
 JOIN_SECONDS = 10
@@ -62,9 +63,9 @@ class Joining:
                 await self.api.call("POST", "join", room, body={}, via=via, server_name=via)  # the name before 1.12
         except (ClientError, OSError):
             return False
-        except MatrixError as error:
-            if not error.is_final:
-                self.join_at[room] = time.monotonic() + (error.wait or JOIN_AGAIN_SECONDS)
+        except Refusal as refusal:
+            if not refusal.is_final:
+                self.join_at[room] = time.monotonic() + (refusal.retry_after or JOIN_AGAIN_SECONDS)
                 return False
             refused = room not in self.successors  # a private one is expected to refuse us until we are invited
         del self.join_at[room]

@@ -5,9 +5,10 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.matrix import history
-from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.matrix.api import Api, Json, dig, string_in
 from raven_reliability.channels.matrix.events import Room, read_message
 from raven_reliability.channels.matrix.joining import Joining
 from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE
@@ -27,8 +28,9 @@ FILTER = json.dumps({"presence": NOTHING, "account_data": NOTHING, "room": ROOM_
 
 
 class Sync:
-    def __init__(self, api: Api, inlet: Inlet, me: str, allows: Callable[[str], bool], refusal: str) -> None:
-        self.api, self.inlet, self.me, self.allows, self.refusal = api, inlet, me, allows, refusal
+    def __init__(self, api: Api, inlet: Inlet, me: str, allows: Callable[[str], bool], encrypted_notice: str) -> None:
+        self.api, self.inlet, self.me, self.allows = api, inlet, me, allows
+        self.encrypted_notice = encrypted_notice
         stored = inlet.cursor if dig(inlet.cursor, "account") == me else {}
         self.since: str | None = stored.get("since")
         self.first: str = stored.get("first", "")  # the token of the first start: nothing before it is heard
@@ -50,9 +52,7 @@ class Sync:
 
     async def _sync(self, since: str | None, milliseconds: int) -> tuple[Json, str]:
         answer = await self.api.call("GET", "sync", since=since, timeout=milliseconds, filter=FILTER)
-        if not isinstance(newest := answer.get("next_batch"), str):
-            raise MatrixError(200)
-        return answer.get("rooms") or {}, newest
+        return answer.get("rooms") or {}, string_in(answer, "next_batch")
 
     async def _poll(self, seconds: int) -> None:
         rooms, newest = await self._sync(self.since, seconds * 1000)
@@ -82,8 +82,8 @@ class Sync:
                 self.rooms[room_id] = await history.load_room(self.api, room_id, newest)
             elif room_id not in self.rooms:
                 self.rooms[room_id] = await history.load_room(self.api, room_id, since)
-        except MatrixError as error:
-            if not error.is_final:
+        except Refusal as refusal:
+            if not refusal.is_final:
                 raise
             self.rooms.pop(room_id, None)  # we have been put out of it, and the other rooms must go on
             self.skipped += max(len(timeline.get("events", [])), 1)
@@ -92,7 +92,7 @@ class Sync:
         heard = [message for event in events if (message := self._read(room, event))]
         worth_telling = any(self._is_for_us(event) or dig(event, "type") == ENCRYPTION for event in events)
         if room.encrypted and (worth_telling or arrival is not None):
-            await self.inlet.announce(room_id, "encrypted", self.refusal, {})
+            await self.inlet.announce(room_id, "encrypted", self.encrypted_notice, {})
         return heard
 
     def _read(self, room: Room, event: Any) -> Heard | None:

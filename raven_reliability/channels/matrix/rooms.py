@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.matrix.api import Api, Json, dig
 
 ENCRYPTION, TOMBSTONE = "m.room.encryption", "m.room.tombstone"
 ROOM_ID = re.compile(r"![\w.:=\[\]+~-]{1,254}", re.ASCII)
@@ -38,7 +39,7 @@ async def successor_of(api: Api, room: str) -> str | None:
 async def _state(api: Api, room: str, type: str) -> Json | None:
     try:
         return await api.call("GET", "rooms", room, "state", type, "")
-    except MatrixError as error:
-        if error.errcode != "M_NOT_FOUND":
+    except Refusal as refusal:
+        if refusal.code != "M_NOT_FOUND":
             raise
         return None

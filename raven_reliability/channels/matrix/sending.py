@@ -11,8 +11,9 @@ from django.conf import settings
 from outbox.base.http import NEVER_LEFT
 from outbox.sending.calls import marked_as_repeat
 from outbox.transport import CANNOT_EDIT, INDICATORS, Indicator, MessageType, Outcome, Outgoing
+from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
 from raven_reliability.channels.matrix import rendering, rooms
-from raven_reliability.channels.matrix.api import Api, Json, MatrixError, dig
+from raven_reliability.channels.matrix.api import Api, Json, dig, string_in
 from raven_reliability.channels.matrix.places import Place
 
 EYES = "👀"
@@ -21,7 +22,6 @@ TAG = "raven_reliability.key"
 TRANSACTIONS_LAST = timedelta(hours=23)
 CLOCK_SKEW = timedelta(minutes=10)
 MOST_EVENTS_READ = 1000
-SENT = Outcome(outcome="sent")
 ENCRYPTED = Outcome(outcome="rejected", code="room_encrypted")
 UPGRADED = Outcome(outcome="rejected", code="room_upgraded")
 WAITS_TO_JOIN = Outcome(outcome="blocked", code="room_upgraded", scope="conversation")
@@ -61,10 +61,10 @@ class Send:
             raise
         except (ClientError, OSError):  # nothing was sent, so the outcome is not unknown
             return Outcome(outcome="retry", code="connection_lost")
-        except MatrixError as error:
-            if error.outcome.outcome != "unknown":
+        except Refusal as refusal:
+            if refusal.outcome.outcome != "unknown":
                 raise
-            return Outcome(outcome="retry", code=error.code, retry_after=error.wait)
+            return Outcome(outcome="retry", code=refusal.code, retry_after=refusal.retry_after)
         if not successor:
             return ENCRYPTED if encrypted and not self.is_the_notice else None
         if is_indicator or self.message.target:
@@ -73,12 +73,12 @@ class Send:
 
     async def _react(self) -> Outcome:
         if not self.place.event:
-            return Outcome(outcome="rejected", code="unreadable_context")
+            return UNREADABLE_CONTEXT
         relation = {"rel_type": "m.annotation", "event_id": self.place.event, "key": EYES}
         try:
             return await self._put("send", "m.reaction", self.message.key, body={"m.relates_to": relation})
-        except MatrixError as error:
-            if error.errcode != "M_DUPLICATE_ANNOTATION":
+        except Refusal as refusal:
+            if refusal.code != "M_DUPLICATE_ANNOTATION":
                 raise
             return SENT  # it shows, and its cleanup will look for it
 
@@ -105,8 +105,8 @@ class Send:
             # An id of its own: were the text posted after all, the server would take that for a repeat of the edit.
             edits = (rendering.as_edit(content, event_id) for content in _contents(self.message))
             await self._say(f"{self.message.key}.edit", *edits)
-        except MatrixError as error:
-            if not error.is_final:
+        except Refusal as refusal:
+            if not refusal.is_final:
                 raise
             return CANNOT_EDIT
         return Outcome(outcome="sent", receipt=event_id)
@@ -115,8 +115,8 @@ class Send:
         if rendering.fits(formatted):
             try:
                 return await self._put("send", "m.room.message", transaction, body=formatted)
-            except MatrixError as error:
-                if error.status not in (400, 413):
+            except Refusal as refusal:
+                if refusal.status not in (400, 413):
                     raise
         return await self._put("send", "m.room.message", transaction, body=plain)
 
@@ -126,16 +126,16 @@ class Send:
             return await self._put("redact", event_id, self.message.key, body={}) if event_id else SENT
         except CannotLook:
             return Outcome(outcome="rejected", code="cannot_look")
-        except MatrixError as error:
+        except Refusal as refusal:
             # An upgrade closes the old room to us, and clients put it out of sight.
-            closed = error.errcode == "M_FORBIDDEN" and await rooms.named_successor(self.api, self.place.room)
-            if error.errcode != "M_NOT_FOUND" and not closed:
+            closed = refusal.code == "M_FORBIDDEN" and await rooms.named_successor(self.api, self.place.room)
+            if refusal.code != "M_NOT_FOUND" and not closed:
                 raise
             return SENT
 
     async def _put(self, *path: str, body: Json) -> Outcome:
-        event_id = await self.api.text("event_id", "PUT", "rooms", self.place.room, *path, body=body)
-        return Outcome(outcome="sent", receipt=event_id)
+        answer = await self.api.call("PUT", "rooms", self.place.room, *path, body=body)
+        return Outcome(outcome="sent", receipt=string_in(answer, "event_id"))
 
     async def _find_indicator(self, indicator: Indicator) -> str | None:
         """Only read. Repeating the send would tell the id too, but could show progress after the ending."""
@@ -160,8 +160,8 @@ class Send:
                     break
                 if (read := read + 1) >= MOST_EVENTS_READ:
                     raise CannotLook
-        except MatrixError as error:
-            if not error.is_final:
+        except Refusal as refusal:
+            if not refusal.is_final:
                 raise
             raise CannotLook from None
         return None

@@ -14,9 +14,10 @@ from django.conf import settings
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing
-from raven_reliability.channels.chat import ChatTransport, Deaf, Hooked, Inlet
+from raven_reliability.channels.answers import UNREADABLE_CONTEXT
+from raven_reliability.channels.chat import ChatTransport, Hooked, Inlet
 from raven_reliability.channels.reading import UNREADABLE
-from raven_reliability.channels.slack.api import Api, Bot, Refusal
+from raven_reliability.channels.slack.api import Api, Bot
 from raven_reliability.channels.slack.catching_up import CatchUp
 from raven_reliability.channels.slack.events import Reader, authorization, is_signed
 from raven_reliability.channels.slack.examining import examine_app, examine_bot
@@ -27,7 +28,6 @@ from raven_reliability.channels.slack.posting import Posting
 from raven_reliability.channels.slack.socket_mode import connected
 
 RECEIPT = re.compile(r"[0-9]{10}\.[0-9]{6}")
-UNREADABLE_CONTEXT = Outcome(outcome="rejected", code="unreadable_context")
 CATCH_UP_FIRST_SECONDS = 10  # live events wait this long for older ones; a late acknowledgement only costs a repeat
 
 
@@ -65,15 +65,14 @@ class Slack(ChatTransport):
         findings = await examine_bot(self._api(http))
         return findings + await examine_app(Api(http, self.api_url, self.app_token)) if self.app_token else findings
 
-    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+    async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
         return await posting.send() if (posting := self._posting(message, http)) else UNREADABLE_CONTEXT
 
     async def find(self, message: Outgoing, http: ClientSession) -> Outcome | None:
         return await posting.find() if (posting := self._posting(message, http)) else None  # and `send` rejects it
 
-    async def probe(self, http: ClientSession) -> Outcome | None:
-        answer = await self._api(http).call("auth.test")
-        return answer.outcome() if answer.error else None
+    async def check_account(self, http: ClientSession) -> None:
+        await self._api(http).identify()
 
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         if not self.signing_secret:
@@ -94,18 +93,15 @@ class Slack(ChatTransport):
             return Hooked(status=503)  # it may mention us
         return Hooked(messages=reader.messages, skipped=reader.skipped)
 
-    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+    async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         api = self._api(http)
-        try:
-            async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS):
-                bot = await api.identify()
-            catch_up = CatchUp(inlet, api, bot, self.allows)
-            if self.app_token:
-                await self._listen_on_a_socket(Api(http, self.api_url, self.app_token), catch_up)
-            else:
-                await catch_up.run()
-        except Refusal as refusal:
-            raise Deaf(refusal.code, refusal.outcome.retry_after) from None
+        async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS):
+            bot = await api.identify()
+        catch_up = CatchUp(inlet, api, bot, self.allows)
+        if self.app_token:
+            await self._listen_on_a_socket(Api(http, self.api_url, self.app_token), catch_up)
+        else:
+            await catch_up.run()
 
     async def _listen_on_a_socket(self, api: Api, catch_up: CatchUp) -> None:
         async def relay() -> None:

@@ -6,9 +6,10 @@ from typing import Any
 from aiohttp import ClientSession
 
 from outbox.base.content import as_code
-from outbox.base.http import read_json, retry_after
+from outbox.base.http import retry_after
 from outbox.base.secret import Secret
 from outbox.transport import Outcome
+from raven_reliability.channels.answers import SENT, Refusal, read_object
 
 TAKES_JSON = {"chat.postMessage", "chat.update"}
 THROTTLED = {"ratelimited", "rate_limited"}
@@ -22,6 +23,7 @@ CREDENTIALS = {
 WRONG_ADDRESS = ("http_3", "http_401", "http_403", "http_404", "http_405", "http_407")
 PAGE_SIZE = 200
 MOST_PAGES = 5
+LARGEST_ANSWER_BYTES = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +36,7 @@ class Answer:
     def outcome(self) -> Outcome:
         code = self.error
         if not code:
-            return Outcome(outcome="sent")
+            return SENT
         if code in THROTTLED:
             seconds = self.retry_after or THROTTLED_SECONDS
             return Outcome(outcome="retry", code=code, retry_after=seconds, scope="channel")
@@ -47,14 +49,9 @@ class Answer:
             return Outcome(outcome="blocked", code=code)
         return Outcome(outcome="rejected", code=code)
 
-
-class Refusal(Exception):
-    """A read that Slack did not answer."""
-
-    def __init__(self, answer: Answer) -> None:
-        super().__init__(answer.error)
-        self.outcome = answer.outcome()
-        self.code = answer.error
+    def refusal(self) -> Refusal:
+        outcome = self.outcome()
+        return Refusal(outcome, outcome.retry_after)
 
 
 @dataclass(frozen=True)
@@ -83,18 +80,14 @@ class Api:
             payload, headers["Content-Type"] = {"json": arguments}, "application/json; charset=utf-8"
         url = f"{self.url.rstrip('/')}/{method}"
         async with self.http.post(url, headers=headers, allow_redirects=False, **payload) as response:
-            try:
-                body = await read_json(response)
-            except ValueError:
-                body = None
-            body = body if isinstance(body, dict) else {}
+            body = await read_object(response, LARGEST_ANSWER_BYTES) or {}
             scopes = response.headers.get("X-OAuth-Scopes")
             return Answer(_error(response.status, body), body, retry_after(response), scopes)
 
     async def identify(self) -> Bot:
         answer = await self.call("auth.test")
         if answer.error:
-            raise Refusal(answer)
+            raise answer.refusal()
         return Bot(str(answer.body.get("user_id") or ""), str(answer.body.get("bot_id") or ""))
 
     async def read(self, channel: str, thread_ts: str | None, oldest: str | None) -> tuple[list[dict[str, Any]], bool]:
@@ -107,7 +100,7 @@ class Api:
             answer = await self.call(method, **where, limit=PAGE_SIZE, cursor=cursor)
             page, paging = answer.body.get("messages"), answer.body.get("response_metadata")
             if answer.error or not isinstance(page, list):
-                raise Refusal(answer if answer.error else Answer("unreadable_answer"))
+                raise (answer if answer.error else Answer("unreadable_answer")).refusal()
             messages += [message for message in page if isinstance(message, dict)]
             if not (cursor := paging.get("next_cursor") if isinstance(paging, dict) else None):
                 return messages, not answer.body.get("has_more")

@@ -8,14 +8,17 @@ from decimal import Decimal
 
 from aiohttp import ClientError
 
+from outbox.base.backoff import Backoff
+from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.chat import Inlet
-from raven_reliability.channels.slack.api import Api, Bot, Refusal
+from raven_reliability.channels.slack.api import Api, Bot
 from raven_reliability.channels.slack.events import Reader
 from raven_reliability.channels.slack.places import Place, instant, is_ts
 
 KNOWN_FOR_SECONDS = 7 * 86400
 MOST_CONVERSATIONS = 40  # Slack allows 50 reads of threads a minute
 MOST_ROUNDS = 5
+BETWEEN_ROUNDS = Backoff(1, 16, jitter=0)
 READS_AT_ONCE = 5
 READ_SECONDS = 15
 MARK_EVERY_SECONDS = 10
@@ -43,8 +46,8 @@ class CatchUp:
         """Fill the gaps, then keep the cursor moving until cancelled."""
         await self._store_cursor()
         gaps = await self._gaps()
-        for number in range(MOST_ROUNDS):
-            self._pause = 2**number
+        for number in range(1, MOST_ROUNDS + 1):
+            self._pause = BETWEEN_ROUNDS.after_tries(number)
             left = await asyncio.gather(*map(self._fill, gaps))
             self.first_round.set()
             if not (gaps := [gap for some in left for gap in some][:MOST_CONVERSATIONS]):
@@ -78,7 +81,7 @@ class CatchUp:
             async with self._reads, asyncio.timeout(READ_SECONDS):
                 posts, _ = await self.api.read(gap.channel, gap.thread_ts, gap.ts)
         except Refusal as refusal:
-            self._pause = max(self._pause, refusal.outcome.retry_after or 0)
+            self._pause = max(self._pause, refusal.retry_after or 0)
             return [gap] if refusal.outcome.outcome in ("retry", "unknown") else []
         except (ClientError, OSError):
             return [gap]

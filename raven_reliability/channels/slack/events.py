@@ -1,9 +1,6 @@
 """Read Slack's events, from either connection or from history, into messages."""
 
-import hashlib
-import hmac
 import re
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,18 +13,17 @@ from raven_reliability.channels.slack.mrkdwn import as_written
 from raven_reliability.channels.slack.places import Place
 from turns.intake.incoming import Heard
 
-LONGEST_SKEW_SECONDS = 300
 SUBTYPES = (None, "", "file_share", "thread_broadcast", "me_message")
 
 
 def is_signed(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
-    timestamp, signature = headers.get("X-Slack-Request-Timestamp", ""), headers.get("X-Slack-Signature", "")
-    if not (secret and signature.isascii() and re.fullmatch(r"[0-9]{1,12}", timestamp)):
+    # Imported here because it loads all of the SDK's clients, and only the web process needs it.
+    from slack_sdk.signature import SignatureVerifier
+
+    try:
+        return SignatureVerifier(secret).is_valid_request(body, headers)
+    except (ValueError, OverflowError):  # an empty secret, or a timestamp too large for a float
         return False
-    expected = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256).hexdigest()
-    return (
-        hmac.compare_digest(f"v0={expected}", signature) and abs(time.time() - int(timestamp)) <= LONGEST_SKEW_SECONDS
-    )
 
 
 def authorization(payload: dict[str, Any]) -> dict[str, Any]:

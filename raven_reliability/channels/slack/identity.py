@@ -9,7 +9,8 @@ from aiohttp import ClientError
 
 from outbox.base.http import open_session
 from outbox.base.secret import Secret
-from raven_reliability.channels.slack.api import Api, Bot, Refusal
+from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.slack.api import Api, Bot
 
 ASK_SECONDS = 1.5  # of the 3 in which an event must be acknowledged
 ASK_AGAIN_SECONDS = 2

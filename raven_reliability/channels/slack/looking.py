@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from django.conf import settings
 
-from raven_reliability.channels.slack.api import Answer, Api, Bot, Refusal
+from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.slack.api import Answer, Api, Bot
 from raven_reliability.channels.slack.mrkdwn import escape, gist, render
 from raven_reliability.channels.slack.places import Place, instant
 
@@ -99,7 +100,7 @@ class Look:
             if _key_of(post) == self.key and instant(post):
                 return str(post["ts"])
         if not self.whole:
-            raise Refusal(Answer("partial_history"))
+            raise Answer("partial_history").refusal()
         return None
 
     def _twins(self, text: str, after: str | None) -> list[Post]:

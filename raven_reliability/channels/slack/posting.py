@@ -11,8 +11,9 @@ from aiohttp import ClientError
 from django.conf import settings
 
 from outbox.transport import CANNOT_EDIT, Indicator, MessageType, Outcome, Outgoing
+from raven_reliability.channels.answers import SENT, Refusal
 from raven_reliability.channels.pacing import Pacer, Rate
-from raven_reliability.channels.slack.api import Answer, Api, Bot, Refusal
+from raven_reliability.channels.slack.api import Answer, Api, Bot
 from raven_reliability.channels.slack.looking import Doubt, Look, tag
 from raven_reliability.channels.slack.mrkdwn import escape, render
 from raven_reliability.channels.slack.places import Place, is_ts
@@ -23,7 +24,6 @@ CONTENT = ("msg_", "invalid_blocks", "no_text", "markdown_text", "block_mismatch
 UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "streaming_state_conflict"}
 GONE = {"no_reaction", "message_not_found", "channel_not_found", "thread_not_found"}
 SCOPE = {"missing_scope", "no_permission"}
-SENT = Outcome(outcome="sent")
 THREAD_GONE = Outcome(outcome="rejected", code="thread_not_found")
 
 # Slack's tiers, for each method and workspace. An indicator is placed no faster than it can be taken down.
@@ -154,7 +154,7 @@ class Posting:
             except Doubt:
                 return Outcome(outcome="retry", code="cannot_tell")
             except Refusal as refusal:
-                return _removed(Answer(refusal.code, retry_after=refusal.outcome.retry_after))
+                return _removed(Answer(refusal.code, retry_after=refusal.retry_after))
         return _removed(await self.api.call("chat.delete", channel=self.place.channel, ts=ts)) if ts else SENT
 
 

@@ -9,7 +9,7 @@ from aiohttp import ClientWebSocketResponse, WSMsgType
 
 from raven_reliability.channels.chat import Deaf, Inlet
 from raven_reliability.channels.reading import UNREADABLE
-from raven_reliability.channels.slack.api import Api, Refusal
+from raven_reliability.channels.slack.api import Api
 from raven_reliability.channels.slack.events import Reader
 
 CONNECT_SECONDS = 15
@@ -61,7 +61,7 @@ async def connected(api: Api) -> AsyncIterator[Socket]:
     async with asyncio.timeout(CONNECT_SECONDS):
         answer = await api.call("apps.connections.open")
         if answer.error:
-            raise Refusal(answer)
+            raise answer.refusal()
         url = answer.body["url"]
         connection = await api.http.ws_connect(url, heartbeat=PING_AFTER_SECONDS, max_msg_size=LARGEST_FRAME_BYTES)
     async with connection:

@@ -11,10 +11,11 @@ from aiohttp import ClientSession
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing
-from raven_reliability.channels.chat import ChatTransport, Deaf, Inlet
+from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT
+from raven_reliability.channels.chat import ChatTransport, Inlet
 from raven_reliability.channels.pacing import Rate
 from raven_reliability.channels.telegram import calls, polling, rendering
-from raven_reliability.channels.telegram.api import Bot, Refusal
+from raven_reliability.channels.telegram.api import Bot
 from raven_reliability.channels.telegram.examining import examine_bot
 from raven_reliability.channels.telegram.places import Place
 from raven_reliability.channels.telegram.updates import Reader
@@ -55,38 +56,28 @@ class Telegram(ChatTransport):
         number = receipt.get("message_id") if isinstance(receipt, dict) else None
         return str(number) if type(number) is int and 0 < number < 2**31 else ""
 
-    async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
+    async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
         try:
             place = Place.of(message.conversation, message.context)
         except ValueError:
-            return Outcome(outcome="rejected", code="unreadable_context")
+            return UNREADABLE_CONTEXT
         typing, bot = message.type == MessageType.PROGRESS, self._bot(http)
         if message.type == MessageType.CLEAR or (typing and self.typist.is_quiet(place)):
-            return calls.SENT
+            return SENT
         if typing:
             call = partial(self.typist.type, bot, place)
         else:
             call = partial(calls.say if message.type in ORDERED else calls.react, bot, message, place)
-        try:
-            return await self.pacer.send(message, _rates(message, place), call)
-        except Refusal as refusal:
-            return refusal.outcome
+        return await self.pacer.send(message, _rates(message, place), call)
 
-    async def probe(self, http: ClientSession) -> Outcome | None:
-        try:
-            await self._bot(http).account()
-        except Refusal as refusal:
-            return refusal.outcome
-        return None
+    async def check_account(self, http: ClientSession) -> None:
+        await self._bot(http).account()
 
-    async def listen(self, inlet: Inlet, http: ClientSession) -> None:
+    async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         bot = self._bot(http)
-        try:
-            async with asyncio.timeout(polling.GRACE_SECONDS):
-                account = await bot.account()
-            await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
-        except Refusal as refusal:
-            raise Deaf(refusal.code, refusal.retry_after) from None
+        async with asyncio.timeout(polling.GRACE_SECONDS):
+            account = await bot.account()
+        await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         return await examine_bot(self._bot(http), self.allow_from)

@@ -5,8 +5,10 @@ from typing import Any
 
 from aiohttp import ClientSession
 
-from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, read_json, retry_after
+from outbox.base.content import as_code
+from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, retry_after
 from outbox.transport import Outcome
+from raven_reliability.channels.answers import Refusal, read_object
 
 # 100 updates, each with two texts of 4,096 escaped emoji and their entities, stay well under this.
 MAX_ANSWER_BYTES = 64 * 1024 * 1024
@@ -33,27 +35,33 @@ CODES = {
 STATUS_CODES = {400: "bad_request", 401: "bad_token", 403: "forbidden", 409: "another_poller", 429: "rate_limited"}
 
 
-class Refusal(Exception):
-    def __init__(self, status: int, answer: dict[str, Any], header_wait: float | None = None) -> None:
-        description, details = str(answer.get("description")).lower(), answer.get("parameters")
-        details = details if isinstance(details, dict) else {}
-        named = (code for words, code in CODES.items() if words in description and status in (400, 403, 409))
-        self.status, self.code = status, next(named, STATUS_CODES.get(status, f"http_{status}"))
-        wait, moved_to = details.get("retry_after"), details.get("migrate_to_chat_id")
-        usable = isinstance(wait, int | float) and wait >= 0
-        self.retry_after = min(wait or 0, LONGEST_RETRY_AFTER_SECONDS) if usable else header_wait
-        self.moved_to = moved_to if type(moved_to) is int else None
-        super().__init__(self.code)
+class ChatMoved(Refusal):
+    """The group has become a supergroup, which has another id."""
 
-    @property
-    def outcome(self) -> Outcome:
-        if self.status in (408, 429):
-            return Outcome(outcome="retry", code=self.code, retry_after=self.retry_after)
-        if self.status in (400, 403, 413) and self.code != "logged_out":
-            return Outcome(outcome="rejected", code=self.code)
-        if 300 <= self.status < 500:  # the token or `api_url`: mending it cures every message
-            return Outcome(outcome="blocked", code=self.code)
-        return Outcome(outcome="unknown", code=self.code, retry_after=self.retry_after)
+    def __init__(self, refusal: Refusal, chat_id: int) -> None:
+        super().__init__(refusal.outcome, refusal.retry_after, refusal.status)
+        self.chat_id = chat_id
+
+
+def _refusal(status: int, answer: dict[str, Any], header_wait: float | None = None) -> Refusal:
+    description, details = str(answer.get("description")).lower(), answer.get("parameters")
+    details = details if isinstance(details, dict) else {}
+    named = (code for words, code in CODES.items() if words in description and status in (400, 403, 409))
+    code = as_code(next(named, STATUS_CODES.get(status, f"http_{status}")))
+    asked, moved_to = details.get("retry_after"), details.get("migrate_to_chat_id")
+    wait = min(asked, LONGEST_RETRY_AFTER_SECONDS) if isinstance(asked, int | float) and asked >= 0 else header_wait
+    refusal = Refusal(_outcome(status, code, wait), wait, status)
+    return ChatMoved(refusal, moved_to) if moved_to and type(moved_to) is int else refusal
+
+
+def _outcome(status: int, code: str, wait: float | None) -> Outcome:
+    if status in (408, 429):
+        return Outcome(outcome="retry", code=code, retry_after=wait)
+    if status in (400, 403, 413) and code != "logged_out":
+        return Outcome(outcome="rejected", code=code)
+    if 300 <= status < 500:  # the token or `api_url` is wrong, which affects every message
+        return Outcome(outcome="blocked", code=code)
+    return Outcome(outcome="unknown", code=code, retry_after=wait)
 
 
 @dataclass(frozen=True)
@@ -72,20 +80,15 @@ class Bot:
         """Return the result, or raise Refusal. An argument that is None is left out."""
         given = {key: value for key, value in arguments.items() if value is not None}
         async with self.http.post(f"{self.url}/{method}", json=given, allow_redirects=False) as response:
-            try:
-                answer = await read_json(response, MAX_ANSWER_BYTES)
-            except ValueError:
-                answer = None
-        if not isinstance(answer, dict):
-            answer = {}
+            answer = await read_object(response, MAX_ANSWER_BYTES) or {}
         if response.status == 200 and answer.get("ok") is True:
             return answer.get("result")
         said = answer.get("error_code")
         status = said if response.status == 200 and type(said) is int else response.status
-        raise Refusal(status, answer, retry_after(response))
+        raise _refusal(status, answer, retry_after(response))
 
     async def account(self) -> Account:
         match await self.call("getMe"):
             case {"id": int(number), **rest}:
                 return Account(number, str(rest.get("username") or ""), bool(rest.get("can_read_all_group_messages")))
-        raise Refusal(200, {})
+        raise _refusal(200, {})

@@ -7,11 +7,11 @@ from typing import Any
 from aiohttp import ClientError
 
 from outbox.transport import MessageType, Outcome, Outgoing
-from raven_reliability.channels.telegram.api import Bot, Refusal
+from raven_reliability.channels.answers import SENT, Refusal
+from raven_reliability.channels.telegram.api import Bot, ChatMoved
 from raven_reliability.channels.telegram.places import Place
 from raven_reliability.channels.telegram.rendering import plain, render
 
-SENT = Outcome(outcome="sent")
 EYES = [{"type": "emoji", "emoji": "👀"}]
 NOTHING_TO_CLEAN = {"message_gone", "no_reaction", "chat_gone", "chat_upgraded", "topic_gone"}
 
@@ -24,10 +24,8 @@ async def say(bot: Bot, message: Outgoing, place: Place) -> Outcome:
     """A 400 proves that nothing was shown, so a second call within this attempt repeats nothing."""
     try:
         return Outcome(outcome="sent", receipt=await _post(bot, message, place))
-    except Refusal as refusal:
-        if not refusal.moved_to:
-            raise
-        moved = Place(chat_id=refusal.moved_to, topic_id=place.topic_id)  # message ids do not survive an upgrade
+    except ChatMoved as upgrade:
+        moved = Place(chat_id=upgrade.chat_id, topic_id=place.topic_id)  # message ids do not survive an upgrade
     return Outcome(outcome="sent", receipt=await _post(bot, message, moved), context=moved.model_dump())
 
 
@@ -44,7 +42,7 @@ async def _post(bot: Bot, message: Outgoing, place: Place) -> dict[str, Any]:
     try:
         result = await bot.call("sendMessage", **arguments, **styled)
     except Refusal as refusal:
-        if refusal.code != "bad_request" or refusal.moved_to or styled == fallback:
+        if refusal.code != "bad_request" or isinstance(refusal, ChatMoved) or styled == fallback:
             raise
         result = await bot.call("sendMessage", **arguments, **fallback)
     number = result.get("message_id") if isinstance(result, dict) else None
@@ -60,7 +58,7 @@ async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
     try:
         await bot.call("setMessageReaction", chat_id=place.chat_id, message_id=place.message_id, reaction=reaction)
     except Refusal as refusal:
-        if removing and (refusal.code in NOTHING_TO_CLEAN or refusal.status == 403 or refusal.moved_to):
+        if removing and (refusal.code in NOTHING_TO_CLEAN or refusal.status == 403 or isinstance(refusal, ChatMoved)):
             return SENT
         return refusal.outcome.model_copy(update={"scope": "channel"})  # a throttle holds back only its own type
     return SENT

@@ -1,7 +1,8 @@
 """What `doctor` asks Telegram. Never `getUpdates`, which would end a running listener's poll."""
 
 from outbox.base.section import Finding
-from raven_reliability.channels.telegram.api import Bot, Refusal
+from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.telegram.api import Bot
 
 PRIVACY = (
     "privacy mode is on: unless the bot is a group's admin, it hears only commands and replies to it there; "
