@@ -28,12 +28,12 @@ SLICE_SECONDS = 5.0
 def confirm(
     request: HttpRequest, button: Button, rows: Rows, chosen_by: Collection[str], back: str, context: dict[str, Any]
 ) -> HttpResponse:
-    """The rows travel in the form, signed and as they are now, so one that joins or changes later is left alone."""
+    """The form carries the rows and their present state, signed. A row that matches or changes later is skipped."""
     action = button.action
-    fitting = action.targets(rows, chosen_by)
-    targets = fitting[:MOST_ROWS]
+    eligible = action.targets(rows, chosen_by)
+    targets = eligible[:MOST_ROWS]
     spared = rows.filter(action.fits & action.spares(chosen_by)).count()
-    left_out = {"in another state": rows.count() - len(fitting) - spared, "that someone cancelled on purpose": spared}
+    left_out = {"in another state": rows.count() - len(eligible) - spared, "that someone cancelled on purpose": spared}
     skipped = {why: count for why, count in left_out.items() if count > 0}
     job = {"targets": targets, "done": 0, "skipped": skipped, "back": back}
     context |= {
@@ -43,7 +43,7 @@ def confirm(
         "sample": targets[:10],
         "unlisted": max(len(targets) - 10, 0),
         "skipped": skipped,
-        "beyond": len(fitting) - len(targets),
+        "beyond": len(eligible) - len(targets),
     }
     return _page(request, button, job, context)
 

@@ -105,12 +105,14 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
         @admin.display(description="")
         def row_actions(row: Any) -> str:
-            links = [(button.url(id=row.pk), button.label) for button in buttons if button.name in self.fitting(row)]
+            links = [
+                (button.url(id=row.pk), button.label) for button in buttons if button.name in self.action_names(row)
+            ]
             return format_html_join(" ", '<a href="{}">{}</a>', links)
 
         return [*self.list_display, *([row_actions] if buttons else [])]
 
-    def fitting(self, row: Any) -> list[str]:
+    def action_names(self, row: Any) -> list[str]:
         """The names of the actions to offer for a row."""
         raise NotImplementedError
 
@@ -133,9 +135,9 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return HttpResponseRedirect(url(self.model, "changelist", found=found))
 
     def act_view(self, request: HttpRequest, name: str) -> HttpResponse:
-        """A GET only asks for confirmation, for the rows of the filter in its URL. With no filter there are none.
+        """A GET only asks for confirmation, for the rows of the filter in its URL. No filter means no rows.
 
-        A form's address has none, and a browser comes back to it after logging in again.
+        A form posts to a URL with no filter, and after a new login the browser returns there with a GET.
         """
         button = BUTTONS.get(name)
         if not (button and button in self.buttons(request) and self.has_view_permission(request)):
@@ -158,8 +160,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         context = self._context(request) | {"title": f"{str(self.opts.verbose_name).capitalize()} {row}"}
         return TemplateResponse(request, "admin/row.html", context | self.describe(request, row))
 
-    def offers(self, request: HttpRequest, row: Any) -> list[tuple[str, str]]:
-        return [(each.label, each.url(id=row.pk)) for each in self.buttons(request) if each.name in self.fitting(row)]
+    def action_links(self, request: HttpRequest, row: Any) -> list[tuple[str, str]]:
+        return [
+            (each.label, each.url(id=row.pk)) for each in self.buttons(request) if each.name in self.action_names(row)
+        ]
 
     def _context(self, request: HttpRequest) -> dict[str, Any]:
         return self.admin_site.each_context(request) | {"opts": self.opts}

@@ -23,7 +23,7 @@ def read(request: HttpRequest) -> dict[str, Any]:
         {
             "is": channel,
             "oldest_wait": age(channel.oldest_wait_at, now),
-            "button": _offers(request, [RESUME if channel.row.paused else PAUSE], {"name": channel.name}),
+            "button": _action_links(request, [RESUME if channel.row.paused else PAUSE], {"name": channel.name}),
         }
         for channel in overview.channels
     ]
@@ -53,7 +53,7 @@ def _card(request: HttpRequest, concern: Concern, since: str) -> dict[str, Any]:
         "advice": concern.advice.split("`"),  # every second piece is a command
         "mild": concern.kind in MILD,
         "rows": url(model, "changelist", **filters) if model else "",
-        "buttons": _offers(request, buttons, filters),
+        "buttons": _action_links(request, buttons, filters),
     }
 
 
@@ -74,5 +74,5 @@ def _remedy(concern: Concern) -> tuple[type[Any] | None, dict[str, str], list[Bu
     return None, {}, []
 
 
-def _offers(request: HttpRequest, buttons: list[Button], filters: dict[str, str]) -> list[tuple[str, str]]:
+def _action_links(request: HttpRequest, buttons: list[Button], filters: dict[str, str]) -> list[tuple[str, str]]:
     return [(button.label, button.url(**filters)) for button in buttons if button.allowed(request)]

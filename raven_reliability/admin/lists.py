@@ -31,7 +31,7 @@ class TurnAdmin(ReadOnlyAdmin):
         content = ("text", "reply", "question", "answer", "attachments", "handle")
         return rows.prefetch_related("channel", "conversation", "delivery").defer(*content)
 
-    def fitting(self, row: Turn) -> list[str]:
+    def action_names(self, row: Turn) -> list[str]:
         return ["retry"] * can_retry(row, row.delivery) + ["cancel"] * (row.ended_at is None)
 
     def turn(self, turn: Turn) -> str:
@@ -69,7 +69,7 @@ class TurnAdmin(ReadOnlyAdmin):
             "Message": "erased" if row.delivery.erased else size(row.text, row.attachments),
         }
         deliveries: Any = self.admin_site.get_model_admin(DeliveryRecord)
-        buttons = self.offers(request, row) + deliveries.offers(request, row.delivery)
+        buttons = self.action_links(request, row) + deliveries.action_links(request, row.delivery)
         return {"facts": facts, "events": timeline.of_turn(row), "buttons": buttons}
 
 
@@ -81,7 +81,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
     def for_listing(self, rows: Rows) -> Rows:
         return rows.prefetch_related("channel", "conversation").defer("context")
 
-    def fitting(self, row: DeliveryRecord) -> list[str]:
+    def action_names(self, row: DeliveryRecord) -> list[str]:
         offered = {"failed": ["redeliver", "withdraw"], "cancelled": ["redeliver"], "pending": ["withdraw"]}
         return [] if row.erased else offered.get(row.state, [])
 
@@ -113,7 +113,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
             "Conversation held": _explained(row.conversation.held_code),
             "Attempts": row.attempts,
         }
-        return {"facts": facts, "events": timeline.of_delivery(row), "buttons": self.offers(request, row)}
+        return {"facts": facts, "events": timeline.of_delivery(row), "buttons": self.action_links(request, row)}
 
 
 class ChannelAdmin(ReadOnlyAdmin):
@@ -122,7 +122,7 @@ class ChannelAdmin(ReadOnlyAdmin):
     ordering = ["name"]
     searchable = False
 
-    def fitting(self, row: Channel) -> list[str]:
+    def action_names(self, row: Channel) -> list[str]:
         return ["resume" if row.paused else "pause"]
 
     def channel(self, channel: Channel) -> str:
@@ -145,4 +145,4 @@ class ChannelAdmin(ReadOnlyAdmin):
             "Last heard": moment(row.heard_at),
             "Events skipped": row.skipped_events,
         }
-        return {"facts": facts, "events": timeline.of_operators(row), "buttons": self.offers(request, row)}
+        return {"facts": facts, "events": timeline.of_operators(row), "buttons": self.action_links(request, row)}

@@ -1,4 +1,4 @@
-"""Django's middleware for logins, which calls to the API pass by: they carry a token, and it would slow each one."""
+"""Django's login middleware, skipped for API calls: they carry a token, and it would only slow them."""
 
 from typing import Any
 

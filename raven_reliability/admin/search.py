@@ -38,7 +38,7 @@ def find(model: type[Any], value: str) -> list[Match]:
 
     keys = [conversation_key(channel, value) for channel in Channel.objects.all()]
     column = "id" if model is Turn else "delivery"
-    # No index has a sender or a bare message id: every acceptance would pay for it.
+    # Senders and message ids have no index, because it would slow every acceptance.
     found = [
         *_matches("as a sender on {channel}", Turn.objects.filter(sender=value), "accepted_at", column),
         *_matches("as a conversation on {channel}", rows.filter(conversation__in=keys), age, "id"),

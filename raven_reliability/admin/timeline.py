@@ -19,12 +19,12 @@ from turns.monitoring.concerns import counted
 
 # A week of retries is ten thousand attempts.
 MOST_SHOWN = 200
-VERDICTS = {
+LEASE_OUTCOMES = {
     "reattach": "the lease lapsed; recovery reattaches to the run",
     "run_again": "the lease lapsed; recovery found it safe to run again",
     "park": "the lease lapsed after side effects may have begun; a person decides",
     "crash_loop": "too many leases lapsed; recovery gave up",
-    "deadline": "the run's time was spent",
+    "deadline": "the run reached its time limit",
 }
 
 
@@ -86,7 +86,9 @@ def _of_lease(lease: Lease) -> Iterator[Event]:
         yield Event(lease.started_at, f"Run {lease.run} started")
     if lease.closed_at:
         title = f"Lease closed after {age(lease.claimed_at, lease.closed_at)}"
-        yield Event(lease.closed_at, title, lease.outcome, lease.code, VERDICTS.get(lease.outcome, "").capitalize())
+        yield Event(
+            lease.closed_at, title, lease.outcome, lease.code, LEASE_OUTCOMES.get(lease.outcome, "").capitalize()
+        )
 
 
 def _of_message(message: Message) -> Iterator[Event]:
@@ -104,7 +106,7 @@ def _name(message: Message) -> str:
 
 
 def _receipt(receipt: Any, channel: str) -> str:
-    """A receipt can repeat anything, in any form. Only an id that its channel vouches for is shown."""
+    """A receipt may contain message text. Show only what its channel recognises as the platform's message id."""
     transport = settings.CHANNELS.get(channel)
     if transport and (public := transport.public_receipt(receipt)):
         return f"Receipt {public}"

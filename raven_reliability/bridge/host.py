@@ -47,7 +47,7 @@ class TurnFailed(Exception):
         self.code = code
 
 
-class Voice(Protocol):
+class Reporter(Protocol):
     """How a running turn reaches the service."""
 
     async def start(self) -> None:
@@ -63,7 +63,7 @@ class Host(Protocol):
     adapters: Sequence[str]
     turns_at_once: int
 
-    async def run(self, message: Inbound, voice: Voice) -> str:
+    async def run(self, message: Inbound, reporter: Reporter) -> str:
         """Return the last words of the turn, or raise `TurnFailed`. Cancelling it stops the turn."""
 
     async def stop_background_work(self, place: Place) -> None: ...

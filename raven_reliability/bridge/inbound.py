@@ -28,8 +28,8 @@ MAX_EXTRAS_BYTES = 32 * 1024
 REFUSAL = "I cannot take this message: it is too long, or has too many attachments."
 
 
-async def insist(call: Callable[[], Awaitable[Answer]]) -> Answer:
-    """A token or a channel that the service stops knowing is its operator's to mend. Wait for that."""
+async def retry_until_allowed(call: Callable[[], Awaitable[Answer]]) -> Answer:
+    """If the service no longer knows our token or channel, keep trying until its operator fixes that."""
     while True:
         try:
             return await call()
@@ -49,11 +49,12 @@ class Intake:
     async def accept(self, message: Inbound) -> None:
         place, command = _storable(message.place), message.text.strip().lower()
         channel, message_id = channel_name(self.agent, place.adapter), _short(message.message_id or uuid.uuid4().hex)
-        # A turn like any other, so that its redelivery is a duplicate; in its own conversation, to wait for nothing.
+        # /restart is stored as a turn, so that a redelivery cannot restart us twice. It has a conversation of its
+        # own, so that it does not queue behind a stuck turn.
         conversation = f"{place.conversation} {RESTART}" if command == RESTART else place.conversation
         async with self._in_order[channel]:
             try:
-                status: Any = await insist(
+                status: Any = await retry_until_allowed(
                     lambda: self.client.accept(
                         channel,
                         _short(conversation),
@@ -66,7 +67,7 @@ class Intake:
                     )
                 )
             except Refused as refusal:
-                if refusal.status == 409:  # seen before, in other words: a file is saved under a new name each time
+                if refusal.status == 409:  # a redelivery that differs, as a file is saved under a new name each time
                     await self.host.stop_typing(place)
                 else:
                     await self.announce(place, f"refused {message_id}", REFUSAL)
@@ -80,7 +81,7 @@ class Intake:
         channel, context = channel_name(self.agent, place.adapter), _storable(place).context
         attachments: Any = [{"path": file}] if file else []
         try:
-            await insist(
+            await retry_until_allowed(
                 lambda: self.client.announce(
                     channel, _short(place.conversation), _short(key), text, attachments=attachments, context=context
                 )
@@ -91,7 +92,7 @@ class Intake:
     async def _stop_the_rest(self, channel: str, place: Place, before: str) -> None:
         """The service stops the sender's latest turn. In Raven, /stop means all that the chat has under way."""
         query = urlencode({"channel": channel, "conversation": _short(place.conversation), "limit": 200})
-        for turn in (await insist(lambda: self.client.call("GET", f"/turns?{query}")))["items"]:
+        for turn in (await retry_until_allowed(lambda: self.client.call("GET", f"/turns?{query}")))["items"]:
             under_way = turn["state"] in ("accepted", "running") or turn["reason"] == "question"
             if under_way and datetime.fromisoformat(turn["accepted_at"]) <= datetime.fromisoformat(before):
                 with suppress(Refused):  # it has just ended

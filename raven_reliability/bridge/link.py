@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from raven_reliability.bridge.host import Host, Inbound, Place
-from raven_reliability.bridge.inbound import Intake, insist
+from raven_reliability.bridge.inbound import Intake, retry_until_allowed
 from raven_reliability.bridge.names import channel_name
 from raven_reliability.bridge.runs import Runs
 from raven_reliability.client import Client, Outcome, Outgoing, Refused, deliver, work
@@ -37,7 +37,7 @@ class Link:
             await self.intake.announce(place, uuid.uuid4().hex, text)
 
     def leave(self, *, restart: bool = False) -> None:
-        """Once asked to exit, it never restarts, whichever request came first."""
+        """If both an exit and a restart are asked for, in either order, it exits."""
         self.restarting = restart and (self.restarting or not self._leaving.is_set())
         self._leaving.set()
 
@@ -47,18 +47,18 @@ class Link:
         options: dict[str, Any] = {"concurrency": 2 * self.host.turns_at_once, "defer_start": True}
         async with asyncio.TaskGroup() as group:
             claiming = partial(work, self.client, self.agent, self.runs.handle, stop=self._leaving, **options)
-            working = group.create_task(insist(claiming))
+            working = group.create_task(retry_until_allowed(claiming))
             sending = [group.create_task(self._send_on(adapter)) for adapter in self.host.adapters]
             await self._leaving.wait()
             await asyncio.wait([working], timeout=RESTART_DRAIN_SECONDS if self.restarting else DRAIN_SECONDS)
             working.cancel()
-            await self._let_last_replies_out()
+            await self._wait_for_last_replies()
             self._stop_sending.set()
             await asyncio.wait([working, *sending], timeout=LAST_SENDS_SECONDS)
             for task in sending:
                 task.cancel()
 
-    async def _let_last_replies_out(self) -> None:
+    async def _wait_for_last_replies(self) -> None:
         with suppress(TimeoutError, Refused):  # what is held or stuck waits for the next start
             async with asyncio.timeout(LAST_SENDS_SECONDS):
                 while (await self.client.call("GET", "/turns?delivery_state=pending&limit=1"))["items"]:
@@ -69,7 +69,7 @@ class Link:
         while not (self.host.is_connected(adapter) or self._stop_sending.is_set()):
             await asyncio.sleep(0.05)
         channel, send = channel_name(self.agent, adapter), partial(self._send, adapter)
-        await insist(partial(deliver, self.client, channel, send, stop=self._stop_sending))
+        await retry_until_allowed(partial(deliver, self.client, channel, send, stop=self._stop_sending))
 
     async def _send(self, adapter: str, message: Outgoing) -> Outcome | None:
         place = Place.of(adapter, message.conversation, message.context)

@@ -13,7 +13,7 @@ WATCH_SECONDS = 1
 
 
 class Run:
-    """One turn of the gateway's, and its voice."""
+    """One turn of the gateway's. It is also that turn's `Reporter`."""
 
     def __init__(self, job: Job, host: Host, message: Inbound) -> None:
         self.job, self.handle = job, uuid.uuid4().hex

@@ -30,7 +30,7 @@ class Inlet(Protocol):
     """A listener's way to the database. Each call returns after its commit, and waits out an outage."""
 
     channel: str
-    cursor: Any  # as last stored. It means something only for the account that saw it, so keep that in it
+    cursor: Any  # as last stored. It is valid for one account only, so include the account's id
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
         """Store messages in order, then the cursor and the count of unreadable events. It also says "I can hear"."""

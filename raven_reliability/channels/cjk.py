@@ -1,6 +1,6 @@
 """Emphasis in Chinese, Japanese and Korean.
 
-CommonMark wants a space beside a mark that touches punctuation, so it leaves `**注意。**明天` open.
+CommonMark wants a space beside a delimiter that touches punctuation, so it leaves `**注意。**明天` open.
 """
 
 from unicodedata import east_asian_width

@@ -57,7 +57,7 @@ def parse(source: str) -> list[Node]:
         return [source]
     try:
         return _blocks(SyntaxTreeNode(PARSER.parse(source)).children, "\n\n", "")
-    except RecursionError:  # thousands of nested emphasis marks
+    except RecursionError:  # thousands of nested emphasis delimiters
         return [source]
 
 

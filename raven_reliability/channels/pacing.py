@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.transport import INDICATORS, Outcome, Outgoing
 
-HUNG_SECONDS = 3  # a call with no answer by then is taken as counted, or it would hold up others until it times out
+HUNG_SECONDS = 3  # assume that the platform has counted a call by then, so that a hung call does not delay others
 PRUNE_SECONDS = 60
 
 
@@ -31,8 +31,8 @@ class Rate:
 class Pacer:
     """Each worker paces its own sends. Where several exceed a rate together, the platform's Retry-After is obeyed.
 
-    Slots spread the waiting messages out, but a slow commit or network bunches them up again. So the limit is kept on
-    the calls themselves. The platform may count one at any moment up to its answer, so its span runs from then.
+    Each waiting message books a slot, which spreads them out. A slow commit or network can bunch them up again, so
+    the calls themselves are counted too. The platform may count a call as late as its answer, so we count it from then.
     """
 
     def __init__(self) -> None:
@@ -58,12 +58,12 @@ class Pacer:
                 self._counted_until[rate.name][this_call] = min(time.monotonic(), now + HUNG_SECONDS) + rate.seconds
 
     def _wait(self, message: Outgoing, rate: Rate, now: float) -> Outcome | None:
-        # An indicator takes only what is free, and never the last room, so that it delays no answer.
+        # An indicator books no future slot, and leaves room for one more call, so that it delays no answer.
         is_indicator = message.type in INDICATORS
         room_at = self._room_at(rate, max(rate.most - is_indicator, 1), now)
         interval, booked_until = rate.seconds / rate.count, max(self._booked_until.get(rate.name, now), now)
         slot = self._slots.get((rate.name, message.key))
-        # With no room at its slot, it books anew. Otherwise every latecomer would retry each time one call made room.
+        # If its slot has come but there is no room, book another. Otherwise all such messages would retry at once.
         if slot is None or slot <= now < room_at:
             slot = max(booked_until - (rate.burst - 1) * interval, now)
             if is_indicator and max(slot, room_at) > now:

@@ -1,4 +1,4 @@
-"""Read a message part by part, so that one that we cannot read neither loses the others nor goes unmentioned."""
+"""Read a message part by part, so that an unreadable part is noted and the other parts are kept."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -36,7 +36,7 @@ class Reading:
         self.files.append(Attachment(url=url, type=type, name=name[:MAX_ID_LENGTH] if name else None))
 
     def heard(self, text: str, *, mentioned: bool, **envelope: Any) -> Heard:
-        """A mention alone is a message. Otherwise one with nothing in it had something that we do not know."""
+        """An empty message must have held something that we cannot read, unless it was only a mention of us."""
         blank = not (text.strip() or self.files)
         text = clean(joined([text, LEFT_OUT if self.incomplete else ""]))
         if (blank and (self.incomplete or not mentioned)) or len(text.encode()) > MAX_TEXT_BYTES:

@@ -56,11 +56,11 @@ class Refused(Exception):
 
 
 class Client:
-    """Use it as `async with Client(url, token) as client`. Bound a call's patience with `asyncio.timeout`."""
+    """Use it as `async with Client(url, token) as client`. To limit a call's time, use `asyncio.timeout`."""
 
     def __init__(self, url: str, token: str) -> None:
         self.url, self._token = url.rstrip("/"), token
-        self._out = False
+        self._in_outage = False
 
     async def __aenter__(self) -> Self:
         self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
@@ -144,10 +144,10 @@ class Client:
         except ValueError:
             raise Refused(0, "bad_url", "the service's URL, and any proxy's, must be an http(s):// one") from None
 
-    def _note_outage(self, out: bool) -> None:
-        if out != self._out:
-            log.warning("The service is not answering; waiting for it." if out else "The service is back.")
-        self._out = out
+    def _note_outage(self, in_outage: bool) -> None:
+        if in_outage != self._in_outage:
+            log.warning("The service is not answering; waiting for it." if in_outage else "The service is back.")
+        self._in_outage = in_outage
 
 
 def _encode(body: dict[str, Any] | None) -> aiohttp.BytesPayload | None:

@@ -46,35 +46,40 @@ async def work(
             return Failure()
 
     await serve_claims(
-        client, "/leases", {"agent": agent}, lambda claim: _hold(Job.from_claim(client, claim), run), concurrency, stop
+        client,
+        "/leases",
+        {"agent": agent},
+        lambda claim: _run_under_lease(Job.from_claim(client, claim), run),
+        concurrency,
+        stop,
     )
 
 
-async def _hold(job: Job, run: Handler) -> None:
-    running, beating = asyncio.ensure_future(run(job)), asyncio.create_task(_beat(job))
+async def _run_under_lease(job: Job, run: Handler) -> None:
+    running, renewing = asyncio.ensure_future(run(job)), asyncio.create_task(_keep_renewing(job))
     try:
         # Timed here, because the deadline can pass while the service is down.
-        over, _ = await asyncio.wait([running, beating], timeout=job.deadline_in, return_when=asyncio.FIRST_COMPLETED)
+        over, _ = await asyncio.wait([running, renewing], timeout=job.deadline_in, return_when=asyncio.FIRST_COMPLETED)
         running.cancel()
         await asyncio.wait([running])
         with suppress(LeaseLost):
-            # Offered even if the lease is lost: an interrupted turn still takes its finished answer.
+            # Reported even if the lease is lost: an interrupted turn still takes its finished answer.
             if not running.cancelled():
-                await _offer(job, running.result())
-            elif beating.done():
-                beating.result()
+                await _report(job, running.result())
+            elif renewing.done():
+                renewing.result()
             else:
-                await _offer(job, Failure() if over else Failure("deadline"))
+                await _report(job, Failure() if over else Failure("deadline"))
             return
         log.info("Turn %s is no longer ours.", job.turn_id)
     finally:
         if not running.cancelling():  # a second cancel would cut its cleanup short
             running.cancel()
-        beating.cancel()
-        await asyncio.gather(running, beating, return_exceptions=True)
+        renewing.cancel()
+        await asyncio.gather(running, renewing, return_exceptions=True)
 
 
-async def _beat(job: Job) -> None:
+async def _keep_renewing(job: Job) -> None:
     """Ends only by raising. An outage does not end it: the service allows for those."""
     while True:
         await asyncio.sleep(min(job.expires_in / 4, BEAT_SECONDS))
@@ -83,7 +88,7 @@ async def _beat(job: Job) -> None:
                 await job._post("heartbeat", {})
 
 
-async def _offer(job: Job, result: Result) -> None:
+async def _report(job: Job, result: Result) -> None:
     if result is None or isinstance(result, str):
         result = Reply(result or "")
     code = "bad_answer"

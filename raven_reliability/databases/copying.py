@@ -78,7 +78,7 @@ def count(database: Database, model: type[Model]) -> int:
 
 
 def copy_rows(source: Database, target: Database, models: list[type[Model]]) -> None:
-    """The caller holds a transaction on each. Heartbeats stay behind with their processes."""
+    """The caller holds a transaction on each. Heartbeats are not copied: they belong to the source's processes."""
     for model in models:
         if model is not Heartbeat:
             _copy_table(source, target, model)

@@ -20,7 +20,7 @@ IDLE_IN_TRANSACTION_SECONDS = 8
 WEB_CONNECTIONS = 12
 
 SESSION = {
-    "lock_timeout": "200ms",  # short, since a waiter holds up its thread. Who can afford to wait tries again
+    "lock_timeout": "200ms",  # short, since waiting blocks a thread. Callers that can wait try again
     "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
     # The same for a client that freezes or vanishes in mid-result, when its transaction does not count as idle.
     "tcp_user_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",

@@ -1,7 +1,7 @@
-"""Take SQLite's write lock in turns.
+"""Share SQLite's write lock fairly.
 
-SQLite's waiters sleep and look again, so a busy worker can keep the API out until it gives up. Here a waiter holds
-the turnstile until it has the lock, and the last writer must pass the turnstile to get it back.
+SQLite's waiters sleep and try again, so a busy worker can keep the API out until it gives up. The turnstile is a
+second lock, which a writer holds only while it waits for SQLite's. So the last writer cannot get ahead of a waiter.
 """
 
 import fcntl
@@ -19,7 +19,7 @@ from outbox.db import wal
 
 WRITES = ("BEGIN", "INSERT", "UPDATE", "DELETE", "VACUUM main")
 # It is only for fairness, so nobody waits long for a holder that may be frozen.
-PATIENCE_SECONDS = 1
+LONGEST_WAIT_SECONDS = 1
 
 _threads = threading.Lock()
 
@@ -33,7 +33,7 @@ def _pass_through(execute: Callable[..., Any], statement: str, values: Any, many
     connection = context["connection"]
     if connection.connection.in_transaction or not statement.startswith(WRITES):
         return execute(statement, values, many, context)
-    with _turn(_descriptor(str(connection.settings_dict["NAME"]), os.getpid())):
+    with _holding_turnstile(_descriptor(str(connection.settings_dict["NAME"]), os.getpid())):
         wal.keep_small(connection)
         return execute(statement, values, many, context)
 
@@ -45,10 +45,10 @@ def _descriptor(database: str, pid: int) -> int:
 
 
 @contextmanager
-def _turn(descriptor: int) -> Iterator[None]:
-    until = time.monotonic() + PATIENCE_SECONDS
+def _holding_turnstile(descriptor: int) -> Iterator[None]:
+    until = time.monotonic() + LONGEST_WAIT_SECONDS
     with ExitStack() as held:
-        if _threads.acquire(timeout=PATIENCE_SECONDS):
+        if _threads.acquire(timeout=LONGEST_WAIT_SECONDS):
             held.callback(_threads.release)
             while time.monotonic() < until:
                 with suppress(BlockingIOError):

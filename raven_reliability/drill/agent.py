@@ -13,7 +13,7 @@ FOLDER_VARIABLE = "RAVEN_RELIABILITY_DRILL"
 NODE_VARIABLE = "RAVEN_RELIABILITY_DRILL_NODE"
 
 
-class Desk:
+class AgentFiles:
     def __init__(self, folder: Path) -> None:
         self._folder, self._ledger = folder, folder / "ledger"
 
@@ -28,7 +28,7 @@ class Desk:
         """While this file exists, the run of that message does not finish."""
         return self._folder / f"hold-{name}"
 
-    def sign(self, name: str, node: str) -> None:
+    def note_holder(self, name: str, node: str) -> None:
         (self._folder / f"holder-{name}-{node}").touch()
 
     def has_held(self, name: str, node: str) -> bool:
@@ -40,22 +40,22 @@ class Desk:
 
 
 async def answer(run: Any) -> str:
-    desk = Desk(Path(os.environ[FOLDER_VARIABLE]))
-    if was_held := desk.hold(run.text).exists():
-        desk.sign(run.text, os.environ[NODE_VARIABLE])
-    desk.record(run.text)
+    agent_files = AgentFiles(Path(os.environ[FOLDER_VARIABLE]))
+    if was_held := agent_files.hold(run.text).exists():
+        agent_files.note_holder(run.text, os.environ[NODE_VARIABLE])
+    agent_files.record(run.text)
     await asyncio.sleep(run.context["seconds"])
-    while desk.hold(run.text).exists():
+    while agent_files.hold(run.text).exists():
         await asyncio.sleep(0.05)
     if was_held:
-        desk.finished(run.text).touch()
+        agent_files.finished(run.text).touch()
     return answer_to(run.text)
 
 
 async def misbehave(run: Any) -> str:
     """Once it is no longer held, it terminates a forked child and then ends its own process."""
     said = await answer(run)
-    if Desk(Path(os.environ[FOLDER_VARIABLE])).finished(run.text).exists():
+    if AgentFiles(Path(os.environ[FOLDER_VARIABLE])).finished(run.text).exists():
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1])
         child.start()
         child.terminate()

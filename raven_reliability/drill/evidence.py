@@ -6,10 +6,10 @@ from raven_reliability.client import TurnStatus
 
 # Each names a channel and its agent. All but the first have a side effect.
 SAFE, EFFECTS, HURRIED, UNRULY = "safe", "effects", "hurried", "unruly"
-# A channel of the agent EFFECTS. It cannot tell a resend from a new message, so a resend must begin with the mark.
+# A channel of the agent EFFECTS. It cannot tell a resend from a new message, so a resend must begin with MARK.
 MARKED, MARK = "marked", "(Possible repeat) "
-SPEECH = ("reply", "notice")
-# What a drill of several nodes counts as it happens, so that a fault which missed cannot pass for one survived.
+ENDINGS = ("reply", "notice")
+# Events that a drill of several nodes counts, to prove that each fault really struck.
 WITNESSED = ("started_together", "takeovers", "crash_recoveries", "cut_before_commit", "cut_after_commit")
 
 
@@ -53,7 +53,7 @@ class Evidence:
     trouble: str | None = None  # why the drill could not go on
 
     def has_ending(self, message: Message) -> bool:
-        return any(call.name == message.name and call.type in SPEECH for call in self.calls)
+        return any(call.name == message.name and call.type in ENDINGS for call in self.calls)
 
 
 def answer_to(name: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
-from raven_reliability.drill.agent import Desk
+from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.channel import Channel
 from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY, Evidence, Message
 from raven_reliability.drill.nodes import HURRIED_SECONDS, LEASE_SECONDS, Node
@@ -36,7 +36,7 @@ class Target:
     database: Database | None
     taken_over: Callable[[], Awaitable[None]]  # waits until that turn's conversation has moved on
     evidence: Evidence
-    desk: Desk
+    agent_files: AgentFiles
     held: dict[str, Message]  # by channel, the turns in mid-run. They are let go once the fault has struck
     posted_at: float  # monotonic, and before any of them was claimed
 
@@ -109,7 +109,10 @@ async def database_away(target: Target) -> AsyncIterator[None]:
         yield
         # On a loaded machine the deadline may really pass first. The second is for the answer to reach the worker.
         await asyncio.sleep(target.posted_at + HURRIED_SECONDS - 1 - time.monotonic())
-        if time.monotonic() < target.posted_at + HURRIED_SECONDS - 0.5 and target.desk.finished(hurried.name).exists():
+        if (
+            time.monotonic() < target.posted_at + HURRIED_SECONDS - 0.5
+            and target.agent_files.finished(hurried.name).exists()
+        ):
             target.evidence.in_time.append(hurried.name)
         await asyncio.sleep(back_at - time.monotonic())
     await _await_ending(target, hurried)
@@ -131,14 +134,14 @@ async def unruly_agent(target: Target) -> AsyncIterator[None]:
     sound, unruly = target.held[EFFECTS], target.held[UNRULY]
     if not target.evidence.has_ending(sound):
         target.evidence.bystanders.append(sound.name)
-    target.desk.hold(unruly.name).unlink()
+    target.agent_files.hold(unruly.name).unlink()
     await _await_ending(target, unruly)
     yield
     await _await_ending(target, sound)
 
 
 async def _await_ending(target: Target, message: Message) -> None:
-    """Before the next fault strikes, so that this one alone answers for it."""
+    """Wait before the next fault strikes, so that only this fault can have caused the ending."""
     await until(lambda: target.evidence.has_ending(message), f"the ending of {message.name}")
 
 

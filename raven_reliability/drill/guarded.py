@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from raven_reliability.drill.waiting import PATIENCE_SECONDS, Trouble
+from raven_reliability.drill.waiting import TIME_LIMIT_SECONDS, CannotContinue
 
 # Becomes the command, beside a guard that reads a pipe from the drill. However the drill dies, the guard signals it.
 GUARD = 'exec 3<&0; (read -r _ <&3; kill -s "$0" 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
@@ -29,10 +29,10 @@ class Guarded:
         assert self.process.stdin
         self.process.send_signal(number)
         with self.process.stdin:
-            self._scribe.join(PATIENCE_SECONDS)
+            self._scribe.join(TIME_LIMIT_SECONDS)
         self.process.wait()
         if self._scribe.is_alive():
-            raise Trouble(f"Processes of session {self.process.pid} outlived their parent.")
+            raise CannotContinue(f"Processes of session {self.process.pid} outlived their parent.")
 
     def _keep_log(self, path: Path) -> None:
         """Every descendant holds this pipe, so its end means that the last of them is gone."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from raven_reliability.client import TurnStatus
 from raven_reliability.drill.evidence import (
+    ENDINGS,
     HURRIED,
     MARK,
     MARKED,
     SAFE,
-    SPEECH,
     Call,
     Evidence,
     Message,
@@ -61,8 +61,8 @@ def judge(evidence: Evidence) -> Judgement:
     # A holder that was frozen and replaced may act late, and its sender is told as much.
     runs = [name for name in evidence.ledger if name in stories and not stories[name].count("notice")]
     findings["reordered"] = {
-        **dict(_overtaken(stories, runs, "ran")),
-        **dict(_overtaken(stories, (call.name for call in shown if call.type in SPEECH), "was answered")),
+        **dict(_out_of_order(stories, runs, "ran")),
+        **dict(_out_of_order(stories, (call.name for call in shown if call.type in ENDINGS), "was answered")),
     }
     counts = {
         "acknowledged": len(stories),
@@ -110,7 +110,7 @@ def _lost(story: Story) -> Iterator[str]:
     message = story.message
     if len(story.statuses) < len(story.turns):
         yield "the service gave no status for its turn"
-    if not any(call.type in SPEECH for call in story.shown):
+    if not any(call.type in ENDINGS for call in story.shown):
         yield "its sender heard no ending"
     elif not story.count("reply") and any(status["state"] == "completed" for status in story.statuses):
         yield "it completed, but its reply never came"
@@ -121,9 +121,9 @@ def _lost(story: Story) -> Iterator[str]:
     if story.bystander and story.count("notice"):
         yield "it was cut short by another agent"
     # Our agents never fail, but five faults can hit one turn that is run again, and one can outlast a short deadline.
-    excuses = [("crash_loop", SAFE)] if story.in_time else [("crash_loop", SAFE), ("deadline", HURRIED)]
+    expected_failures = [("crash_loop", SAFE)] if story.in_time else [("crash_loop", SAFE), ("deadline", HURRIED)]
     for status in story.statuses:
-        if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) not in excuses:
+        if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) not in expected_failures:
             yield f"it ended as {status['state']} ({status['reason']})"
 
 
@@ -132,7 +132,7 @@ def _repeated(story: Story) -> Iterator[str]:
         yield f"it became {len(story.turns)} turns"
     if story.message.channel != SAFE and story.starts > 1:
         yield f"its side effect happened {story.starts} times"
-    for type in SPEECH:  # one of each is right: a late result follows the notice of an interruption
+    for type in ENDINGS:  # one of each is right: a late result follows the notice of an interruption
         if story.count(type) > 1:
             yield f"its {type} was shown {story.count(type)} times"
 
@@ -147,7 +147,7 @@ def _stranded(story: Story) -> Iterator[str]:
             yield "it waits for a person, though it is safe to run again"
 
 
-def _overtaken(stories: dict[str, Story], names: Iterable[str], verb: str) -> Iterator[tuple[str, str]]:
+def _out_of_order(stories: dict[str, Story], names: Iterable[str], verb: str) -> Iterator[tuple[str, str]]:
     """The messages that first appear in `names` after a later one of their conversation."""
     places = {name: place for place, name in enumerate(stories)}
     chats: dict[tuple[str, str], list[str]] = defaultdict(list)

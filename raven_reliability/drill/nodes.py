@@ -13,7 +13,7 @@ from raven_reliability.drill import agent
 from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
-from raven_reliability.drill.waiting import Trouble, until
+from raven_reliability.drill.waiting import CannotContinue, until
 from raven_reliability.serving import vitals
 
 LEASE_SECONDS = 2
@@ -84,7 +84,9 @@ class Node:
         serve = self._serve.process
         await until(lambda: serve.poll() is not None or (self.pids("web") and self.pids("workers")), "serve to start")
         if serve.returncode is not None:
-            raise Trouble(f"serve exited with status {serve.returncode} as it started; see {self.name}/serve.log.")
+            raise CannotContinue(
+                f"serve exited with status {serve.returncode} as it started; see {self.name}/serve.log."
+            )
         self.is_live = True
 
     async def terminate(self) -> None:

@@ -4,7 +4,7 @@ import random
 import socket
 from contextlib import suppress
 
-from raven_reliability.drill.waiting import Trouble
+from raven_reliability.drill.waiting import CannotContinue
 
 HOST = "127.0.0.1"
 # Below those that the kernel gives to outgoing connections, one of which could take a port while its server is down.
@@ -18,4 +18,4 @@ def free_port() -> int:
             if port not in _given:
                 _given.add(port)
                 return port
-    raise Trouble(f"Found no free port on {HOST}.")
+    raise CannotContinue(f"Found no free port on {HOST}.")

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
-from raven_reliability.drill.waiting import Trouble, until
+from raven_reliability.drill.waiting import CannotContinue, until
 from raven_reliability.errors import SetupError
 
 DEBIAN = Path("/usr/lib/postgresql")  # which keeps the server's programs off the PATH
@@ -67,7 +67,9 @@ class Cluster:
         process = self._server.process
         await until(lambda: process.poll() is not None or self._is_ready(process.pid), "PostgreSQL to start")
         if process.returncode is not None:
-            raise Trouble(f"PostgreSQL exited with status {process.returncode} as it started; see {self._log.name}.")
+            raise CannotContinue(
+                f"PostgreSQL exited with status {process.returncode} as it started; see {self._log.name}."
+            )
 
     def end(self, number: int) -> None:
         """SIGINT is a clean stop. After SIGQUIT or SIGKILL, the next start replays the log."""

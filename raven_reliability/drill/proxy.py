@@ -20,7 +20,7 @@ class Proxy:
         self.port, self._counts = free_port(), counts
         self._server_port, self._starters = server_port, starters
         self._together = asyncio.Event()
-        self._fates: Iterator[str | None] = repeat(None)
+        self._cuts: Iterator[str | None] = repeat(None)
         self._links: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -35,7 +35,7 @@ class Proxy:
 
     def cut(self, side: str | None) -> None:
         """Cut the next commit and every third after it, so that cuts also reach what follows a success."""
-        self._fates = cycle([side, None, None])
+        self._cuts = cycle([side, None, None])
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._links.add(link := asyncio.create_task(self._link(reader, writer)))
@@ -50,31 +50,31 @@ class Proxy:
         await self._together.wait()
 
     async def _link(self, from_node: asyncio.StreamReader, to_node: asyncio.StreamWriter) -> None:
-        doomed = False
+        cut_after_commit = False
 
-        async def questions() -> None:
-            nonlocal doomed
+        async def forward_queries() -> None:
+            nonlocal cut_after_commit
             with suppress(OSError):
                 while data := await from_node.read(CHUNK_BYTES):
                     if not self._together.is_set() and data.startswith(QUERIES):
                         await self._wait_for_the_others()
-                    fate = next(self._fates) if data == COMMIT else None
-                    if fate == BEFORE:
+                    cut = next(self._cuts) if data == COMMIT else None
+                    if cut == BEFORE:
                         self._counts[BEFORE] += 1
                         break
-                    doomed = fate == AFTER
+                    cut_after_commit = cut == AFTER
                     to_server.write(data)
             to_server.close()  # which ends the answers too
 
         with suppress(OSError):
             from_server, to_server = await asyncio.open_connection(HOST, self._server_port)
-            asking = asyncio.create_task(questions())
+            forwarding = asyncio.create_task(forward_queries())
             try:
                 while data := await from_server.read(CHUNK_BYTES):
-                    if doomed and COMMITTED in data:
+                    if cut_after_commit and COMMITTED in data:
                         self._counts[AFTER] += 1
                         return
                     to_node.write(data)
             finally:
-                asking.cancel()
+                forwarding.cancel()
                 to_server.close()

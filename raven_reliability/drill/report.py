@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Column, Table
 
-from raven_reliability.drill.evidence import SPEECH, Evidence
+from raven_reliability.drill.evidence import ENDINGS, Evidence
 from raven_reliability.drill.judge import Judgement
 from raven_reliability.drill.scenario import Plan
 
@@ -43,7 +43,7 @@ def progress(plan: Plan, evidence: Evidence) -> Iterator[Callable[[str], None]]:
 
     def line(step: str) -> str:
         acknowledged = len({ack.message.name for ack in evidence.acks[:]})
-        answered = len({call.name for call in evidence.calls[:] if call.type in SPEECH})
+        answered = len({call.name for call in evidence.calls[:] if call.type in ENDINGS})
         return f"{time.monotonic() - started_at:4.0f} s  {step:<18}{acknowledged:5} acknowledged {answered:5} answered"
 
     def totals() -> Spinner:

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from raven_reliability.client import Client, Refused, deliver
-from raven_reliability.drill.agent import Desk
+from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.channel import Channel
 from raven_reliability.drill.evidence import MARKED, SAFE, Evidence, Message, is_settled
 from raven_reliability.drill.faults import Database, Target, channels_for, faults_for, schedule
@@ -20,7 +20,7 @@ from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.postgres import Cluster
 from raven_reliability.drill.proxy import Proxy
 from raven_reliability.drill.traffic import Traffic
-from raven_reliability.drill.waiting import Trouble, until
+from raven_reliability.drill.waiting import CannotContinue, until
 
 # Above the longest back-off of a re-run (16 s) and the time in which `serve` replaces a stalled process (20 s).
 STANDSTILL_SECONDS = 30
@@ -39,7 +39,7 @@ class Plan:
 class Scenario:
     def __init__(self, plan: Plan, folder: Path, evidence: Evidence, announce: Callable[[str], None]) -> None:
         self._plan, self._folder, self._evidence, self._announce = plan, folder, evidence, announce
-        self._desk = Desk(folder)
+        self._agent_files = AgentFiles(folder)
 
     async def run(self) -> None:
         """Fill in the evidence. However it ends, no process is left."""
@@ -50,12 +50,12 @@ class Scenario:
                     async with asyncio.TaskGroup() as group:
                         group.create_task(self._traffic.flow(self._plan.seed, self._plan.turns, self._plan.seconds))
                         group.create_task(self._inject())
-                except* (Trouble, Refused) as errors:
+                except* (CannotContinue, Refused) as errors:
                     self._give_up(errors)
                 await self._settle()
-        except* (Trouble, Refused, OSError) as errors:
+        except* (CannotContinue, Refused, OSError) as errors:
             self._give_up(errors)
-        self._evidence.ledger = self._desk.ledger()
+        self._evidence.ledger = self._agent_files.ledger()
 
     async def _set_up(self, stack: AsyncExitStack) -> None:
         self._announce("starting")
@@ -84,7 +84,7 @@ class Scenario:
             stack.push_async_callback(_stop, adapters)
 
     async def _inject(self) -> None:
-        plan, evidence, desk = self._plan, self._evidence, self._desk
+        plan, evidence, agent_files = self._plan, self._evidence, self._agent_files
         ends_at, random = time.monotonic() + plan.seconds, Random(f"victims {plan.seed}")
         for number, (name, seconds) in enumerate(schedule(plan.seed, plan.faults)):
             if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at:
@@ -92,25 +92,25 @@ class Scenario:
             posted_at = time.monotonic()
             held = await self._hold_turns(number, channels_for(name))
             victim = random.choice(held)
-            node = max(self._nodes, key=lambda node: desk.has_held(victim.name, node.name))
+            node = max(self._nodes, key=lambda node: agent_files.has_held(victim.name, node.name))
             taken_over = partial(self._await_takeover, _behind(victim))
             by_channel = {message.channel: message for message in held}
             target = Target(
-                node, self._channel, seconds, self._database, taken_over, evidence, desk, by_channel, posted_at
+                node, self._channel, seconds, self._database, taken_over, evidence, agent_files, by_channel, posted_at
             )
             self._announce(name)
             evidence.faults.append(name)
             async with faults_for(plan.nodes)[name](target):
                 for message in held:
-                    desk.hold(message.name).unlink(missing_ok=True)
+                    agent_files.hold(message.name).unlink(missing_ok=True)
             for message in held:  # the platform redelivers across the fault
                 await self._traffic.post(message)
 
     async def _hold_turns(self, number: int, channels: Sequence[str]) -> list[Message]:
-        """Leave nothing to luck: each turn is in mid-run, with a placeholder showing and a message waiting behind."""
+        """Set the scene for a fault: each turn is in mid-run, with a placeholder showing and a message behind it."""
         held = [Message(f"{channel}-held{number}", channel, f"fault{number}") for channel in channels]
         for message in held:
-            self._desk.hold(message.name).touch()
+            self._agent_files.hold(message.name).touch()
             await self._traffic.post(message)
             await self._traffic.post(_behind(message))
 
@@ -118,7 +118,7 @@ class Scenario:
             # On a loaded machine a run can lapse by itself, and then gets a notice and perhaps no placeholder.
             calls = self._evidence.calls
             told = {call.name for call in calls if call.type == "notice"}
-            running = {call.name for call in calls} & set(self._desk.ledger())
+            running = {call.name for call in calls} & set(self._agent_files.ledger())
             return {message.name for message in held} <= told | running
 
         await until(under_way, "the agents to start and their placeholders to show")

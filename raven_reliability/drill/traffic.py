@@ -8,7 +8,7 @@ from random import Random
 from raven_reliability.client import Client, TurnStatus
 from raven_reliability.drill.evidence import EFFECTS, SAFE, Ack, Message
 from raven_reliability.drill.nodes import Node
-from raven_reliability.drill.waiting import patiently
+from raven_reliability.drill.waiting import within_time_limit
 
 TURNS_PER_CONVERSATION = 12
 RACING, REDELIVERED = 0.1, 0.2
@@ -25,7 +25,7 @@ class Traffic:
     async def post(self, message: Message, run_seconds: float = 0) -> None:
         name, status = message.name, None
         context = {"name": name, "seconds": run_seconds}
-        async with patiently(f"{name} to be acknowledged"):
+        async with within_time_limit(f"{name} to be acknowledged"):
             while not status:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
@@ -46,7 +46,7 @@ class Traffic:
         found: dict[str, TurnStatus] = {}
         after = ""
         while True:
-            async with patiently("the turns' statuses"):
+            async with within_time_limit("the turns' statuses"):
                 page = await self._route("statuses").call("GET", f"/turns?limit=1000{after}")
             found |= {status["id"]: status for status in page["items"]}
             if not page["next"]:

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-PATIENCE_SECONDS = 60  # a start takes about 4 s, and many times that on a loaded machine
+TIME_LIMIT_SECONDS = 60  # a start takes about 4 s, and many times that on a loaded machine
 
 
-class Trouble(Exception):
+class CannotContinue(Exception):
     """The drill cannot go on."""
 
 
 @asynccontextmanager
-async def patiently(what: str) -> AsyncIterator[None]:
+async def within_time_limit(what: str) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIME_LIMIT_SECONDS):
             yield
     except TimeoutError:
-        raise Trouble(f"Waited {PATIENCE_SECONDS} s in vain for {what}.") from None
+        raise CannotContinue(f"Waited {TIME_LIMIT_SECONDS} s in vain for {what}.") from None
 
 
 async def until(condition: Callable[[], object], what: str) -> None:
-    async with patiently(what):
+    async with within_time_limit(what):
         while not condition():
             await asyncio.sleep(0.05)

@@ -40,7 +40,7 @@ def check_config() -> None:
     loading.refuse(settings.CONFIG_PATH, problems)
 
 
-def _handover() -> Iterator[None]:
+def _tries_during_handover() -> Iterator[None]:
     """The processes of a `serve` that was just killed need a moment to go. Yields for each try meanwhile."""
     until = time.monotonic() + HANDOVER_SECONDS
     yield
@@ -53,7 +53,7 @@ def check_port() -> None:
     """Refuse clearly now, or the web process would fail and be started again for ever."""
     server = settings.CONFIG.server
     family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
-    for _ in _handover():
+    for _ in _tries_during_handover():
         try:
             socket.create_server((server.host, server.port), family=family).close()
             return
@@ -68,7 +68,7 @@ def claim_sqlite_worker() -> int:
     """Two workers starve each other of SQLite's write lock. Returns a descriptor that holds the claim while open."""
     path = connection.settings_dict["NAME"]
     descriptor = os.open(f"{path}.worker", os.O_CREAT | os.O_RDWR, 0o600)
-    for _ in _handover():
+    for _ in _tries_during_handover():
         with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return descriptor
@@ -76,8 +76,8 @@ def claim_sqlite_worker() -> int:
 
 
 def prepare_database() -> None:
-    """Its connection stands for this node's configuration, so keep it until the node's processes have their own."""
-    with alone():
+    """Other nodes see our configuration through this connection. Keep it open until our processes have connected."""
+    with startup_lock():
         _refuse_disagreement()
         agreement.declare()
         migrate()
@@ -89,7 +89,7 @@ def prepare_database() -> None:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def startup_lock() -> Iterator[None]:
     """Two services may start on one database at the same moment."""
     if connection.vendor == "sqlite":
         path = Path(connection.settings_dict["NAME"])
@@ -110,7 +110,7 @@ def alone() -> Iterator[None]:
 
 
 def _refuse_disagreement() -> None:
-    if all(agreement.others_disagree() for _ in _handover()):
+    if all(agreement.others_disagree() for _ in _tries_during_handover()):
         raise SetupError(
             f"A node that runs on this database has other agents, channels or retention than "
             f"{settings.CONFIG_PATH}. Copy its config.toml here. To change those, stop every node first."

@@ -43,19 +43,19 @@ class Child:
         if not self._processes:
             if time.monotonic() >= self._next_start_at:
                 self._start()
-        elif trouble := self._trouble():
-            log.warning("serve.restarting", extra={"fields": {"process": self.role, "cause": trouble}})
+        elif reason := self._reason_to_restart():
+            log.warning("serve.restarting", extra={"fields": {"process": self.role, "cause": reason}})
             self._failed_starts = 0 if self.is_up else self._failed_starts + 1
             self._next_start_at = time.monotonic() + min(self._failed_starts, LONGEST_RESTART_WAIT_SECONDS)
             self.kill()
 
-    def forgive_pause(self) -> None:
-        """`serve` itself was stopped, perhaps with the whole machine, so silence proves nothing."""
+    def reset_stall_timers(self) -> None:
+        """`serve` itself was stopped, perhaps with the whole machine, so a silent child may be healthy."""
         self._started_at = time.monotonic()
         self._signs = {pid: (sign, self._started_at) for pid, (sign, _) in self._signs.items()}
 
     def stop(self, seconds: float) -> None:
-        """Ask politely, wait until those that show life have left, then kill whatever remains."""
+        """Send SIGTERM, wait for the processes to exit, then kill whatever remains."""
         if not self._processes:
             return
         # Not the whole group, which may hold the subprocesses of runs that are about to be drained.
@@ -110,7 +110,7 @@ class Child:
             (self.folder / str(pid)).unlink(missing_ok=True)
         return living
 
-    def _trouble(self) -> str | None:
+    def _reason_to_restart(self) -> str | None:
         if any(process.poll() is not None for process in self._processes):
             return "exited"
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""How a process shows `serve` that it is turning: a file named after its id. It works with the database down."""
+"""How a process shows `serve` that it is alive: it touches a file named after its id. This needs no database."""
 
 import os
 from contextlib import suppress

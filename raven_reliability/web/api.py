@@ -15,7 +15,7 @@ from outbox.api.access import caller
 from outbox.base.errors import Refused
 from outbox.db.outages import OUTAGE
 from raven_reliability.web.auth import ClientToken
-from raven_reliability.web.middleware import refusal, unavailable
+from raven_reliability.web.middleware import needs_token, refusal, unavailable
 
 DESCRIPTION = """\
 Errors are `{"code", "detail"}`: 401 for a bad token, 404 for what this token may not touch, 400, 413 or 422 for bad
@@ -69,9 +69,7 @@ def refused(request: HttpRequest, error: Refused) -> HttpResponse:
 
 @api.exception_handler(AuthenticationError)
 def unauthorized(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
-    response = refusal(401, "unauthorized", "Authorization: needs `Bearer` and the token of a configured client")
-    response["WWW-Authenticate"] = "Bearer"
-    return response
+    return needs_token("a configured client")
 
 
 @api.exception_handler(HttpError)

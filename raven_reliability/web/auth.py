@@ -11,7 +11,7 @@ from raven_reliability.config.schema import Client
 
 class ClientToken(HttpBearer):
     async def authenticate(self, request: HttpRequest, token: str) -> Client | None:
-        """It waits for nothing, but ninja would take a plain function to a thread."""
+        """Async only because ninja would run a plain function on a thread."""
         offered = token.strip().encode(errors="replace")
         clients: dict[str, Client] = settings.CONFIG.clients
         for client in clients.values():

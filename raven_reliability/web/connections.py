@@ -1,6 +1,6 @@
-"""What clients can make us hold: for how long, how many bytes, and how many connections.
+"""Limits on what clients can use up: time, buffered bytes and connections.
 
-When there is no room, the oldest make way. Turning the newest away would let those who stall keep everyone else out.
+At a limit, the oldest connections are evicted. Refusing the newest would let stalled clients keep everyone else out.
 """
 
 import asyncio
@@ -13,10 +13,10 @@ from typing import Any
 
 from aiohttp import web
 
-STALL_SECONDS = 30  # for each step that is the client's
+STALL_SECONDS = 30  # for each step in which we wait for the client
 MOST_CONNECTIONS = 10_000
-SMALL_BYTES = 16 * 1024  # a connection may always hold this much
-MOST_LARGE_BYTES = 128 * 1024 * 1024  # in all those that hold more
+SMALL_BYTES = 16 * 1024  # a connection may always buffer this much
+MOST_LARGE_BYTES = 128 * 1024 * 1024  # in total, for the connections that buffer more
 PROTOCOL: dict[str, Any] = {
     "access_log": None,
     "auto_decompress": False,
@@ -29,7 +29,7 @@ PROTOCOL: dict[str, Any] = {
 class Step(Enum):
     HEADERS = auto()  # or idle
     BODY = auto()
-    VIEW = auto()  # the one step that is ours: it has no time limit, and what it holds cannot be dropped
+    VIEW = auto()  # our code is running: there is no time limit, and the connection cannot be evicted
     ANSWER = auto()
     DISCARDING = auto()  # the rest of a body that is refused
 
@@ -37,7 +37,7 @@ class Step(Enum):
 class Connections:
     def __init__(self) -> None:
         self._stepped_at: OrderedDict[Connection, float] = OrderedDict()  # the oldest first
-        self._large: dict[Connection, int] = {}  # the bytes that each holds, the oldest first
+        self._large: dict[Connection, int] = {}  # the bytes that each buffers, the oldest first
         self._large_bytes = 0
 
     def add(self, connection: "Connection") -> None:
@@ -54,7 +54,7 @@ class Connections:
             self._stepped_at[connection] = time.monotonic()
             self._stepped_at.move_to_end(connection)
 
-    def note_held(self, connection: "Connection", size: int) -> None:
+    def note_buffered(self, connection: "Connection", size: int) -> None:
         self._large_bytes -= self._large.get(connection, 0)
         if size > SMALL_BYTES:
             self._large[connection] = size
@@ -63,14 +63,14 @@ class Connections:
             self._large.pop(connection, None)
 
     def make_room_for(self, connection: "Connection") -> None:
-        # An answer does not make way for itself, or one that is larger than all the room could never be given.
+        # An answer never evicts its own connection, or one larger than the whole limit could never be sent.
         spared = connection if connection.step is Step.ANSWER else None
         while self._large_bytes > MOST_LARGE_BYTES:
             if not (oldest := next((c for c in self._large if c.step is not Step.VIEW and c is not spared), None)):
                 return
-            oldest.make_way()
+            oldest.evict()
 
-    async def keep_ending_the_stalled(self) -> None:
+    async def keep_closing_stalled(self) -> None:
         while True:
             await asyncio.sleep(1)
             limit = time.monotonic() - STALL_SECONDS
@@ -80,11 +80,11 @@ class Connections:
 
     def end_long_polls(self) -> None:
         for connection in self._stepped_at:
-            connection.take_as_left()
+            connection.treat_as_gone()
 
 
 class Connection(web.RequestHandler):
-    """aiohttp's HTTP/1.1 protocol, keeping its account with `Connections`. To a long poll, it is the `Peer`."""
+    """aiohttp's HTTP/1.1 protocol, reporting what it uses to `Connections`. It is also a long poll's `Peer`."""
 
     def __init__(self, server: web.Server, connections: Connections) -> None:
         loop = asyncio.get_running_loop()
@@ -92,14 +92,14 @@ class Connection(web.RequestHandler):
         self._connections = connections
         self.left: asyncio.Future[None] = loop.create_future()
         self.step = Step.HEADERS
-        self.held = 0  # the bytes received since the last answer, and those of the answer being written
+        self.buffered = 0  # the bytes received since the last answer, and those of the answer being written
         self.header_bytes = self.body_bytes = 0  # of the present request
         self.body = bytearray()  # while it arrives
 
     @property
     def sent_ahead(self) -> bool:
         """Whether it has sent much besides the present request. aiohttp keeps that, so it must stay counted."""
-        return self.held - self.header_bytes - self.body_bytes > SMALL_BYTES
+        return self.buffered - self.header_bytes - self.body_bytes > SMALL_BYTES
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -114,9 +114,9 @@ class Connection(web.RequestHandler):
             self.begin(Step.BODY)
         if self.step is Step.DISCARDING and not self.writing_paused:
             return
-        self.hold(self.held + len(data))
+        self.set_buffered(self.buffered + len(data))
         if self.step is Step.VIEW and self.sent_ahead:
-            self.abort()  # in this step it could not be told to make way
+            self.abort()  # it cannot be evicted in this step, so it could fill our memory
 
     def connection_lost(self, error: BaseException | None) -> None:
         super().connection_lost(error)
@@ -138,7 +138,7 @@ class Connection(web.RequestHandler):
         poller.register(self._descriptor, select.POLLIN)
         return not poller.poll(0) and not self.left.done()
 
-    def take_as_left(self) -> None:
+    def treat_as_gone(self) -> None:
         if not self.left.done():
             self.left.set_result(None)
 
@@ -146,15 +146,15 @@ class Connection(web.RequestHandler):
         self.step = step
         self._connections.note_step(self)
 
-    def hold(self, size: int) -> None:
+    def set_buffered(self, size: int) -> None:
         if self.left.done() and self.step is not Step.VIEW:
             size = 0
-        grown, self.held = size > self.held, size
-        self._connections.note_held(self, size)
+        grown, self.buffered = size > self.buffered, size
+        self._connections.note_buffered(self, size)
         if grown:
             self._connections.make_room_for(self)
 
-    def make_way(self) -> None:
+    def evict(self) -> None:
         """One that is still sending its body can be told to try again."""
         if self.step is Step.BODY:
             self.discard_body()
@@ -164,7 +164,7 @@ class Connection(web.RequestHandler):
     def discard_body(self) -> None:
         self.begin(Step.DISCARDING)
         self.body = bytearray()
-        self.hold(self.header_bytes)
+        self.set_buffered(self.header_bytes)
 
     def abort(self) -> None:
         self._transport.abort()
@@ -172,5 +172,5 @@ class Connection(web.RequestHandler):
 
     def _forget(self) -> None:
         self._connections.remove(self)
-        self.take_as_left()
-        self.hold(self.held)
+        self.treat_as_gone()
+        self.set_buffered(self.buffered)

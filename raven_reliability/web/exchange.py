@@ -33,12 +33,12 @@ async def exchange(request: web.BaseRequest, views: Views) -> web.StreamResponse
     try:
         connection.begin(Step.VIEW)
         answer = await views.answer(read) if (read := _for_django(request, connection)) else refusal(*BROKEN)
-        close = connection.held - connection.body_bytes > SMALL_BYTES  # an idle connection keeps its last headers
+        close = connection.buffered - connection.body_bytes > SMALL_BYTES  # an idle connection keeps its last headers
         connection.begin(Step.ANSWER)
         return await _write(request, connection, answer, close)
     finally:
         connection.begin(Step.HEADERS)
-        connection.hold(0)
+        connection.set_buffered(0)
 
 
 async def _read_body(request: web.BaseRequest, connection: Connection) -> tuple[int, str, str] | None:
@@ -82,7 +82,7 @@ async def _write(
     cookies = [("Set-Cookie", cookie.OutputString()) for cookie in answer.cookies.values()]
     headers = [*answer.items(), *cookies, ("Server", "raven-reliability")]
     body = answer.content
-    connection.hold(connection.held + len(body))
+    connection.set_buffered(connection.buffered + len(body))
     response = web.Response(status=answer.status_code, headers=headers)
     response.headers.setdefault("Content-Length", str(len(body)))
     if close:

@@ -1,4 +1,4 @@
-"""Probes for a load balancer or an orchestrator. They need no token."""
+"""Health checks for a load balancer or an orchestrator. They need no token."""
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 

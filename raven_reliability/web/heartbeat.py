@@ -1,4 +1,4 @@
-"""The heartbeat that tells the sweep that the API was there, for pull workers and adapters to renew their claims."""
+"""The web process's heartbeat. It tells the sweep whether pull workers and adapters could have renewed their claims."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger("raven_reliability.web")
 
 
 async def keep_beating(threads: Threads) -> None:
-    """Each beat first goes a request's way: through the event loop, to one of the API's threads, to the database."""
+    """Before each beat, check the path that a request takes: the event loop, an API thread and the database."""
     loop, heartbeat = asyncio.get_running_loop(), OwnHeartbeat(Role.WEB)
     own_thread = ThreadPoolExecutor(1, "heartbeat")  # a heartbeat keeps its connection
     while True:

@@ -14,7 +14,7 @@ from outbox.db import clock
 from outbox.db.threads import in_thread
 from outbox.models import HEALTHS, DeliveryRecord
 from raven_reliability.web.auth import ClientToken
-from raven_reliability.web.middleware import refusal
+from raven_reliability.web.middleware import needs_token
 from turns.models import Turn
 from turns.monitoring.overview import read_overview
 from turns.monitoring.report import as_plain_data
@@ -32,9 +32,7 @@ CHANNEL_GAUGES = {
 
 async def expose(request: HttpRequest) -> HttpResponse:
     if not ((check := ClientToken()(request)) and await check):
-        response = refusal(401, "unauthorized", "Authorization: needs `Bearer` and the token of any configured client")
-        response["WWW-Authenticate"] = "Bearer"
-        return response
+        return needs_token("any configured client")
     return HttpResponse(await in_thread(generate_latest, Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -65,7 +63,7 @@ class Collector:
 
 
 def _recent(since: datetime) -> Iterator[Metric]:
-    """A window, since retention makes totals fall."""
+    """Figures for the last few minutes. Running totals would fall whenever retention deletes rows."""
     groups = Turn.objects.filter(accepted_at__gte=since).values_list("channel__name", "state").annotate(n=Count("*"))
     counts = {(channel, state): count for channel, state, count in groups}
     yield _gauge("recent_turns", "Turns accepted in the last 5 minutes.", ["channel", "state"], counts)

@@ -11,7 +11,7 @@ from outbox.db.outages import OUTAGE
 log = logging.getLogger("raven_reliability.web")
 
 RETRY_AFTER_SECONDS = {429: 5, 503: 1}
-PROBES = ("/healthz", "/readyz")
+HEALTH_CHECKS = ("/healthz", "/readyz")
 
 
 def is_for_api(request: HttpRequest) -> bool:
@@ -22,6 +22,12 @@ def refusal(status: int, code: str, detail: str) -> HttpResponse:
     response = JsonResponse({"code": code, "detail": detail}, status=status)
     if status in RETRY_AFTER_SECONDS:
         response["Retry-After"] = RETRY_AFTER_SECONDS[status]
+    return response
+
+
+def needs_token(whose: str) -> HttpResponse:
+    response = refusal(401, "unauthorized", f"Authorization: needs `Bearer` and the token of {whose}")
+    response["WWW-Authenticate"] = "Bearer"
     return response
 
 
@@ -43,7 +49,7 @@ def _as_api_error(response: HttpResponse) -> HttpResponse:
 
 class SharedAnswers(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> None:
-        if request.path_info in PROBES:
+        if request.path_info in HEALTH_CHECKS:
             request.META["HTTP_HOST"] = "localhost"  # a load balancer asks by an address that is no allowed host
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:

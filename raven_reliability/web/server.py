@@ -15,7 +15,7 @@ from raven_reliability.web.heartbeat import keep_beating
 from raven_reliability.web.threads import Threads
 from raven_reliability.web.views import Views
 
-# Apart, so that no page keeps a worker from renewing its lease. Those that find the pool empty wait for each other.
+# Separate threads, so that slow pages cannot keep a worker from renewing its lease.
 API_THREADS, PAGE_THREADS = 8, 4
 BACKLOG = 4096
 
@@ -31,7 +31,7 @@ async def serve() -> None:
     listener = await loop.create_server(lambda: Connection(server, connections), sock=_bind(), backlog=BACKLOG)
 
     async with asyncio.TaskGroup() as group:
-        duties = [group.create_task(keep_beating(threads)), group.create_task(connections.keep_ending_the_stalled())]
+        duties = [group.create_task(keep_beating(threads)), group.create_task(connections.keep_closing_stalled())]
         await stopping.wait()
         for duty in duties:
             duty.cancel()
@@ -45,6 +45,6 @@ def _bind() -> socket.socket:
     host, port = settings.CONFIG.server.host, settings.CONFIG.server.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    # Or the kernel would take megabytes of each answer that nobody reads, out of our count.
+    # Otherwise the kernel would buffer megabytes of each unread answer, which `Connections` cannot count.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, SMALL_BYTES)
     return listener

@@ -31,7 +31,7 @@ class Threads:
             raise OperationalError("no thread came free") from error
         thread = self._idle.pop()  # the last one used: its caches are warm, SQLite's above all
         try:
-            return await asyncio.get_running_loop().run_in_executor(thread, _tidily, job)
+            return await asyncio.get_running_loop().run_in_executor(thread, _run_and_release, job)
         except OUTAGE as error:
             self.cut_off |= not isinstance(error, Locked)
             raise
@@ -40,7 +40,7 @@ class Threads:
             self._free.release()
 
 
-def _tidily(job: Callable[[], Result]) -> Result:
+def _run_and_release(job: Callable[[], Result]) -> Result:
     try:
         return job()
     except OUTAGE:

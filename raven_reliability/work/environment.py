@@ -15,7 +15,7 @@ from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 URL, TOKEN = "RAVEN_RELIABILITY_URL", "RAVEN_RELIABILITY_TOKEN"
-SHORTEST_UNMISTAKABLE = 16  # a shorter token could be part of PATH by chance
+SHORTEST_SEARCHED_TOKEN = 16  # a shorter token could be part of PATH by chance
 
 
 class Setup:
@@ -57,7 +57,7 @@ class Setup:
             for name, value in os.environ.items()
             if (name in passed or name not in self._secret_names)
             and value.strip() not in tokens
-            and not any(token in value for token in tokens if len(token) >= SHORTEST_UNMISTAKABLE)
+            and not any(token in value for token in tokens if len(token) >= SHORTEST_SEARCHED_TOKEN)
         }
 
 

@@ -64,10 +64,10 @@ async def run(command: Sequence[str], text: str, env: Mapping[str, str], *, show
             finally:
                 if not output.exited.is_set():
                     _signal(group, signal.SIGTERM)
-                    await _briefly(output.exited)
+                    await _wait_briefly(output.exited)
                     _signal(group, signal.SIGKILL)
-                    await _briefly(output.exited)
-            await _briefly(output.closed)
+                    await _wait_briefly(output.exited)
+            await _wait_briefly(output.closed)
             status = process.get_returncode() or 0
     if output.too_large:
         return Failure("answer_too_large")
@@ -78,7 +78,7 @@ async def run(command: Sequence[str], text: str, env: Mapping[str, str], *, show
 
 @contextmanager
 def _process_group() -> Iterator[int]:
-    """The guard leads the group: there is no instant at which the command is unguarded, or the id someone else's."""
+    """The guard starts first and leads the group. So the command is never unguarded, and the id is never reused."""
     with subprocess.Popen(GUARD, stdin=subprocess.PIPE, env={}, process_group=0) as guard:
         try:
             yield guard.pid
@@ -91,6 +91,6 @@ def _signal(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-async def _briefly(event: asyncio.Event) -> None:
+async def _wait_briefly(event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), GRACE_SECONDS)

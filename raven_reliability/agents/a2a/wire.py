@@ -16,7 +16,7 @@ from outbox.ids import digest
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
 KEY_REFUSED = ("http_401", "http_403")
-CALL_SECONDS = 20  # a card and a task both fit in a last look
+CALL_SECONDS = 20  # short enough to fetch both the card and the task in a run's `last_look`
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
@@ -28,11 +28,11 @@ class Fault(Exception):
 
 
 class Unavailable(Fault):
-    """It may pass, and the request may have been acted on."""
+    """A temporary fault. The request may have been acted on."""
 
 
 class Unsent(Unavailable):
-    """It may pass, and the request was not acted on."""
+    """A temporary fault. The request was not acted on."""
 
 
 class Wire(BaseModel):
@@ -59,7 +59,7 @@ class Artifact(Wire):
 
     @property
     def content_digest(self) -> str:
-        """Tells it from others, and from itself after a change."""
+        """Differs between artifacts, and changes when this one does."""
         return digest(self.model_dump_json(include={"parts", "artifact_id", "message_id"}))
 
 

@@ -196,7 +196,7 @@ class Work:
         }
 
     def _still_asks(self, task: Task) -> bool:
-        """A task shows the question that was answered, or only its state and time, until its agent gets going."""
+        """After an answer, the task keeps showing the old question, or state and time, until its agent resumes."""
         said = task.status.message
         content_digest = digest(said.message_id) if said and said.message_id else task.status.timestamp
         return _waits(task) and content_digest in self.handle.get("asked", [])
@@ -205,13 +205,13 @@ class Work:
         return await self.server.call("GetTask", {"id": self.handle["task"], "historyLength": history_length}, Task)
 
     async def _patiently(self, look: Callable[[], Awaitable[Found]]) -> Found:
-        """Ride out an outage. The worker ends this at the deadline."""
+        """Keep trying through an outage. The worker cancels this at the deadline."""
         began = time.monotonic()
         while True:
             try:
                 return await look()
             except Fault as fault:
-                # A key that was changed under a task may come back, and the task goes on meanwhile.
+                # A key that stopped working in mid-task may be restored, and the task keeps running meanwhile.
                 if not (isinstance(fault, Unavailable) or fault.code in wire.KEY_REFUSED):
                     raise
                 await self._pause(began, fault.retry_after or 0)

@@ -29,7 +29,7 @@ History = Sequence[tuple[str, str]]
 
 UNREACHABLE, CONNECTION_LOST = Trouble("unreachable", 0), Trouble("connection_lost", 0)
 BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
-# These may be true of every request. The probe tells.
+# These errors may affect every request, not only this one. A probe tells which.
 REFUSING_ALL = {wire.BAD_KEY, wire.NO_CREDIT, wire.UNKNOWN_MODEL, "http_403", "http_404"}
 PROBE = "Reply with the word OK."
 # How long a busy server gets to recover by itself before we suspect the request. Rate limits count by the minute.
@@ -62,7 +62,7 @@ class OpenAI(Runner):
             return NotSent(code) if self.replay_safe else Failure(code)
         if answer == UNREACHABLE:
             return NotSent(answer.code)
-        # Whatever the wording, nothing in a stored history may keep a conversation failing.
+        # The history may be the cause, whatever the error says. It must not make every later turn fail too.
         if self.replay_safe:
             return await self._ask_with_less(answer, run, http, line)
         if run.history and (
@@ -91,7 +91,7 @@ class OpenAI(Runner):
         return await self._give_up(trouble, line)
 
     async def _is_about_the_request(self, trouble: Trouble, run: Run, http: ClientSession) -> bool:
-        """And not about the server, nor about an answer that was simply long."""
+        """Whether the request caused the trouble, rather than the server or an answer that was simply long."""
         long_answer = len(trouble.text) > sum(len(asked) + len(reply) for asked, reply in run.history)
         return not long_answer and not await self.probe(http)
 

@@ -14,7 +14,7 @@ BAD_KEY, NO_CREDIT, UNKNOWN_MODEL = "bad_key", "no_credit", "unknown_model"
 CONTEXT_TOO_LONG, FILTERED = "context_too_long", "content_filter"
 MODEL_ERROR, EMPTY_ANSWER, BAD_ANSWER, CUT_OFF = "model_error", "empty_answer", "bad_answer", "cut_off_by_length"
 
-# Matched against an error's code, type and message. A cause that is missed here costs only a slower way to the result.
+# Matched against an error's code, type and message. Missing a cause here only makes the result slower.
 CAUSES = {
     NO_CREDIT: r"insufficient.(quota|credit|balance|funds)|credit.balance|billing_|exceeded_current_quota",
     BAD_KEY: r"(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)|authentication_error",

@@ -22,7 +22,11 @@ IMPORT_SECONDS = 60.0
 
 
 class Launch:
-    """The worker's ends of the line, the gate and the tie. When the tie closes, the keeper kills everything."""
+    """The worker's ends of three connections to an agent's process.
+
+    `line` carries messages. Closing `gate` stops new calls. `tie` is the keeper's input: when it closes, the keeper
+    kills everything.
+    """
 
     def __init__(self, target: str, threads: int) -> None:
         """With no `threads`, the process only checks the target."""

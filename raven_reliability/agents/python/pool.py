@@ -48,9 +48,9 @@ class Pool:
         return self._current
 
     def _process_for_suspect(self, run: Run) -> Process | None:
-        """A turn that keeps dying may be the killer or only beside it. Alone, it neither harms nor suffers."""
+        """A turn whose process keeps dying may be the cause or a victim. In a process of its own, it harms no other."""
         is_suspect = self._interrupted.count(run.turn_id) >= DEATHS_BEFORE_RUNNING_ALONE
-        return self._start() if is_suspect and self._room() > 2 else None  # the current one, and its successor
+        return self._start() if is_suspect and self._room() > 2 else None  # keep room for the current one and the next
 
     def _room(self) -> int:
         self._processes = [process for process in self._processes if not process.is_gone]

@@ -19,7 +19,7 @@ log = logging.getLogger("raven_reliability.agents")
 
 STOP_SECONDS = 3.0  # for a stopped call to clean up and end
 FROZEN_SECONDS = 5.0  # of silence, while a call waits to begin
-# Silence is counted in steps, so that a pause of the worker or the whole machine is only one of them.
+# Silence is counted in short steps, so that a long pause of the worker or the machine counts as only one step.
 SILENT_STEPS = 5
 CHUNK_BYTES = 256 * 1024
 

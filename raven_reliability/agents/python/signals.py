@@ -1,4 +1,4 @@
-"""A service manager may signal every process at once. The agent's goes on, since its worker is about to drain."""
+"""A service manager may signal every process at once. The agent's must survive while its worker drains."""
 
 import os
 import signal

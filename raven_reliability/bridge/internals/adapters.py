@@ -1,4 +1,4 @@
-"""Raven's channel adapters: what sets each apart, and how one is driven where we know no more of it."""
+"""Raven's channel adapters: how they differ, and the default way to drive one."""
 
 import inspect
 from collections.abc import Mapping, Sequence

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from raven_reliability.bridge.host import Host, Inbound, Place, Voice
+from raven_reliability.bridge.host import Host, Inbound, Place, Reporter
 from raven_reliability.bridge.internals.adapters import TRAITS, Adapter
 from raven_reliability.bridge.internals.hooks import hook
 from raven_reliability.bridge.internals.spine import Spine, lane_of, words_of
@@ -39,8 +39,8 @@ class Gateway:
         self.adapters: Sequence[str] = list(channels)
         self.turns_at_once, self._spine = turns_at_once, Spine(agent, scheduler)
 
-    async def run(self, message: Inbound, voice: Voice) -> str:
-        return await self._spine.run(message, voice)
+    async def run(self, message: Inbound, reporter: Reporter) -> str:
+        return await self._spine.run(message, reporter)
 
     async def stop_background_work(self, place: Place) -> None:
         await self._spine.agent.subagents.cancel_by_session(lane_of(place))
@@ -82,7 +82,7 @@ def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:
         built = build(agent, channels, **options)
         gateway = Gateway(agent, channels, built[0], options["user_pool"])
         link, main = join(gateway), asyncio.current_task()
-        _divert(gateway, link)
+        _route_through_link(gateway, link)
         serving.append(asyncio.create_task(_serve(link)))
         serving[0].add_done_callback(lambda _: main and main.cancel())  # which runs Raven's own shutdown
         return built
@@ -102,12 +102,13 @@ def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:
 
 
 async def _serve(link: Link) -> None:
-    # Never closed: adapters listen on while Raven shuts down, and acknowledge a message whose acceptance raises.
+    # The client is never closed. Adapters keep listening while Raven shuts down, and if accepting a message raised,
+    # they would acknowledge it all the same.
     await link.client.__aenter__()
     await link.run()
 
 
-def _divert(gateway: Gateway, link: Link) -> None:
+def _route_through_link(gateway: Gateway, link: Link) -> None:
     set_submit = hook("Intake").set_submit
 
     async def accept(request: Any) -> None:

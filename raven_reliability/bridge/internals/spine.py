@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from raven_reliability.bridge.host import Inbound, Place, TurnFailed, Voice
+from raven_reliability.bridge.host import Inbound, Place, Reporter, TurnFailed
 from raven_reliability.bridge.internals.hooks import hook, require
 
 log = logging.getLogger("raven_reliability.bridge")
@@ -18,7 +18,7 @@ MODEL_ERROR = "Sorry, I encountered an error calling the AI model."
 
 @dataclass(repr=False)
 class Turn:
-    voice: Voice
+    reporter: Reporter
     last_words: list[str] = field(default_factory=list)
     failure: str | None = None
     tools_running: int = 0
@@ -52,11 +52,11 @@ class Spine:
         self._await_question = hook("Broker").await_question
         hook("Broker").await_question = lambda *arguments, **options: self._ask(*arguments, **options)
 
-    async def run(self, message: Inbound, voice: Voice) -> str:
+    async def run(self, message: Inbound, reporter: Reporter) -> str:
         lane = lane_of(message.place)
         if self._broker and self._broker.reply(lane, message.text):
             return ""  # it answers a turn of Raven's own, such as a subagent's, which is holding the lane
-        request, turn = _request(message), Turn(voice)
+        request, turn = _request(message), Turn(reporter)
         self._turns[id(request)] = turn
         handle = self.scheduler.submit(request)
         try:
@@ -81,13 +81,13 @@ class Spine:
             if (words := words_of(event)) is None:
                 await emit(event)
             elif turn.tools_running or words[1]:
-                await turn.voice.say(*words)
+                await turn.reporter.say(*words)
             else:  # the ending goes with `complete`, in one commit
                 turn.last_words.append(words[0])
 
         try:
             if self.agent.decision_consumer:  # Sentinel acts on a pick from its menu without any tool
-                await turn.voice.start()
+                await turn.reporter.start()
             return await self._run(request, hear, drain)
         except Exception as error:
             log.warning("A turn raised %s.", type(error).__name__)
@@ -99,7 +99,7 @@ class Spine:
     async def _run_tool(self, *arguments: Any, **options: Any) -> Any:
         if not (turn := _current.get()):
             return await self._execute(*arguments, **options)
-        await turn.voice.start()
+        await turn.reporter.start()
         turn.tools_running += 1
         try:
             return await self._execute(*arguments, **options)
@@ -125,7 +125,7 @@ class Spine:
         pool.release()
         try:
             numbered = (f"{number}. {choice}" for number, choice in enumerate(choices or (), start=1))
-            return await turn.voice.ask("\n".join([prompt, *numbered])) or "(an empty message)"
+            return await turn.reporter.ask("\n".join([prompt, *numbered])) or "(an empty message)"
         finally:
             self._narrowing.add(narrowing := asyncio.create_task(pool.acquire()))
             narrowing.add_done_callback(self._narrowing.discard)

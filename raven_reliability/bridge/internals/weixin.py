@@ -1,4 +1,4 @@
-"""Weixin: keep the old cursor until its batch is accepted, and believe a refusal that comes inside a 200."""
+"""Weixin: keep the old cursor until its batch is accepted, and notice a refusal that comes inside a 200."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ NOT_NOW_SECONDS = 60  # each try flashes "typing" in the chat; a message from th
 
 
 class SendRefused(httpx.TransportError):
-    """Of that kind, because Raven turns any other error with a file into a "Failed to send" that counts as sent."""
+    """A TransportError, because after any other error with a file Raven posts "Failed to send" and reports success."""
 
     def __init__(self, number: object) -> None:
         super().__init__("iLink refused the message")

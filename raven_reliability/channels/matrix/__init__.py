@@ -27,7 +27,7 @@ from turns.notices import Sentence
 USER_ID = re.compile(r"\*|@[^\s:]+:\S+")
 # A hash. In the two oldest room versions an id names its server, and is not shown.
 EVENT_ID = re.compile(r"\$[A-Za-z0-9+/_-]{43}")
-# Synapse's default allowance, of 10 events and then one in 5 s, takes 50 s to fill again.
+# Synapse's default rate limit, of 10 events and then one in 5 s, takes 50 s to recover fully.
 QUIET_SECONDS = 50
 
 
@@ -73,13 +73,13 @@ class Matrix(ChatTransport):
             return SENT
         if not (place := Place.read(message.conversation, message.context)):
             return UNREADABLE_CONTEXT
-        # Every event draws on one allowance. When that runs out, what comes back is left for answers.
+        # All events count against one rate limit. Once we hit it, pause indicators so that answers go first.
         if message.type in INDICATORS and time.monotonic() < self.throttle.no_indicators_until:
             return Outcome(outcome="retry", code="paced")
         rates = [Rate("account", self.sends_per_second, 1, burst=5)] if self.sends_per_second else []
-        is_the_notice = [message.part] == self.plan(self.encrypted_notice, ())
+        is_encrypted_notice = [message.part] == self.plan(self.encrypted_notice, ())
         try:
-            return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_the_notice).make)
+            return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_encrypted_notice).make)
         except Refusal as refusal:
             if refusal.status == 429:
                 self.throttle.no_indicators_until = time.monotonic() + QUIET_SECONDS

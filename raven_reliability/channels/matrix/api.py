@@ -18,7 +18,7 @@ Json = dict[str, Any]
 
 PAGE_SIZE = 100
 # So that a dead connection cannot leave the listener deaf unnoticed. An account's first /sync is slow.
-PATIENCE = ClientTimeout(connect=5, sock_read=90)
+TIMEOUTS = ClientTimeout(connect=5, sock_read=90)
 # One /sync holds events of up to 64 KiB from every room, and refusing it would stop the cursor for good.
 LARGEST_ANSWER_BYTES = 256 * 1024 * 1024
 # These come as 403 or 404 too, but are about the account or the address, and not about one room.
@@ -78,7 +78,7 @@ class Api:
             data=None if body is None else encode(body),
             headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
             allow_redirects=False,
-            timeout=PATIENCE,
+            timeout=TIMEOUTS,
         ) as response:
             answer = await read_object(response, LARGEST_ANSWER_BYTES)
             if response.status == 200 and answer is not None:

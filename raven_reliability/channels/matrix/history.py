@@ -1,4 +1,4 @@
-"""Which of a room's events are news: all since the last /sync, but none from before we were invited."""
+"""Which of a room's events are new: all since the last /sync, but none from before we were invited."""
 
 import json
 from typing import Any
@@ -21,15 +21,19 @@ async def fill_gap(api: Api, room: str, timeline: Json, since: str) -> list[Any]
     return [event async for event in gap][::-1]
 
 
-def our_arrival(events: list[Any], me: str) -> int | None:
+def our_join_index(events: list[Any], me: str) -> int | None:
     """Where we last joined. A change of display name is a `join` too, but follows another."""
-    joins = [at for at, event in enumerate(events) if _membership(event, me) == "join" and _was(event) != "join"]
+    joins = [
+        at
+        for at, event in enumerate(events)
+        if _membership(event, me) == "join" and _previous_membership(event) != "join"
+    ]
     return joins[-1] if joins else None
 
 
 async def before_joining(api: Api, room: str, join: Json, newest: str, first: str, upgraded: str | None) -> list[Any]:
     """What was written since we were invited or, uninvited, since the upgrade. Nothing from before the first start."""
-    if not (oldest := first if _was(join) == "invite" else upgraded):
+    if not (oldest := first if _previous_membership(join) == "invite" else upgraded):
         return []
     events, before_join = [], False
     async for event in api.backwards("rooms", room, "messages", start=newest, to=oldest, filter=json.dumps(WANTED)):
@@ -56,5 +60,5 @@ def _membership(event: Any, user: str) -> Any:
     return dig(event, "content", "membership") if ours else None
 
 
-def _was(event: Any) -> Any:
+def _previous_membership(event: Any) -> Any:
     return dig(event, "unsigned", "prev_content", "membership")

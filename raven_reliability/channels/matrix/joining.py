@@ -29,8 +29,8 @@ class Joining:
 
     def note(self, rooms: Json, since: str) -> None:
         """Take in the `rooms` of a /sync."""
-        for news in (rooms.get("join") or {}).values():
-            for event in [*(dig(news, "state", "events") or []), *(dig(news, "timeline", "events") or [])]:
+        for updates in (rooms.get("join") or {}).values():
+            for event in [*(dig(updates, "state", "events") or []), *(dig(updates, "timeline", "events") or [])]:
                 is_tombstone = dig(event, "type") == TOMBSTONE and dig(event, "state_key") == ""
                 room = replacement_in(dig(event, "content")) if is_tombstone else None
                 if room and room not in (rooms.get("leave") or {}):
@@ -39,7 +39,7 @@ class Joining:
         for room, invitation in (rooms.get("invite") or {}).items():
             events = dig(invitation, "invite_state", "events") or []
             ours = [one for one in events if dig(one, "type") == "m.room.member" and dig(one, "state_key") == self.me]
-            # Any before the last are the other server's word.
+            # Trust only the last. The inviter's server supplied the others, and could have made them up.
             if room in self.successors or (ours and self.allows(dig(ours[-1], "sender"))):
                 self.join_at[room] = 0
 

@@ -40,7 +40,7 @@ class Sync:
         self.skipped = 0
 
     async def run(self, allowed: str) -> None:
-        """`allowed` changes with `allow_from`. The invitations that we passed over are then judged again."""
+        """`allowed` is a digest of `allow_from`. When it changes, invitations that we ignored are considered again."""
         if self.since and allowed != self.allowed:
             # Only a first /sync lists them. Synapse would answer one just like the last from its cache.
             rooms, _ = await self._sync(None, milliseconds=random.randint(1, 1000))
@@ -59,8 +59,8 @@ class Sync:
         self.joining.note(rooms, self.since or newest)
         heard = []
         if self.since:
-            for room_id, news in (rooms.get("join") or {}).items():
-                heard += await self._hear(room_id, dig(news, "timeline") or {}, self.since, newest)
+            for room_id, updates in (rooms.get("join") or {}).items():
+                heard += await self._hear(room_id, dig(updates, "timeline") or {}, self.since, newest)
         for room_id in rooms.get("leave") or {}:
             self.rooms.pop(room_id, None)
         self.joining.forget(rooms)
@@ -75,10 +75,12 @@ class Sync:
             return []
         try:
             events = await history.fill_gap(self.api, room_id, timeline, since) + timeline.get("events", [])
-            if (arrival := history.our_arrival(events, self.me)) is not None:
+            if (joined_at := history.our_join_index(events, self.me)) is not None:
                 upgraded = dig(self.joining.successors, room_id, "since")
-                earlier = await history.before_joining(self.api, room_id, events[arrival], newest, self.first, upgraded)
-                events = earlier + events[arrival:]
+                earlier = await history.before_joining(
+                    self.api, room_id, events[joined_at], newest, self.first, upgraded
+                )
+                events = earlier + events[joined_at:]
                 self.rooms[room_id] = await history.load_room(self.api, room_id, newest)
             elif room_id not in self.rooms:
                 self.rooms[room_id] = await history.load_room(self.api, room_id, since)
@@ -90,8 +92,8 @@ class Sync:
             return []
         room = self.rooms[room_id]
         heard = [message for event in events if (message := self._read(room, event))]
-        worth_telling = any(self._is_for_us(event) or dig(event, "type") == ENCRYPTION for event in events)
-        if room.encrypted and (worth_telling or arrival is not None):
+        needs_notice = any(self._is_for_us(event) or dig(event, "type") == ENCRYPTION for event in events)
+        if room.encrypted and (needs_notice or joined_at is not None):
             await self.inlet.announce(room_id, "encrypted", self.encrypted_notice, {})
         return heard
 

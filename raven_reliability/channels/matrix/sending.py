@@ -19,7 +19,7 @@ from raven_reliability.channels.matrix.places import Place
 EYES = "👀"
 TAG = "raven_reliability.key"
 # Synapse forgets a transaction id after 24 hours.
-TRANSACTIONS_LAST = timedelta(hours=23)
+TRANSACTION_ID_LIFETIME = timedelta(hours=23)
 CLOCK_SKEW = timedelta(minutes=10)
 MOST_EVENTS_READ = 1000
 ENCRYPTED = Outcome(outcome="rejected", code="room_encrypted")
@@ -36,20 +36,23 @@ class Send:
     api: Api
     message: Outgoing
     place: Place
-    is_the_notice: bool  # which tells an encrypted room that we cannot read it, and is all that may go there
+    is_encrypted_notice: bool  # "I cannot read encrypted rooms", the only text that may go to such a room
 
     async def make(self) -> Outcome:
         message = self.message
         if message.type == MessageType.REACTION:
-            return await self._detour() or await self._react()
+            return await self._check_room() or await self._react()
         if message.type in (MessageType.CLEANUP, MessageType.CLEAR):
             return await self._remove(message.target) if message.target else SENT
         if message.target:
-            return await self._detour() or await self._edit(message.target.receipt)
+            return await self._check_room() or await self._edit(message.target.receipt)
         return await self._post()
 
-    async def _detour(self) -> Outcome | None:
-        """None if it may go into this room. We ask each time, as the listener may be behind or in another worker."""
+    async def _check_room(self) -> Outcome | None:
+        """None if the message may go into this room. If the room was upgraded, a post is sent to its successor.
+
+        We ask the server each time, because the listener may be behind or in another worker.
+        """
         is_indicator, room = self.message.type in INDICATORS, self.place.room
         try:
             async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS * 2 / 3):
@@ -66,7 +69,7 @@ class Send:
                 raise
             return Outcome(outcome="retry", code=refusal.code, retry_after=refusal.retry_after)
         if not successor:
-            return ENCRYPTED if encrypted and not self.is_the_notice else None
+            return ENCRYPTED if encrypted and not self.is_encrypted_notice else None
         if is_indicator or self.message.target:
             return UPGRADED if is_indicator else CANNOT_EDIT
         return await replace(self, place=Place(successor))._post()
@@ -83,19 +86,23 @@ class Send:
             return SENT  # it shows, and its cleanup will look for it
 
     async def _post(self) -> Outcome:
-        """A transaction id is forgotten after a day, and with a new login. So a repeat looks first."""
+        """The server drops a repeat by its transaction id, but forgets ids after a day and with a new login.
+
+        So a repeat searches the room first. This is not the outbox's `look` policy, which would delay each repeat
+        until the earlier try can no longer land, and mark it whenever a search fails. The id makes both needless.
+        """
         message = self.message
         if message.maybe_sent:
             try:
                 if event_id := await self._find_post(message.key, message.first_tried_at):
                     return Outcome(outcome="sent", receipt=event_id)
             except CannotLook:
-                if datetime.now(UTC) - message.first_tried_at > TRANSACTIONS_LAST:
+                if datetime.now(UTC) - message.first_tried_at > TRANSACTION_ID_LIFETIME:
                     message = marked_as_repeat(message)
-        if outcome := await self._detour():
+        if outcome := await self._check_room():
             return outcome
         extra = {TAG: message.key, **self.place.relation}
-        return await self._say(message.key, *(content | extra for content in _contents(message)))
+        return await self._send_text(message.key, *(content | extra for content in _contents(message)))
 
     async def _edit(self, event_id: str) -> Outcome:
         try:
@@ -104,14 +111,14 @@ class Send:
                 return CANNOT_EDIT
             # An id of its own: were the text posted after all, the server would take that for a repeat of the edit.
             edits = (rendering.as_edit(content, event_id) for content in _contents(self.message))
-            await self._say(f"{self.message.key}.edit", *edits)
+            await self._send_text(f"{self.message.key}.edit", *edits)
         except Refusal as refusal:
             if not refusal.is_final:
                 raise
             return CANNOT_EDIT
         return Outcome(outcome="sent", receipt=event_id)
 
-    async def _say(self, transaction: str, formatted: Json, plain: Json) -> Outcome:
+    async def _send_text(self, transaction: str, formatted: Json, plain: Json) -> Outcome:
         if rendering.fits(formatted):
             try:
                 return await self._put("send", "m.room.message", transaction, body=formatted)
@@ -138,7 +145,7 @@ class Send:
         return Outcome(outcome="sent", receipt=string_in(answer, "event_id"))
 
     async def _find_indicator(self, indicator: Indicator) -> str | None:
-        """Only read. Repeating the send would tell the id too, but could show progress after the ending."""
+        """Search for its event id. Sending it again would also give the id, but could show it after the ending."""
         if indicator.type == MessageType.PROGRESS:
             return await self._find_post(indicator.key, indicator.first_tried_at)
         if not self.place.event:

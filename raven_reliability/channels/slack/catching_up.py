@@ -21,15 +21,15 @@ MOST_ROUNDS = 5
 BETWEEN_ROUNDS = Backoff(1, 16, jitter=0)
 READS_AT_ONCE = 5
 READ_SECONDS = 15
-MARK_EVERY_SECONDS = 10
+STORE_CURSOR_EVERY_SECONDS = 10
 UNNOTICED_SECONDS = 30  # a dead socket takes 15 s to notice
 
-# A top level or a thread: its `ts` is the oldest to read.
+# A thread, or a channel's top level, that may hold unheard messages. Its `ts` is the time to read from.
 Gap = Place
 
 
 class CatchUp:
-    """The cursor is a time up to which we have heard everything. It stands still until the gaps are read."""
+    """The cursor is the time up to which we have heard everything. It moves only after the gaps have been read."""
 
     def __init__(self, inlet: Inlet, api: Api, bot: Bot, allows: Callable[[str], bool]) -> None:
         self.inlet, self.api, self.bot, self.allows = inlet, api, bot, allows
@@ -56,7 +56,7 @@ class CatchUp:
         while True:
             self.heard_until = max(self.heard_until, time.time() - UNNOTICED_SECONDS)
             await self._store_cursor()
-            await asyncio.sleep(MARK_EVERY_SECONDS)
+            await asyncio.sleep(STORE_CURSOR_EVERY_SECONDS)
 
     async def _store_cursor(self) -> None:
         await self.inlet.accept(cursor={"bot": self.bot.user, "heard_until": self.heard_until})

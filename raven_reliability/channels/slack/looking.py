@@ -10,19 +10,19 @@ from django.conf import settings
 
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.slack.api import Answer, Api, Bot
-from raven_reliability.channels.slack.mrkdwn import escape, gist, render
+from raven_reliability.channels.slack.mrkdwn import comparable, escape, render
 from raven_reliability.channels.slack.places import Place, instant
 
 EVENT_TYPE = "raven_reliability_message"
 SKEW_SECONDS = 5  # between Slack's clock and ours
 LEAD_SECONDS = 3600  # read this far before the person's message, for other turns that were under way
-LONGEST_DOUBT_SECONDS = 3600
+LONGEST_UNSURE_SECONDS = 3600
 
 Post = dict[str, Any]
 
 
-class Doubt(Exception):
-    """There is such a post, but it may be another turn's."""
+class CannotTell(Exception):
+    """A post has the right text, but it may belong to another turn."""
 
 
 def tag(key: str) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Look:
 
     @classmethod
     async def at(cls, place: Place, api: Api, bot: Bot, key: str, first_tried_at: datetime) -> Self:
-        # Counted from a time of Slack's own where we have one, so that a wrong clock of ours hides nothing.
+        # Start from one of Slack's timestamps if we have one. If our clock is wrong, we might skip the post.
         tried_at = Decimal(f"{first_tried_at.timestamp():.6f}")
         since = Decimal(place.ts or place.posted_ts or tried_at)
         try:
@@ -61,39 +61,44 @@ class Look:
             return await cls.at(place.model_copy(update={"thread_ts": None}), api, bot, key, first_tried_at)
         return cls(place, bot, sorted(posts, key=instant), whole, key, tried_at)
 
-    def speech(self, text: str) -> str | None:
-        """Speech goes in order, so a twin from another turn can only be older than our first try."""
+    def ordered_message(self, text: str) -> str | None:
+        """These are sent in order, so another turn's post with the same text must be older than our first try."""
         if tagged := self._tagged():
             return tagged
-        twins = self._twins(text, after=self.place.posted_ts or self.place.ts)
-        if twins and (instant(twins[-1]) >= self.tried_at or (self.place.ts and not self._rivals(twins[-1]))):
-            return str(twins[-1]["ts"])
-        if twins and instant(twins[-1]) >= self.tried_at - SKEW_SECONDS:
-            raise Doubt
+        if not (matches := self._same_text(text, after=self.place.posted_ts or self.place.ts)):
+            return None
+        newest = matches[-1]
+        if instant(newest) >= self.tried_at or (self.place.ts and not self._other_requests(newest)):
+            return str(newest["ts"])
+        if instant(newest) >= self.tried_at - SKEW_SECONDS:
+            raise CannotTell
         return None
 
     def placeholder(self, text: str) -> str | None:
-        """Two turns that edited one placeholder would lose an answer, so any other turn nearby is a doubt."""
+        """If two turns edited one placeholder, an answer would be lost. So with another turn nearby, do not guess."""
         if tagged := self._tagged():
             return tagged
-        twins = self._twins(text, after=self.place.ts)
-        if twins and self._rivals(twins[0]):
-            raise Doubt
-        return str(twins[0]["ts"]) if twins else None
+        matches = self._same_text(text, after=self.place.ts)
+        if matches and self._other_requests(matches[0]):
+            raise CannotTell
+        return str(matches[0]["ts"]) if matches else None
 
-    def leftover(self, text: str) -> str | None:
-        """Our turn and those before it have ended. A later one that still needs its placeholder has just one post."""
+    def leftover_placeholder(self, text: str) -> str | None:
+        """The placeholder to delete after our turn has ended. It must not be one that a later turn still needs.
+
+        Such a turn has made exactly one post, so count whether later turns could account for all that we posted.
+        """
         if tagged := self._tagged():
             return tagged
-        if not (twins := self._twins(text, after=self.place.ts)):
+        if not (matches := self._same_text(text, after=self.place.ts)):
             return None
         asked_at = Decimal(self.place.ts or 0)
-        later = sum(instant(rival) > asked_at for rival in self._rivals(twins[0]))
+        later = sum(instant(request) > asked_at for request in self._other_requests(matches[0]))
         ours = sum(self.bot.wrote(post) and instant(post) > asked_at for post in self.posts)
-        accounted_for = len(twins) <= later and ours <= later + 1  # one more for our own ending
-        if accounted_for and time.time() - float(self.tried_at) < LONGEST_DOUBT_SECONDS:
-            raise Doubt
-        return str(twins[0]["ts"])
+        accounted_for = len(matches) <= later and ours <= later + 1  # one more for our own ending
+        if accounted_for and time.time() - float(self.tried_at) < LONGEST_UNSURE_SECONDS:
+            raise CannotTell
+        return str(matches[0]["ts"])
 
     def _tagged(self) -> str | None:
         for post in self.posts:
@@ -103,22 +108,23 @@ class Look:
             raise Answer("partial_history").refusal()
         return None
 
-    def _twins(self, text: str, after: str | None) -> list[Post]:
+    def _same_text(self, text: str, after: str | None) -> list[Post]:
         """Our untagged posts with this text. An edited one was a placeholder, and is not a post of that text."""
-        forms = {_unprefaced(render(text)), _unprefaced(escape(text))}
+        forms = {_without_preface(render(text)), _without_preface(escape(text))}
         untagged = (post for post in self.posts if self.bot.wrote(post) and not (_key_of(post) or post.get("edited")))
         newer = (post for post in untagged if instant(post) > Decimal(after or 0))
-        return [post for post in newer if _unprefaced(str(post.get("text"))) in forms]
+        return [post for post in newer if _without_preface(str(post.get("text"))) in forms]
 
-    def _rivals(self, twin: Post) -> list[Post]:
-        """Other people's messages, or other messages of this person's, that `twin` could be our response to."""
+    def _other_requests(self, response: Post) -> list[Post]:
+        """People's messages, other than this turn's, that `response` could be responding to."""
         asked_at = Decimal(self.place.ts or 0)
-        spoke_at = max((instant(p) for p in self.posts if self.bot.wrote(p) and instant(p) < asked_at), default=0)
+        last_posted_at = max((instant(p) for p in self.posts if self.bot.wrote(p) and instant(p) < asked_at), default=0)
         people = (post for post in self.posts if not (self.bot.wrote(post) or post.get("bot_id")))
-        return [post for post in people if spoke_at < instant(post) < instant(twin) and instant(post) != asked_at]
+        between = (post for post in people if last_posted_at < instant(post) < instant(response))
+        return [post for post in between if instant(post) != asked_at]
 
 
-def _unprefaced(text: str) -> str:
+def _without_preface(text: str) -> str:
     """An earlier try may have had another preface."""
-    notices = settings.NOTICES
-    return gist(text).removeprefix(gist(escape(notices.repeat))).removeprefix(gist(escape(notices.late)))
+    repeat, late = (comparable(escape(notice)) for notice in (settings.NOTICES.repeat, settings.NOTICES.late))
+    return comparable(text).removeprefix(repeat).removeprefix(late)

@@ -5,7 +5,7 @@ import re
 from raven_reliability.channels.cjk import is_cjk
 from raven_reliability.channels.markdown import Node, Styled, parse
 
-MARKS = {"bold": "*", "italic": "_", "strike": "~", "code": "`"}
+DELIMITERS = {"bold": "*", "italic": "_", "strike": "~", "code": "`"}
 REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 # Slack stores an emoji by its name, and may trim white space.
 UNSTABLE = re.compile(r":[a-z0-9_+-]{1,64}:|[^\w!-~]")
@@ -25,19 +25,19 @@ def render(markdown: str) -> str:
 
 
 def _render(nodes: list[Node], within: frozenset[str]) -> str:
-    text, after_a_mark = "", False
+    text, after_a_delimiter = "", False
     for node in nodes:
         piece = escape(node) if isinstance(node, str) else _styled(node, within)
-        marked = isinstance(node, Styled) and node.style in MARKS and piece.startswith(MARKS[node.style])
-        if text and piece and (marked or after_a_mark):
-            text += _boundary(text[-1] if marked else piece[0])
+        delimited = isinstance(node, Styled) and node.style in DELIMITERS and piece.startswith(DELIMITERS[node.style])
+        if text and piece and (delimited or after_a_delimiter):
+            text += _boundary(text[-1] if delimited else piece[0])
         if piece:
-            text, after_a_mark = text + piece, marked
+            text, after_a_delimiter = text + piece, delimited
     return text
 
 
 def _boundary(neighbour: str) -> str:
-    """Slack shows a mark as it is, unless a word ends beside it."""
+    """Slack applies a delimiter such as * only at the edge of a word, so make one."""
     if is_cjk(neighbour) and not neighbour.isspace():
         return " "
     return "\u200b" if neighbour.isalnum() else ""
@@ -45,7 +45,7 @@ def _boundary(neighbour: str) -> str:
 
 def _styled(node: Styled, within: frozenset[str]) -> str:
     inner = _render(node.children, within | {node.style})
-    if node.style in within or "link" in within:  # a second mark would end the first
+    if node.style in within or "link" in within:  # a second delimiter would end the first
         return inner
     match node.style:
         case "pre":
@@ -55,8 +55,8 @@ def _styled(node: Styled, within: frozenset[str]) -> str:
         case "link":
             address, label = escape(node.value).replace("|", "%7C"), " ".join(inner.split())
             return f"<{address}>" if label == address else f"<{address}|{label}>"
-    mark = MARKS[node.style]  # it does not reach past the end of a line
-    return "\n".join(f"{mark}{line}{mark}" if line.strip() else line for line in inner.split("\n"))
+    delimiter = DELIMITERS[node.style]  # it does not reach past the end of a line
+    return "\n".join(f"{delimiter}{line}{delimiter}" if line.strip() else line for line in inner.split("\n"))
 
 
 def as_written(text: str) -> str:
@@ -75,6 +75,6 @@ def _spell_out(reference: re.Match[str]) -> str:
     return f"{label} ({target})"
 
 
-def gist(text: str) -> str:
-    """What stays the same between a text that we post and Slack's copy of it."""
+def comparable(text: str) -> str:
+    """The text without what Slack may change in it, for comparing what we posted with Slack's copy."""
     return UNSTABLE.sub("", as_written(text))

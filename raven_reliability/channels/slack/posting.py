@@ -14,7 +14,7 @@ from outbox.transport import CANNOT_EDIT, Indicator, MessageType, Outcome, Outgo
 from raven_reliability.channels.answers import SENT, Refusal
 from raven_reliability.channels.pacing import Pacer, Rate
 from raven_reliability.channels.slack.api import Answer, Api, Bot
-from raven_reliability.channels.slack.looking import Doubt, Look, tag
+from raven_reliability.channels.slack.looking import CannotTell, Look, tag
 from raven_reliability.channels.slack.mrkdwn import escape, render
 from raven_reliability.channels.slack.places import Place, is_ts
 
@@ -58,15 +58,16 @@ class Posting:
             look = await Look.at(
                 self.place, self.api, await self.identify(self.api), message.key, message.first_tried_at
             )
-            ts = (look.placeholder if message.type == MessageType.PROGRESS else look.speech)(message.part["text"])
-        except Doubt:
+            find = look.placeholder if message.type == MessageType.PROGRESS else look.ordered_message
+            ts = find(message.part["text"])
+        except CannotTell:
             return Outcome(outcome="unknown", code="cannot_tell")
         except Refusal as refusal:
             if refusal.code in SCOPE:
                 return Outcome(outcome="unknown", code=refusal.code)
             return refusal.outcome.model_copy(update={"scope": None})  # a throttled read holds up no other queue
         if ts and look.place.thread_ts != self.place.thread_ts:  # it strayed to the top level
-            return None if await self._take_down(ts) else Outcome(outcome="retry", code="stray_post")
+            return None if await self._delete_stray(ts) else Outcome(outcome="retry", code="stray_post")
         return self._posted(ts) if ts else None
 
     async def _paced(self, call: Callable[[], Awaitable[Outcome]], *rates: Rate) -> Outcome:
@@ -77,7 +78,7 @@ class Posting:
         if await self._thread_is_gone():
             return THREAD_GONE
         quiet = {"unfurl_links": False, "unfurl_media": False}  # or Slack would fetch whatever an agent links to
-        answer = await self._say(
+        answer = await self._send_text(
             "chat.postMessage", thread_ts=self.place.thread_ts, metadata=tag(self.message.key), **quiet
         )
         if answer.error:
@@ -87,7 +88,7 @@ class Posting:
             return Answer("unreadable_answer").outcome()
         if self.place.thread_ts and isinstance(post, dict) and not post.get("thread_ts"):
             # After an unknown outcome we look, which finds it again.
-            return THREAD_GONE if await self._take_down(ts) else Outcome(outcome="unknown", code="stray_post")
+            return THREAD_GONE if await self._delete_stray(ts) else Outcome(outcome="unknown", code="stray_post")
         return self._posted(ts)
 
     async def _thread_is_gone(self) -> bool:
@@ -100,24 +101,25 @@ class Posting:
                 return (await self.api.call("chat.getPermalink", **root)).error == "message_not_found"
         return False
 
-    async def _take_down(self, ts: Any) -> bool:
-        """False if it is worth another try."""
+    async def _delete_stray(self, ts: Any) -> bool:
+        """Delete a post that landed at the top level. Returns False if deleting is worth another try."""
         answer = await self.api.call("chat.delete", channel=self.place.channel, ts=ts)
         return answer.outcome().outcome in ("sent", "rejected")
 
     def _posted(self, ts: Any) -> Outcome:
-        """Remember where we got to, so that a look never takes one chunk for a later one with the same text."""
+        """Store the post's time, so that a look never mistakes it for a later chunk with the same text."""
         progress = self.message.type == MessageType.PROGRESS
         return Outcome(outcome="sent", receipt=ts, context=None if progress else {"posted_ts": ts})
 
     async def _edit(self, ts: Any) -> Outcome:
-        # It keeps the placeholder's tag. With its own, a look would find it in a placeholder that is to be deleted.
-        answer = await self._say("chat.update", ts=ts, parse="none")  # unlike a post's, an edit's default parses
+        # An edit keeps the placeholder's tag. If it set its own and we then posted anew, a look would take the
+        # placeholder, which is about to be deleted, for that post.
+        answer = await self._send_text("chat.update", ts=ts, parse="none")  # by default, Slack parses an edit
         if answer.error in UNEDITABLE or answer.error.startswith(CONTENT):
             return CANNOT_EDIT
         return answer.outcome() if answer.error else self._posted(ts)
 
-    async def _say(self, method: str, **arguments: Any) -> Answer:
+    async def _send_text(self, method: str, **arguments: Any) -> Answer:
         """If the rendered text is too long or is refused, the source goes as plain text, which is known to fit."""
         source, preface = self.message.part["text"], escape(self.message.preface)
         rendered = render(source)
@@ -133,7 +135,7 @@ class Posting:
 
     async def _react(self) -> Outcome:
         answer = await self._reaction("reactions.add")
-        if answer.error in SCOPE:  # answers need no such scope, and must not be held for it
+        if answer.error in SCOPE:  # replies do not need this scope, so do not hold the channel
             return Outcome(outcome="rejected", code=answer.error)
         return SENT if answer.error == "already_reacted" else answer.outcome()
 
@@ -150,8 +152,8 @@ class Posting:
             try:
                 bot = await self.identify(self.api)
                 look = await Look.at(self.place, self.api, bot, placeholder.key, placeholder.first_tried_at)
-                ts = look.leftover(settings.NOTICES.working)
-            except Doubt:
+                ts = look.leftover_placeholder(settings.NOTICES.working)
+            except CannotTell:
                 return Outcome(outcome="retry", code="cannot_tell")
             except Refusal as refusal:
                 return _removed(Answer(refusal.code, retry_after=refusal.retry_after))

@@ -35,7 +35,7 @@ class Socket:
         """Returns when the socket is gone. Slack sends again what was not acknowledged."""
         while True:
             frames = [await self._frames.get(), *(self._frames.get_nowait() for _ in range(self._frames.qsize()))]
-            reader, acks, goodbye = new_reader(), [], None
+            reader, acks, disconnect_reason = new_reader(), [], None
             for frame in filter(None, frames):
                 try:
                     envelope = json.loads(frame)
@@ -43,14 +43,14 @@ class Socket:
                     if envelope.get("type") == "events_api":
                         reader.add_callback(envelope["payload"], delayed=bool(envelope.get("retry_attempt")))
                     elif envelope.get("type") == "disconnect":
-                        goodbye = str(envelope.get("reason") or "disconnected")
+                        disconnect_reason = str(envelope.get("reason") or "disconnected")
                 except UNREADABLE:
                     reader.skipped += 1
             await inlet.accept(reader.messages, skipped=reader.skipped)
             for envelope_id in acks:
                 await self._connection.send_json({"envelope_id": envelope_id})
-            if goodbye:
-                raise Deaf(goodbye)
+            if disconnect_reason:
+                raise Deaf(disconnect_reason)
             if frames[-1] is None:
                 return
 

@@ -41,8 +41,8 @@ class Telegram(ChatTransport):
         return rendering.measure(text)
 
     @cached_property
-    def typist(self) -> calls.Typist:
-        return calls.Typist()
+    def typing_indicator(self) -> calls.TypingIndicator:
+        return calls.TypingIndicator()
 
     def problems(self) -> Iterator[tuple[str, str]]:
         yield from super().problems()
@@ -62,12 +62,12 @@ class Telegram(ChatTransport):
         except ValueError:
             return UNREADABLE_CONTEXT
         typing, bot = message.type == MessageType.PROGRESS, self._bot(http)
-        if message.type == MessageType.CLEAR or (typing and self.typist.is_quiet(place)):
+        if message.type == MessageType.CLEAR or (typing and self.typing_indicator.should_skip(place)):
             return SENT
         if typing:
-            call = partial(self.typist.type, bot, place)
+            call = partial(self.typing_indicator.show, bot, place)
         else:
-            call = partial(calls.say if message.type in ORDERED else calls.react, bot, message, place)
+            call = partial(calls.post if message.type in ORDERED else calls.react, bot, message, place)
         return await self.pacer.send(message, _rates(message, place), call)
 
     async def check_account(self, http: ClientSession) -> None:

@@ -1,4 +1,4 @@
-"""The calls that show something in a chat: words, the reaction and the typing action."""
+"""The calls that show something in a chat: a post, the reaction and the typing indicator."""
 
 import asyncio
 import time
@@ -16,11 +16,11 @@ EYES = [{"type": "emoji", "emoji": "👀"}]
 NOTHING_TO_CLEAN = {"message_gone", "no_reaction", "chat_gone", "chat_upgraded", "topic_gone"}
 
 TYPING_EVERY_SECONDS = 4  # it shows for 5
-TYPING_SHARED_SECONDS = 3  # how long one call stands for all of a conversation's turns
-TYPING_PATIENCE_SECONDS = 2  # the answer waits behind it
+TYPING_SHARED_SECONDS = 3  # for this long, one call serves all of a conversation's turns
+TYPING_TIMEOUT_SECONDS = 2  # the answer waits behind it
 
 
-async def say(bot: Bot, message: Outgoing, place: Place) -> Outcome:
+async def post(bot: Bot, message: Outgoing, place: Place) -> Outcome:
     """A 400 proves that nothing was shown, so a second call within this attempt repeats nothing."""
     try:
         return Outcome(outcome="sent", receipt=await _post(bot, message, place))
@@ -64,20 +64,20 @@ async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
     return SENT
 
 
-class Typist:
-    """Typing shares its queue with the answer, so its throttles are kept here, where they delay nothing else."""
+class TypingIndicator:
+    """Keeps a Retry-After for typing to itself. If the outbox knew of it, it would delay the answer too."""
 
     def __init__(self) -> None:
-        self._quiet_until: dict[str, float] = {}
+        self._skip_until: dict[str, float] = {}
 
-    def is_quiet(self, place: Place) -> bool:
+    def should_skip(self, place: Place) -> bool:
         """A channel's direct messages have no typing action."""
-        return bool(place.direct_topic_id) or self._quiet_until.get(place.conversation, 0) > time.monotonic()
+        return bool(place.direct_topic_id) or self._skip_until.get(place.conversation, 0) > time.monotonic()
 
-    async def type(self, bot: Bot, place: Place) -> Outcome:
+    async def show(self, bot: Bot, place: Place) -> Outcome:
         seconds: float = TYPING_SHARED_SECONDS
         try:
-            async with asyncio.timeout(TYPING_PATIENCE_SECONDS):
+            async with asyncio.timeout(TYPING_TIMEOUT_SECONDS):
                 await bot.call(
                     "sendChatAction", chat_id=place.chat_id, message_thread_id=place.topic_id, action="typing"
                 )
@@ -90,6 +90,6 @@ class Typist:
                 raise
             seconds = max(seconds, refusal.retry_after or 0)
         now = time.monotonic()
-        self._quiet_until = {key: until for key, until in self._quiet_until.items() if until > now}
-        self._quiet_until[place.conversation] = now + seconds
+        self._skip_until = {key: until for key, until in self._skip_until.items() if until > now}
+        self._skip_until[place.conversation] = now + seconds
         return SENT

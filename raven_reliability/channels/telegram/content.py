@@ -33,7 +33,7 @@ DESCRIBED = {
     "paid_media": (),
 }
 # Other styles change no meaning, and are dropped.
-MARKS = {"code": "`", "strikethrough": "~~"}
+DELIMITERS = {"code": "`", "strikethrough": "~~"}
 
 
 class Content(Reading):
@@ -119,8 +119,8 @@ class Content(Reading):
                 return labelled(self._text(span["text"]), address)
             case {"user": {"id": user}}:
                 self.mentioned_ids.append(user)
-        mark = MARKS.get(span.get("type"), "")
-        return joined([mark + self._text(span["text"]) + mark, self._text(span.get("credit"))], "\n")
+        delimiter = DELIMITERS.get(span.get("type"), "")
+        return joined([delimiter + self._text(span["text"]) + delimiter, self._text(span.get("credit"))], "\n")
 
 
 def _describe(message: Json) -> str:

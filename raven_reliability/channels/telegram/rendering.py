@@ -16,17 +16,17 @@ WORD_JOINER = "\u2060"
 
 
 def measure(text: str) -> int:
-    """UTF-16 units, with room for `defuse`."""
+    """UTF-16 units, with room for `without_pings`."""
     return utf16_units(text) + 2 * text.count("@")
 
 
-def defuse(text: str) -> str:
+def without_pings(text: str) -> str:
     """Keep an @name from pinging anyone. It looks the same, and a web address that holds one still works."""
     return ADDRESS_OR_MENTION.sub(lambda found: found[0].replace("@", "%40" if found[1] else f"@{WORD_JOINER}"), text)
 
 
 def plain(source: str, preface: str = "") -> dict[str, Any]:
-    return {"text": defuse(preface + source)}
+    return {"text": without_pings(preface + source)}
 
 
 def render(source: str, preface: str = "") -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Page:
     def write(self, nodes: list[Node], within: frozenset[str]) -> None:
         for node in nodes:
             if isinstance(node, str):
-                self.pieces.append(node if within & {"code", "pre"} else defuse(node))
+                self.pieces.append(node if within & {"code", "pre"} else without_pings(node))
                 self.units += utf16_units(self.pieces[-1])
             elif node.style in within or (node.style == "code" and "link" in within):  # these cannot nest
                 self.write(node.children, within)

@@ -30,7 +30,7 @@ class Command(OperatorCommand):
         try:
             if os.path.lexists(file):
                 raise FileExistsError
-            # It gets its name only once whole and stamped: an unstamped copy would start without a pause.
+            # Rename it only once it is complete and stamped. A service started on an unstamped copy would not pause.
             with tempfile.TemporaryDirectory(prefix=".unfinished-backup-", dir=file.parent) as folder:
                 draft = Path(folder) / "draft"
                 draft.touch(mode=0o600)

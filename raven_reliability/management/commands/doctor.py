@@ -25,7 +25,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         findings = [("configuration", finding) for finding in _configuration()]
         findings += _database()
-        findings += asyncio.run(_other_ends())
+        findings += asyncio.run(_agents_and_channels())
         for subject, finding in findings:
             self.stdout.write(f"{'ok  ' if finding.ok else 'FAIL'}  {subject}: {finding.text}")
         if faults := sum(not finding.ok for _, finding in findings):
@@ -79,7 +79,7 @@ def _stored_trouble() -> list[tuple[str, Finding]]:
     ]
 
 
-async def _other_ends() -> list[tuple[str, Finding]]:
+async def _agents_and_channels() -> list[tuple[str, Finding]]:
     tables: dict[str, Mapping[str, Section]] = {"agents": settings.AGENTS, "channels": settings.CHANNELS}
     sections = {f"{table}.{name}": one for table, named in tables.items() for name, one in named.items()}
     sound = {subject: section for subject, section in sections.items() if not any(section.problems())}

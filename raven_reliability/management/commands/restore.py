@@ -36,7 +36,7 @@ class Command(BaseCommand):
             raise CommandError(f"{file} is not a file that this user can read.")
         if connection.vendor == "sqlite" and file.resolve() == Path(connection.settings_dict["NAME"]).resolve():
             raise CommandError(f"{file} is the database in use. To move it to PostgreSQL, set DATABASE_URL.")
-        with copying.opened(file, "ro") as source, startup.alone(), ExitStack() as stack:
+        with copying.opened(file, "ro") as source, startup.startup_lock(), ExitStack() as stack:
             is_older = _check_source(source, file)
             _check_target()
             source.cursor().execute("BEGIN")

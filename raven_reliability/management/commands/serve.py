@@ -65,7 +65,7 @@ class Command(BaseCommand):
         while not self.stopping:
             for child in children:
                 if time.monotonic() - tended_at > 5:
-                    child.forgive_pause()
+                    child.reset_stall_timers()
                 child.tend()
             tended_at = time.monotonic()
             if not announced and all(child.is_up for child in children):
