@@ -76,9 +76,11 @@ class Conversation(models.Model):
     # On a channel that edits: a placeholder from before this is too far up to be edited into the reply.
     last_ordered_at = models.DateTimeField(null=True)
     queued_turns = models.IntegerField(default=0)  # how many have a place in its queue
+    open_burst = IdField(null=True)  # the `merge_key` of the last turn in its queue, until a claim takes that turn
 
     history_from = models.BigIntegerField(default=0)  # turns with lower numbers are not given to the agent again
     history_blamed = models.BooleanField(default=False)  # it may be why the latest run failed
+    session_from = models.BigIntegerField(default=0)  # the number of its latest /new
     stopped_early = models.BooleanField(default=False)  # a /stop here came before a message that it stops
 
     def __str__(self) -> str:
@@ -160,7 +162,7 @@ class Message(Row):
         CANCELLED = "cancelled"  # it is no longer wanted
 
     class Showing(models.TextChoices):
-        """The life of an indicator."""
+        """The life of an indicator, or of a question's buttons."""
 
         LIVE = "live"
         TAKEN = "taken"  # a reply is being edited into it
@@ -194,6 +196,11 @@ class Message(Row):
 
     showing = models.CharField(max_length=16, choices=Showing, blank=True)
     target_id = IdField(null=True)  # the indicator that it replaces or removes
+
+    # For a placeholder, whose text changes.
+    revision = models.IntegerField(default=0)
+    outdated = models.BooleanField(default=False)  # its text has changed since it was last claimed
+    drafted_at = models.DateTimeField(null=True)  # when it last showed a new draft
 
     created_at = models.DateTimeField()
     queued_at = models.DateTimeField(null=True)  # since when it is owed; null once it settles
@@ -236,6 +243,11 @@ class Message(Row):
         return self.is_ordered or self.type == MessageType.PROGRESS
 
     @property
+    def is_shown_placeholder(self) -> bool:
+        """Sending it again changes what is shown, and adds nothing."""
+        return self.type == MessageType.PROGRESS and self.sent_at is not None
+
+    @property
     def is_in_flight(self) -> bool:
         return self.state in (self.State.SENDING, self.State.LAST_TRY)
 
@@ -251,6 +263,7 @@ class Attempt(Row):
     message = models.ForeignKey(Message, models.CASCADE, related_name="attempts")
     conversation_id = IdField()
     is_posting = models.BooleanField(default=False)  # it is open, and its message takes the queue
+    is_redraw = models.BooleanField(default=False)  # of a placeholder that was showing already
     holder = models.CharField(max_length=128)
     claimed_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)

@@ -1,12 +1,13 @@
 """What a kind of channel implements, and the values that cross to it and back."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from aiohttp import ClientSession
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from outbox.base.content import Attachments, Code, Context, Opaque, Strict, stored
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
@@ -14,6 +15,10 @@ from outbox.base.section import Delay, Seconds, Section
 
 Part = dict[str, Any]
 AfterUnknown = Literal["repeat", "look", "mark"]
+WhileBusy = Literal["queue", "merge", "steer"]
+Command = Literal["stop", "retry", "status", "resend", "new", "help"]
+# Telegram's ids are numbers, and people write them as such.
+SenderId = Annotated[str, BeforeValidator(lambda written: str(written) if type(written) is int else written)]
 
 
 class MessageType(StrEnum):
@@ -51,12 +56,16 @@ CANNOT_EDIT = Outcome(outcome="retry", code="cannot_edit")
 
 @dataclass(frozen=True)
 class Indicator:
-    """A placeholder or reaction that may be showing. It has no receipt if the outcome of placing it is unknown."""
+    """A placeholder, a reaction or a question's buttons, which may be showing.
+
+    It has no receipt if the outcome of placing it is unknown.
+    """
 
     type: str
     key: str
     receipt: Any
     first_tried_at: datetime
+    part: Part = field(default_factory=dict, repr=False)  # of a question, whose words stay when its buttons go
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,13 @@ class Outgoing:
     late: bool
     preface: str  # goes before the text: "sent late", "possible repeat"
     target: Indicator | None  # the placeholder to edit or, for a cleanup, the indicator to remove
+    revision: int = 0  # of a placeholder: how often its text has changed
+    choices: Sequence[str] = field(default=(), repr=False)  # of a question that is still open
+
+    @property
+    def revision_key(self) -> str:
+        """The idempotency key of this very text. `key` stays the same while a placeholder's text changes."""
+        return f"{self.key}-{self.revision}" if self.revision else self.key
 
     @property
     def maybe_sent(self) -> bool:
@@ -95,6 +111,11 @@ class Transport(Section):
     placeholder_after_seconds: Delay | None = None
     give_up_after_seconds: Seconds = 7 * 86400
     max_waiting_turns: int = Field(100_000, ge=1)
+    while_busy: WhileBusy = "queue"
+    merge_within_seconds: float = Field(0, ge=0, le=60)
+    drafts: bool = False
+    commands: list[Command] = ["stop", "retry", "status"]
+    moderators: list[SenderId] = []
 
     # An adapter claims its messages through the API; no worker sends them.
     pulled: ClassVar[bool] = False
@@ -102,6 +123,14 @@ class Transport(Section):
     reacts: ClassVar[bool] = False
     # We edit and delete its placeholders. Otherwise its receiver removes them on seeing the ending.
     edits: ClassVar[bool] = False
+    # An ending is edited into its placeholder. Otherwise it is posted anew, and the placeholder is deleted.
+    reuses_placeholder: ClassVar[bool] = True
+    # It shows a question's choices as buttons, and gets a cleanup for that question once they are to go.
+    has_buttons: ClassVar[bool] = False
+    # Its senders cannot tell which message a notice is about, so the notice quotes it.
+    quotes_requests: ClassVar[bool] = False
+    # The least time between two drafts of one run.
+    draft_every_seconds: ClassVar[float] = 1
     # Its progress vanishes by itself, so it is shown again this often and needs no cleanup.
     progress_repeat_seconds: ClassVar[float | None] = None
 
@@ -117,6 +146,14 @@ class Transport(Section):
     def plan(self, text: str, attachments: Attachments) -> list[Part]:
         """Render and split, one part for each platform call. Pure. For an ending in silence both are empty."""
         return [{"text": text, "attachments": stored(attachments)}]
+
+    def plan_draft(self, text: str, activity: str, placeholder: str) -> Part:
+        """A placeholder that shows what a run has written so far, or is doing. Pure, and called once a second."""
+        return {"text": text or placeholder, "draft": bool(text), "activity": activity}
+
+    def as_text(self, words: str) -> str:
+        """Escape someone's words, so that in a notice they mean nothing to `plan`."""
+        return words
 
     def public_receipt(self, receipt: Any) -> str:
         """What operators may see of a stored receipt: only the platform's own id for the message, if its form fits."""

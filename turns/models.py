@@ -5,11 +5,13 @@ from django.db import models
 from django.db.models import Q
 
 from outbox.base.row import Row
-from outbox.ids import IdField, new_id
+from outbox.ids import IdField, digest, new_id
 from outbox.models import Channel, Conversation, DeliveryRecord
 from turns.runners.base import Runner
+from turns.runners.messages import Said, said
 
 PULL_WORKER = "pull worker"  # the holder of every lease that is claimed through the API
+DELETED = "deleted"  # the public reason for cancelling a message that its sender has deleted
 QUESTION, INTERRUPTED = "question", "interrupted"  # the public reasons for `awaiting_confirmation`
 
 
@@ -22,6 +24,7 @@ class RunColumns(Row):
         WAITING = "waiting"
         UNSURE = "unsure"
         TAKEN = "taken"
+        EXPIRED = "expired"  # none came, and the run goes on without it
 
     claimed_at = models.DateTimeField(null=True)  # its first claim
     started = models.BooleanField(default=False)  # effects may have happened
@@ -33,8 +36,10 @@ class RunColumns(Row):
     told_of_hold = models.BooleanField(default=False)  # its sender knows that its agent is held
     question = models.TextField(blank=True)
     question_message_id = IdField(null=True)  # while the question is open
+    question_rules = models.JSONField(null=True)  # its choices, and what follows if no answer comes
     answer = models.JSONField(null=True)
     answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
+    empty_takes = models.TextField(blank=True)  # digests of the latest keys whose take found no message
 
     class Meta:
         abstract = True
@@ -61,6 +66,7 @@ class Turn(RunColumns):
         HELD = "held"  # would be due, but its agent is held
         RUNNING = "running"
         REQUEUED = "requeued"  # between two claims, with its clock running
+        MERGED = "merged"  # into another turn's run. Its public state follows that turn's
         ASKING = "asking"
         INTERRUPTED = "interrupted"
         COMPLETED = "completed"
@@ -83,7 +89,18 @@ class Turn(RunColumns):
     text = models.TextField(blank=True)
     text_digest = IdField()  # outlives the text, to tell a repeat from a reused id
     attachments = models.JSONField(default=list)
+    about = models.JSONField(null=True)  # who wrote it and what it quotes, as in `runners/messages.py`
+    gather_at = models.DateTimeField(null=True)  # while it waits for its channel to fetch more of `about`
+    gather_tries = models.IntegerField(default=0)
+    room = IdField(null=True)  # a digest, for a conversation that is a room or one of its threads
+    session_from = models.BigIntegerField(default=0)  # its conversation's, when it was accepted
+    prompt = models.TextField(blank=True)  # what was answered, for history, if that was more than text and attachments
     reply = models.TextField(blank=True)
+
+    merge_key = IdField(null=True)  # consecutive turns with the same one can share a run
+    merged_into = IdField(null=True)
+    take_key = models.TextField(blank=True)  # under which that turn's agent took it, while it may be offered again
+    has_merged = models.BooleanField(default=False)  # other turns share its run, or did
 
     phase: "models.CharField[Phase, Phase]" = models.CharField(max_length=16, choices=Phase, default=Phase.NEW.value)
     # These two are for the API and for operators. Decisions go by `phase`.
@@ -114,6 +131,9 @@ class Turn(RunColumns):
             ),
             models.Index(fields=["agent", "accepted_at"], condition=Q(phase="held"), name="turns_held"),
             models.Index(fields=["deadline_at"], condition=Q(deadline_at__isnull=False), name="turns_unfinished"),
+            models.Index(fields=["gather_at"], condition=Q(gather_at__isnull=False), name="turns_to_gather"),
+            models.Index(fields=["merged_into"], condition=Q(merged_into__isnull=False), name="turns_merged"),
+            models.Index(fields=["room", "accepted_at"], condition=Q(room__isnull=False), name="turns_by_room"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="cancelled"), name="turns_cancelled"),
@@ -125,7 +145,7 @@ class Turn(RunColumns):
                 fields=["conversation", "place"], condition=Q(place__isnull=False), name="one_turn_per_place"
             ),
             models.UniqueConstraint(
-                fields=["conversation"], condition=Q(state="running"), name="one_running_turn_per_conversation"
+                fields=["conversation"], condition=Q(phase="running"), name="one_running_turn_per_conversation"
             ),
             models.UniqueConstraint(
                 fields=["conversation"],
@@ -133,7 +153,8 @@ class Turn(RunColumns):
                 name="one_open_question_per_conversation",
             ),
             models.CheckConstraint(
-                condition=Q(deadline_at__isnull=False) | Q(ended_at__isnull=False), name="every_wait_has_a_deadline"
+                condition=Q(deadline_at__isnull=False) | Q(ended_at__isnull=False) | Q(phase="merged"),
+                name="every_wait_has_a_deadline",
             ),
             models.CheckConstraint(condition=Q(due_at=None) | Q(state="accepted"), name="only_accepted_turns_are_due"),
         ]
@@ -145,6 +166,15 @@ class Turn(RunColumns):
     def runner(self) -> Runner:
         runner: Runner = settings.AGENTS[self.agent]
         return runner
+
+    @property
+    def said(self) -> Said:
+        return said(self.id, self.sender, self.text, self.attachments, self.about)
+
+    @property
+    def session(self) -> str:
+        """The key under which an agent keeps this conversation. A /new changes it."""
+        return digest(self.conversation_id, self.session_from) if self.session_from else self.conversation_id
 
 
 class Lease(Row):
@@ -222,7 +252,7 @@ class RemoteCancel(models.Model):
     id = IdField(primary_key=True, default=new_id)
     turn_id = IdField()
     agent = models.CharField(max_length=64)
-    handle = models.JSONField()
+    handle = models.JSONField(null=True)
     tries = models.IntegerField(default=0)
     due_at = models.DateTimeField(db_index=True)
 

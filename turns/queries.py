@@ -7,6 +7,11 @@ from outbox.db.rows import Select
 from outbox.db.sql import Dialect, Query
 from turns.models import Turn
 
+
+def _size(d: Dialect, turn: str) -> str:
+    return f"{d.bytes_in(f'{turn}.text')} + coalesce(length(CAST({turn}.about AS text)), 0)"
+
+
 # For intake.
 
 REPEATED_OR_ASKING = Select(
@@ -51,7 +56,7 @@ def due_turns(only_unlocked: bool) -> Query:
             ORDER BY round, due_at LIMIT :limit
         """
         return f"""
-            SELECT channel_id, round, due_at, due.id, conversation_id, {d.bytes_in("text")}
+            SELECT channel_id, round, due_at, due.id, conversation_id, {_size(d, "due")}
             FROM outbox_channel channel CROSS JOIN turns_turn due
             WHERE NOT paused AND NOT EXISTS (SELECT 1 FROM turns_agenthold WHERE id = :agent)
             AND due.id {d.in_rows(of_channel)}
@@ -59,6 +64,31 @@ def due_turns(only_unlocked: bool) -> Query:
 
     return Query(write)
 
+
+# For merging.
+
+MERGED_TURNS = Select(Turn, lambda d: "merged_into = :id")
+TURNS_BEHIND = Query(
+    lambda d: (
+        f"""
+        SELECT id, CASE WHEN phase = 'queued' AND runs = 1 THEN merge_key END, {_size(d, "turn")},
+            CAST(attachments AS text), gather_at IS NOT NULL
+        FROM turns_turn turn WHERE conversation_id = :conversation_id AND place > :place ORDER BY place LIMIT :limit
+    """
+    )
+)
+STEERED_LEASES = Query(
+    lambda d: (
+        f"""
+        SELECT lease.id FROM turns_lease lease CROSS JOIN turns_turn turn
+        WHERE lease.id {d.in_list(":ids")} AND turn.id = lease.turn_id
+        AND (lease.closed_at IS NOT NULL OR turn.merge_key = (
+            SELECT CASE WHEN runs = 1 AND gather_at IS NULL THEN merge_key END FROM turns_turn
+            WHERE conversation_id = turn.conversation_id AND place > turn.place ORDER BY place LIMIT 1
+        ))
+    """
+    )
+)
 
 # For leases.
 
@@ -72,15 +102,16 @@ CONVERSATION_OF_LEASE = Query(
 _LATEST_ANSWERED = """
     SELECT id FROM turns_turn
     WHERE conversation_id = conversation.id AND state = 'completed' AND reply <> ''
-    AND number >= conversation.history_from
+    AND number >= conversation.history_from AND number >= turn.session_from AND session_from = turn.session_from
     AND number <= CASE WHEN turn.runs = 1 THEN turn.number ELSE conversation.last_number END
     ORDER BY number DESC LIMIT :length
 """
 EXCHANGE_SIZES = Query(
     lambda d: (
         f"""
-        SELECT conversation.id, earlier.number, earlier.id,
-            {d.bytes_in("earlier.text")} + {d.bytes_in("earlier.reply")} + length(CAST(earlier.attachments AS text))
+        SELECT turn.id, earlier.number, earlier.id, {d.bytes_in("earlier.reply")} + CASE WHEN earlier.prompt = ''
+            THEN {d.bytes_in("earlier.text")} + length(CAST(earlier.attachments AS text))
+            ELSE {d.bytes_in("earlier.prompt")} END
         FROM turns_turn turn CROSS JOIN outbox_conversation conversation CROSS JOIN turns_turn earlier
         WHERE turn.id {d.in_list(":turn_ids")} AND conversation.id = turn.conversation_id
         AND earlier.id {d.in_rows(_LATEST_ANSWERED)}
@@ -90,7 +121,7 @@ EXCHANGE_SIZES = Query(
 EXCHANGES = Query(
     lambda d: (
         f"""
-        SELECT conversation_id, number, text, CAST(attachments AS text), reply FROM turns_turn
+        SELECT number, id, prompt, text, CAST(attachments AS text), reply FROM turns_turn
         WHERE id {d.in_list(":ids")}
     """
     )

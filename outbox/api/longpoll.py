@@ -54,6 +54,15 @@ class WaitingRoom:
                 self._wake(queue)  # there may be more, or its caller has left the work to the next
         return items or []
 
+    async def wait(self, request: HttpRequest, queue: str, seconds: float) -> bool:
+        """Return whether the queue became ready in that time."""
+        return await self._wait(queue, seconds, request.META.get(PEER))
+
+    def queues(self) -> list[str]:
+        """Those that someone waits for."""
+        with self._lock:
+            return [queue for queue, waiters in self._waiters.items() if waiters]
+
     async def _claim(self, queue: str, claim: Callable[[], list[Item]], peer: Peer | None) -> list[Item] | None:
         """None if the caller has left."""
 
@@ -82,12 +91,14 @@ class WaitingRoom:
         await asyncio.wait([woken, peer.left] if peer else [woken], timeout=seconds, return_when="FIRST_COMPLETED")
         with self._lock:
             self._waiters[queue].pop(woken, None)
+            if not self._waiters[queue]:
+                del self._waiters[queue]
         return woken.done()
 
     def _wake(self, queue: str) -> None:
         # The newest first: an old poll's host may have vanished without a word, and what it claims waits out a lease.
         with self._lock:
-            if self._waiters[queue]:
+            if self._waiters.get(queue):
                 woken, _ = self._waiters[queue].popitem()
                 woken.get_loop().call_soon_threadsafe(woken.set_result, None)
 

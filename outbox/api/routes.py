@@ -158,7 +158,7 @@ def _claimed(message: Outgoing) -> dict[str, Any]:
         message = marked_as_repeat(message)
     return {
         "id": message.attempt_id,
-        "key": message.key,
+        "key": message.revision_key,
         "type": payload_type(message),
         "data": payload_data(message, transport.length_limit),
         "maybe_sent": message.maybe_sent,

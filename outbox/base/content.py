@@ -102,3 +102,8 @@ Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_ATTACHMENTS
 
 def stored(attachments: Attachments) -> list[dict[str, str]]:
     return [attachment.model_dump(exclude_none=True) for attachment in attachments]
+
+
+def tail(text: str, length: int) -> str:
+    """The end of a text that is too long, such as a draft, whose newest words matter most."""
+    return text if len(text) <= length else f"…{text[len(text) - length + 1 :]}"

@@ -86,7 +86,9 @@ def _read_balances(batch: Batch, delivery_ids: set[str]) -> dict[str, Balance]:
 
 
 def _tidy(batch: Batch, indicator: Message, balance: Balance) -> None:
-    """Move an indicator that is no longer wanted one step towards being gone."""
+    """Move an indicator that is no longer wanted, or a closed question's buttons, one step towards being gone."""
+    if indicator.is_ordered and indicator.queued_at:
+        return  # the question is still on its way
     if indicator.state == Message.State.PENDING:
         move(indicator, Message.State.CANCELLED)
     if indicator.state == Message.State.SENDING:
@@ -103,7 +105,7 @@ def _tidy(batch: Batch, indicator: Message, balance: Balance) -> None:
 
 def _needs_cleanup(batch: Batch, indicator: Message, balance: Balance) -> bool:
     transport = batch.channels[indicator.channel_id].transport
-    if indicator.type == MessageType.REACTION or transport.edits:
+    if indicator.type != MessageType.PROGRESS or transport.edits:
         return True
     # A program takes its own placeholder down, if it hears the ending.
     unheard = balance.failure or batch.get(DeliveryRecord, indicator.delivery_id).abandoned

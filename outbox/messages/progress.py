@@ -11,27 +11,41 @@ from outbox.transport import MessageType, Part
 Showing = Message.Showing
 
 MOST_SHOWN_WAITING = 10
+CLAIM_SECONDS = 0.5  # two looks of an idle worker
 
 
-def show_progress(batch: Batch, delivery: DeliveryRecord, ahead: int = 0, *, put_off: bool = False) -> None:
+def show_progress(
+    batch: Batch, delivery: DeliveryRecord, ahead: int = 0, *, put_off: bool = False, shares_a_run: bool = False
+) -> None:
     """Record the indicators now, before they are placed, so that a crash can never strand one.
 
-    A chat shows them only for the first few of those who wait in a conversation, and typing only for the first. The
-    others get theirs by a second call, with `put_off`, when their work begins.
+    A chat shows them only for the first few of those who wait in a conversation, and typing only for the first. A
+    message that will share a run needs no placeholder of its own. The others get theirs when their work begins.
     """
     transport = batch.channels[delivery.channel_id].transport
     crowded = transport.reacts and ahead >= MOST_SHOWN_WAITING
-    no_placeholder = ahead > 0 if transport.progress_repeat_seconds else crowded
+    no_placeholder = ahead > 0 if transport.progress_repeat_seconds else crowded or shares_a_run
     if transport.reacts and crowded == put_off:
         _add(batch, delivery, MessageType.REACTION, {}, 0)
-    if (seconds := transport.placeholder_after_seconds) is not None and no_placeholder == put_off:
-        _add(batch, delivery, MessageType.PROGRESS, transport.plan(settings.NOTICES.working, ())[0], seconds)
+    if (seconds := transport.placeholder_after_seconds) is None or no_placeholder != put_off:
+        return
+    if not transport.drafts or put_off:
+        add_placeholder(batch, delivery, settings.NOTICES.working, seconds)
+    else:  # it must not say "waiting" of a turn that is just about to be claimed
+        seconds = max(seconds, transport.merge_within_seconds + CLAIM_SECONDS)
+        add_placeholder(batch, delivery, settings.NOTICES.behind if ahead else settings.NOTICES.waiting, seconds)
 
 
-def _add(batch: Batch, delivery: DeliveryRecord, type: MessageType, part: Part, after_seconds: float) -> None:
+def add_placeholder(batch: Batch, delivery: DeliveryRecord, words: str, after_seconds: float) -> Message:
+    (part, *_) = batch.channels[delivery.channel_id].transport.plan(words, ())
+    return _add(batch, delivery, MessageType.PROGRESS, part, after_seconds)
+
+
+def _add(batch: Batch, delivery: DeliveryRecord, type: MessageType, part: Part, after_seconds: float) -> Message:
     indicator = add_message(batch, delivery, type, part)
     indicator.showing, indicator.due_at = Showing.LIVE, clock.after(batch.now, after_seconds)
     delivery.has_indicators = True
+    return indicator
 
 
 def withdraw_progress(batch: Batch, delivery: DeliveryRecord) -> None:

@@ -1,6 +1,6 @@
 """Open a delivery and queue what it has to say. The caller holds the conversation's lock."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,16 +40,29 @@ def say(
     """Queue an ordered message. It is split here, once, so that a retry repeats no earlier chunk."""
     plan = partial(batch.channels[delivery.channel_id].transport.plan, text, attachments)
     parts = batch.prepare((delivery.channel_id, text, attachments), plan) if len(text) > LONG_TEXT else plan()
+    if final or type != MessageType.REPLY:
+        withdraw_progress(batch, delivery)
     messages = [add_message(batch, delivery, type, part) for part in parts]
     for index, message in enumerate(messages):
         message.index, message.count, message.final = index, len(parts), final and index == len(parts) - 1
     if messages:
         messages[0].key_digest = key_digest
     delivery.ended, delivery.abandoned, delivery.settled_at = final, False, None
-    if final or type != MessageType.REPLY:
-        withdraw_progress(batch, delivery)
     touch(batch, delivery.id)
     return messages
+
+
+def ask(batch: Batch, delivery: DeliveryRecord, text: str, attachments: Attachments, choices: Sequence[str]) -> Message:
+    """Queue a question. Returns its last part, which carries the choices."""
+    transport = batch.channels[delivery.channel_id].transport
+    if choices and not transport.has_buttons:
+        text += "\n\n" + "\n".join(f"{number}. {transport.as_text(one)}" for number, one in enumerate(choices, 1))
+    last = say(batch, delivery, MessageType.QUESTION, text, attachments)[-1]
+    if choices:
+        last.part = last.part | {"choices": list(choices)}
+        if transport.has_buttons:  # they go as an indicator does, with whatever is said or done next
+            last.showing, delivery.has_indicators = Message.Showing.LIVE, True
+    return last
 
 
 def say_last(batch: Batch, delivery: DeliveryRecord, text: str = "", attachments: Attachments = ()) -> None:
@@ -68,6 +81,7 @@ def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[Messag
         if message.type != MessageType.REPLY or not message.queued_at:
             supersede(message)
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None
+    withdraw_progress(batch, delivery)
     show_progress(batch, delivery, ahead)
     touch(batch, delivery.id)
 

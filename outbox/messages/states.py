@@ -12,7 +12,7 @@ MOVES = {
     State.PENDING: {State.SENDING, State.SENT, State.FAILED, State.WITHDRAWN, State.CANCELLED},
     State.SENDING: {State.PENDING, State.LAST_TRY, State.SENT, State.FAILED, State.WITHDRAWN},
     State.LAST_TRY: {State.SENT, State.CANCELLED},
-    State.SENT: {State.PENDING},  # typing fades, and is shown again
+    State.SENT: {State.PENDING},  # a placeholder has new text, or typing has faded
     State.FAILED: {State.PENDING, State.SENT, State.WITHDRAWN, State.CANCELLED},
     State.WITHDRAWN: {State.PENDING, State.SENT, State.CANCELLED},
     State.CANCELLED: {State.SENT},

@@ -17,7 +17,11 @@ State = DeliveryRecord.State
 @transition
 def redeliver(batch: Batch, delivery_id: str) -> DeliveryRecord:
     """Queue again, at the queue's tail, what a failed delivery failed to send, or what a withdrawn one still owed."""
-    delivery = lock_delivery(batch, delivery_id)
+    return queue_unsent(batch, lock_delivery(batch, delivery_id))
+
+
+def queue_unsent(batch: Batch, delivery: DeliveryRecord) -> DeliveryRecord:
+    """`redeliver`, for a caller that holds the lock."""
     if delivery.erased:
         raise WrongState("the delivery's text is past retention, and has been erased")
     if delivery.state not in (State.FAILED, State.CANCELLED):

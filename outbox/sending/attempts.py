@@ -8,9 +8,11 @@ from outbox.db import clock, queries
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some, unclaimable
 from outbox.db.transitions import transition
+from outbox.messages.drafts import is_draft
 from outbox.messages.progress import withdrawn_indicators
 from outbox.messages.states import State, move
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
+from outbox.sending import redrawing
 from outbox.sending.holds import throttled_types
 from outbox.sending.outcomes import close_unsent, lock_attempts
 from outbox.transport import Indicator, MessageType, Outgoing
@@ -53,8 +55,9 @@ def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: s
     messages = [m for m in (batch.get(Message, pk) for pk in ids) if m.due_at and m.due_at <= batch.now]
     batch.fetch(DeliveryRecord, [message.delivery_id for message in messages])
     messages = _let_through(batch, messages, locked)
-    if channel.transport.edits:
+    if channel.transport.edits and channel.transport.reuses_placeholder:
         _take_placeholders(batch, messages)
+    redrawing.begin(batch, messages)
     if channel.held_at and messages:
         channel.probe_at = clock.back_off(channel.held_at, batch.now)
     return [_outgoing(batch, message, _open(batch, message, holder)) for message in messages]
@@ -81,14 +84,15 @@ def _let_through(batch: Batch, messages: list[Message], conversation_ids: set[st
 def _take_placeholders(batch: Batch, messages: list[Message]) -> None:
     """Edit an ordered message into its placeholder, unless that would put it above something that was said since.
 
-    A placeholder is taken once: a timed-out edit can land late, and would overwrite any other text put there.
+    A placeholder is taken once: a timed-out edit can land late, and would overwrite any other text put there. For
+    the same reason, it is not taken after a draft has timed out.
     """
     fresh = {m.delivery_id: m for m in messages if m.is_ordered and not m.target_id and not m.unknowns}
     for shown in withdrawn_indicators(batch, [batch.get(DeliveryRecord, pk) for pk in fresh]):
         message, said_at = fresh[shown.delivery_id], batch.get(Conversation, shown.conversation_id).last_ordered_at
         editable = shown.type == MessageType.PROGRESS and shown.showing == Message.Showing.LIVE and shown.receipt
         in_order = shown.first_tried_at and (not said_at or shown.first_tried_at > said_at)
-        if editable and in_order and not message.target_id:
+        if editable and in_order and not message.target_id and not (shown.target_id and shown.unknowns):
             message.target_id, shown.showing = shown.id, Message.Showing.TAKEN
 
 
@@ -97,6 +101,7 @@ def _open(batch: Batch, message: Message, holder: str) -> Attempt:
         message_id=message.id,
         conversation_id=message.conversation_id,
         is_posting=message.is_post,
+        is_redraw=message.is_shown_placeholder,
         holder=holder,
         claimed_at=batch.now,
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),
@@ -125,7 +130,8 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
     delivery = batch.get(DeliveryRecord, message.delivery_id)
     withdrawn = message.number <= delivery.withdrawn_through if message.is_indicator else delivery.abandoned
     withdrawn |= message.state == State.LAST_TRY
-    if not attempt.started_at and (message.sent_at or (withdrawn and message.type != MessageType.CLEANUP)):
+    landed = message.sent_at and not attempt.is_redraw
+    if not attempt.started_at and (landed or (withdrawn and message.type != MessageType.CLEANUP)):
         close_unsent(batch, attempt, "withdrawn")
         return None
     # A repeat renews the time too: the adapter never heard the first answer, so its send begins only now.
@@ -136,15 +142,19 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
 def _outgoing(batch: Batch, message: Message, attempt: Attempt) -> Outgoing:
     delivery = batch.get(DeliveryRecord, message.delivery_id)
     late = message.is_ordered and (batch.now - message.created_at).total_seconds() > LATE_AFTER_SECONDS
+    channel, part = batch.channels[message.channel_id], message.part
+    if is_draft(part):
+        part = channel.transport.plan_draft(part["draft"], part["activity"], settings.NOTICES.working)
+    is_closed = message.showing and message.number <= delivery.withdrawn_through
     return Outgoing(
         attempt_id=attempt.id,
         key=message.id,
         type=message.type,
-        part=message.part,
+        part=part,
         index=message.index,
         count=message.count,
         final=message.final,
-        channel=batch.channels[message.channel_id].name,
+        channel=channel.name,
         conversation=batch.get(Conversation, message.conversation_id).address,
         context=delivery.context,
         delivery_id=delivery.id,
@@ -155,6 +165,8 @@ def _outgoing(batch: Batch, message: Message, attempt: Attempt) -> Outgoing:
         late=late,
         preface=f"{settings.NOTICES.late} " if late and not message.index and message.type != MessageType.CLEAR else "",
         target=_target(batch, message),
+        revision=message.revision,
+        choices=() if is_closed else part.get("choices", ()),
     )
 
 
@@ -162,5 +174,6 @@ def _target(batch: Batch, message: Message) -> Indicator | None:
     if not message.target_id:
         return None
     indicator = batch.get(Message, message.target_id)
-    receipt = indicator.receipt if message.is_ordered else message.part.get("receipt")
-    return Indicator(indicator.type, indicator.id, receipt, indicator.first_tried_at or indicator.created_at)
+    receipt = message.part.get("receipt") if message.type == MessageType.CLEANUP else indicator.receipt
+    part = indicator.part if indicator.type == MessageType.QUESTION else {}
+    return Indicator(indicator.type, indicator.id, receipt, indicator.first_tried_at or indicator.created_at, part)

@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from outbox.base.errors import TooLarge
-from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.messages.adding import add_cleanup
 from outbox.messages.context import merge_context
 from outbox.messages.deliveries import fail, touch
-from outbox.messages.states import State, move, post_anew, queue_again
+from outbox.messages.states import State, move, post_anew
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
+from outbox.sending import redrawing
 from outbox.sending.calls import policy_for
 from outbox.sending.holds import hold_back, release
+from outbox.sending.redrawing import LAPSED
 from outbox.sending.resending import note_sent, pace_resend
 from outbox.transport import CANNOT_EDIT, MessageType, Outcome
-
-LAPSED = "lapsed"
-LONGEST_REPEATED_PROGRESS_SECONDS = 600  # each repeat is an attempt, and the reaction stays anyway
 
 
 def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
@@ -51,7 +49,7 @@ def close_unsent(batch: Batch, attempt: Attempt, code: str) -> None:
     """Give back a claim that was never started."""
     message = batch.get(Message, attempt.message_id)
     close_attempt(batch, attempt, message, "unsent", code)
-    if not _closes_anyway(batch, message):
+    if attempt.is_redraw or not _closes_anyway(batch, message):
         move(message, State.PENDING, due_at=batch.now)
 
 
@@ -64,25 +62,20 @@ def record(batch: Batch, attempt: Attempt, outcome: Outcome) -> bool:
     lands_by = attempt.expires_at
     close_attempt(batch, attempt, message, outcome.outcome, outcome.code or "")
     message.first_tried_at = message.first_tried_at or batch.now
-    if outcome.outcome == "sent":
+    if outcome.outcome == "unknown":
+        message.unknowns, message.lands_by = message.unknowns + 1, lands_by
+    if attempt.is_redraw:
+        redrawing.follow_up(batch, attempt, message, outcome)
+    elif outcome.outcome == "sent":
         _take_receipt(batch, message, outcome)
         move(message, State.SENT)
         release(batch, message)
         note_sent(batch, attempt, message)
-        _repeat_fading_progress(batch, message)
-        return True
-    if outcome.outcome == "unknown":
-        message.unknowns, message.lands_by = message.unknowns + 1, lands_by
-    if not _closes_anyway(batch, message):
+        if message.type == MessageType.PROGRESS:
+            redrawing.queue_next(batch, message)
+    elif not _closes_anyway(batch, message):
         _follow_up(batch, attempt, message, outcome)
     return True
-
-
-def _repeat_fading_progress(batch: Batch, message: Message) -> None:
-    seconds = batch.channels[message.channel_id].transport.progress_repeat_seconds
-    young = (batch.now - message.created_at).total_seconds() < LONGEST_REPEATED_PROGRESS_SECONDS
-    if seconds and young and message.type == MessageType.PROGRESS:
-        queue_again(message, batch.now, clock.after(batch.now, seconds))
 
 
 def close_attempt(batch: Batch, attempt: Attempt, message: Message, outcome: str, code: str) -> None:
@@ -140,13 +133,13 @@ def _take_receipt(batch: Batch, message: Message, outcome: Outcome) -> None:
 def _take_late_receipt(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
     """It did land. Believing that saves a repeat, and is the only way to learn of an indicator that must be removed."""
     close_attempt(batch, attempt, message, "sent", "late")
-    if _edited_what_is_gone(batch, attempt, message):
+    if attempt.is_redraw or _edited_what_is_gone(batch, attempt, message):
         return
     # The same placeholder, found meanwhile by looking, may hold the answer by now.
     known = message.type == MessageType.PROGRESS and message.receipt and message.receipt == outcome.receipt
-    if message.showing == Message.Showing.CLEARED and not known:
+    if gone := message.showing == Message.Showing.CLEARED and not known:
         add_cleanup(batch, message, outcome.receipt, batch.now)
-    else:
+    if message.is_ordered or not gone:
         _take_receipt(batch, message, outcome)
     if message.sent_at and not (message.is_in_flight or message.state == State.SENT):
         move(message, State.SENT)

@@ -13,6 +13,9 @@ def payload_type(message: Outgoing) -> str:
 def payload_data(message: Outgoing, max_length: int | None = None) -> dict[str, Any]:
     text = message.part.get("text", "")
     preface = message.preface if max_length is None else message.preface[: max(max_length - len(text), 0)]
+    extras: dict[str, Any] = {key: message.part[key] for key in ("draft", "activity") if key in message.part}
+    if message.choices:
+        extras["choices"] = message.choices
     return {
         "turn_id": message.turn_id,
         "delivery_id": message.delivery_id,
@@ -25,4 +28,5 @@ def payload_data(message: Outgoing, max_length: int | None = None) -> dict[str, 
         "final": message.final,
         "late": message.late,
         "context": message.context,
+        **extras,
     }

@@ -15,4 +15,4 @@ class Echo(Runner):
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         await asyncio.sleep(self.delay_seconds)
-        return Reply(run.text, run.attachments)
+        return Reply(run.text if run.text or run.attachments else run.prompt, run.attachments)

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, get_args
 
 from aiohttp import ClientSession
 from django.conf import settings
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from outbox.base.content import Attachments
-from outbox.transport import Outcome, Outgoing, Part, Transport
+from outbox.transport import Command, Outcome, Outgoing, Part, SenderId, Transport, WhileBusy
 from raven_reliability.channels.answers import Refusal
-from raven_reliability.channels.markdown import with_links
+from raven_reliability.channels.markdown import literal, with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
-from turns.intake.incoming import Incoming, Known
+from turns.intake.incoming import About, Incoming, Known, Wanted
 
 
 class Deaf(Exception):
@@ -55,19 +55,20 @@ class Hooked:
 class ChatTransport(Transport):
     """A platform implements `call_platform`, `check_account` and `hear`. Each of them may raise `Refusal`."""
 
-    allow_from: list[str] = Field(min_length=1)
+    allow_from: list[SenderId] = Field(min_length=1)
+    context_from: list[SenderId] = []
+    while_busy: WhileBusy = "steer"
+    merge_within_seconds: float = Field(0.5, ge=0, le=60)
+    drafts: bool = True
+    commands: list[Command] = list(get_args(Command))
 
     reacts: ClassVar[bool] = True
+    quotes_requests: ClassVar[bool] = True
     # The most that one message may hold, in `measure`'s unit.
     chunk_limit: ClassVar[int]
 
-    @field_validator("allow_from", mode="before")
-    @classmethod
-    def numbers_are_ids_too(cls, written: Any) -> Any:
-        return [str(one) if type(one) is int else one for one in written] if isinstance(written, list) else written
-
     def allows(self, sender: str) -> bool:
-        return "*" in self.allow_from or sender in self.allow_from
+        return "*" in self.allow_from or sender in self.allow_from or sender in self.moderators
 
     @cached_property
     def pacer(self) -> Pacer:
@@ -81,6 +82,20 @@ class ChatTransport(Transport):
         """Each part's `text` is Markdown that fits, unrendered, with room for `Outgoing.preface`."""
         room = self.chunk_limit - self.measure(f"{settings.NOTICES.repeat} {settings.NOTICES.late} \n")
         return [{"text": chunk} for chunk in split_markdown(with_links(text, attachments), room, self.measure)]
+
+    def plan_draft(self, text: str, activity: str, placeholder: str) -> Part:
+        """Its newest words that fit in one message, and then a sign that it is unfinished."""
+        doing = [f"_{self.as_text(activity)}_"] if activity else []
+        if not text.strip():
+            return {"text": "\n\n".join([*doing, placeholder]), "draft": True}
+        sign = "\n\n".join(["", *doing, settings.NOTICES.unfinished])
+        room = self.chunk_limit - self.measure(sign)
+        if self.measure(text) > room:
+            text = (split_markdown(text, room, self.measure) or [""])[-1]
+        return {"text": text.rstrip() + sign, "draft": True}
+
+    def as_text(self, words: str) -> str:
+        return literal(words)
 
     async def send(self, message: Outgoing, http: ClientSession) -> Outcome:
         try:
@@ -112,6 +127,10 @@ class ChatTransport(Transport):
     async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         """Hear messages until cancelled. One worker at a time runs it, and starts it again after any error."""
         raise NotImplementedError
+
+    async def gather(self, wanted: Wanted, http: ClientSession) -> About:
+        """Fetch what a message with `wants_context` lacks. It has a few seconds, and may raise anything."""
+        return About()
 
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         """Check and read a request to /hooks/{channel}, in the web process."""

@@ -125,10 +125,12 @@ def with_links(text: str, attachments: Attachments) -> str:
     return "\n\n".join(filter(None, [text, "\n".join(map(_link, attachments))]))
 
 
-def _link(attachment: Attachment) -> str:
-    def literal(words: str) -> str:
-        return PUNCTUATION.sub(r"\\\g<0>", " ".join(words.split()))
+def literal(words: str) -> str:
+    """One line of Markdown that shows exactly these words."""
+    return PUNCTUATION.sub(r"\\\g<0>", " ".join(words.split()))
 
+
+def _link(attachment: Attachment) -> str:
     address = PARSER.normalizeLink(attachment.url or "")
     if not PARSER.validateLink(address):
         return f"📎 {literal(str(attachment))}"

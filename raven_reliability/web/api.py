@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 import outbox.api.routes
 import turns.api.lease_routes
+import turns.api.stop_routes
 import turns.api.turn_routes
 from outbox.api.access import caller
 from outbox.base.errors import Refused
@@ -32,6 +33,7 @@ api = NinjaAPI(
 )
 api.add_router("", turns.api.turn_routes.router)
 api.add_router("", turns.api.lease_routes.router)
+api.add_router("", turns.api.stop_routes.router)
 api.add_router("", outbox.api.routes.router)
 
 

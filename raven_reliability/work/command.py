@@ -13,7 +13,7 @@ from raven_reliability.client import Client, Failure, Job, Refused, Reply, work
 from raven_reliability.errors import SetupError
 from raven_reliability.work import process
 from raven_reliability.work.environment import Setup, ids
-from turns.runners.base import with_attachments
+from turns.runners.messages import with_attachments
 
 log = logging.getLogger("raven_reliability.work")
 

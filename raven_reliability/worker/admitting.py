@@ -17,7 +17,7 @@ from raven_reliability.channels.chat import Deaf
 from raven_reliability.worker.commits import Calls
 from turns.intake import listener_state
 from turns.intake.accepting import accept
-from turns.intake.incoming import Author, Incoming
+from turns.intake.incoming import Author, Incoming, heard
 
 BATCH_SIZE = 100
 MOST_DEFERRED = 1000
@@ -31,6 +31,7 @@ class Admitter:
         self._deferred = 0
         self._locked: set[str] = set()  # conversations
         self._refused: set[Author] = set()
+        self._out: set[str] = set()  # ids of messages
         self._full = False
 
     async def admit(self, messages: Sequence[Incoming]) -> None:
@@ -51,7 +52,7 @@ class Admitter:
         """Call before the first `admit`: an earlier listener may have left some."""
         async with self._busy:
             messages = await self._calls(partial(listener_state.deferred, self._channel))
-            self._locked, self._refused = set(), set()
+            self._locked, self._refused, self._out = set(), set(), set()
             left = set(map(id, await self._accept(messages)))
             if stored := [message for message in messages if id(message) not in left]:
                 await self._calls(partial(listener_state.forget_deferred, self._channel, stored))
@@ -83,4 +84,6 @@ class Admitter:
                 else:
                     continue
                 out.add(id(message))
-        return [message for message in messages if id(message) in out]
+        self._out |= {message.message_id for message in messages if id(message) in out}
+        # An edit or a deletion has to wait for its message.
+        return [one for one in messages if id(one) in out or (heard(one).change and one.message_id in self._out)]

@@ -12,6 +12,7 @@ from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import remote_cancels
 from turns.models import RemoteCancel
+from turns.recovery.heartbeats import pull_agents
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -19,7 +20,7 @@ log = logging.getLogger("raven_reliability.worker")
 def start_cancels(tasks: Tasks, calls: Calls, now: datetime) -> bool:
     if not any(runner.cancels for runner in settings.AGENTS.values()):
         return False
-    cancels = remote_cancels.claim(now)
+    cancels = remote_cancels.claim(remote_cancels.due(now).exclude(agent__in=pull_agents()), now)
     tasks.start({cancel.id: partial(_try, cancel, calls) for cancel in cancels})
     return bool(cancels)
 

@@ -19,6 +19,7 @@ from raven_reliability.serving import vitals
 from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
+from raven_reliability.worker.gathering import Gathering
 from raven_reliability.worker.listeners import Listeners
 from raven_reliability.worker.probes import Probes
 from raven_reliability.worker.runs import Runs
@@ -44,6 +45,7 @@ class Loop:
         self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake)
         self.sends = Sends(self.heartbeat.name, self.tasks, self.sleeper.wake)
         self.listeners = Listeners(self.heartbeat.name, self.tasks, self.calls)
+        self.gathering = Gathering(self.tasks, self.sleeper.wake)
         self.probes = Probes(self.tasks, self.calls)
         self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
@@ -58,6 +60,8 @@ class Loop:
                 self.runs.results.commit,
                 self.sends.outcomes.commit,
                 self.runs.verbs.commit,
+                self.gathering.results.commit,
+                self.runs.news.look,
                 self.calls.commit,
                 self._alert,  # before the claim, which may be what kills each worker
                 self._claim,
@@ -125,7 +129,9 @@ class Loop:
     def _claim(self) -> bool:
         now = clock.now()
         if self._drain_until is None:
-            return _do_each(partial(self.sends.claim, now), partial(self.runs.claim, now))
+            return _do_each(
+                partial(self.sends.claim, now), partial(self.gathering.claim, now), partial(self.runs.claim, now)
+            )
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import ClientSession
 from django.conf import settings
@@ -16,14 +16,16 @@ from outbox.base.errors import Fenced
 from outbox.db import clock
 from outbox.db.isolation import BATCH_SIZE
 from raven_reliability.worker.commits import READ_COST, Calls, Reports, Requests
+from raven_reliability.worker.news import News
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import leases
 from turns.lifecycle.history import with_history
 from turns.models import Turn
 from turns.recovery.verdicts import hand_over
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result, Run, Runner
-from turns.runners.verbs import Answer, AnyVerb, LeaseStatus, Renew, Verb
+from turns.runners.verbs import Answer, AnyVerb, Draft, LeaseStatus, Renew, Taken, Verb
 from turns.runs import claims
+from turns.runs.drafting import Drafts
 from turns.runs.results import finish
 from turns.runs.verbs import perform
 
@@ -38,6 +40,7 @@ class Runs:
         self.held: set[str] = set()
         self.results: Reports[tuple[str, Result]] = Reports(finish, self._finished, wake)
         self.verbs: Requests[tuple[str, AnyVerb]] = Requests(perform, wake)
+        self.news, self._drafts = News(), Drafts(lambda lease_id, draft: self.verbs.ask((lease_id, draft)))
         self._left_to_lapse: set[str] = set()
         self._renewed_at = 0.0
 
@@ -83,6 +86,12 @@ class Runs:
 
     async def _run(self, runner: Runner, run: Run, asked_at: float, http: ClientSession) -> None:
         async def line(verb: Verb[Answer]) -> Answer:
+            if isinstance(verb, Draft):
+                if run.shows_drafts:
+                    self._drafts.put(run.lease_id, verb)
+                return cast(Answer, Taken(id=run.lease_id))
+            if isinstance(verb, Renew) and verb.wait:
+                await self.news.wait(run.lease_id, verb.wait)
             answer: Answer = await self.verbs.ask((run.lease_id, verb), verb.size + len(run.text) // READ_COST)
             if isinstance(answer, LeaseStatus) and answer.cancelled:
                 raise Fenced("the turn was cancelled")
@@ -101,11 +110,13 @@ class Runs:
                 raise
             log.exception("run.crashed", extra={"fields": {"turn": run.turn_id}})
             result = Interrupted("internal_error")
+        finally:
+            self._drafts.forget(run.lease_id)
         said = result.text if isinstance(result, Reply | Question) and isinstance(result.text, str) else ""
         self.results.put((run.lease_id, result), len(said) + len(run.text) // READ_COST)
 
 
 def _earlier_handle(run: Run) -> Any:
-    agent = Turn.objects.filter(id=run.turn_id).values("agent")
-    kept = Turn.objects.filter(conversation_id=run.session, agent__in=agent, handle__isnull=False)
+    this = Turn.objects.values("conversation", "agent", "session_from").get(id=run.turn_id)
+    kept = Turn.objects.filter(**this, handle__isnull=False)
     return kept.order_by("-number").values_list("handle", flat=True).first()

@@ -1,30 +1,39 @@
 """The API of leases, for pull agents."""
 
+import asyncio
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from django.conf import settings
 from django.http import HttpRequest
 from ninja import Router
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
 from outbox.api.access import caller, find_conversation
 from outbox.api.longpoll import WaitingRoom
 from outbox.api.routes import Poll
-from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, stored
+from outbox.base.content import Attachments, Code, Id, Strict, Text, stored
 from outbox.base.errors import Fenced, NotFound
 from outbox.db import clock
 from outbox.db.lock_waits import once_not_skipped
 from turns import queries
+from turns.lifecycle.merging import MOST_MESSAGES
 from turns.models import PULL_WORKER, Lease
 from turns.recovery.heartbeats import pull_agents
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
-from turns.runners.verbs import Answer, Emit, Emitted, LeaseStatus, Renew, Start, Taken, Verb
+from turns.runners.messages import Said
+from turns.runners.questions import CheckedQuestion
+from turns.runners.verbs import Answer, Draft, Emit, Emitted, LeaseStatus, Renew, Start, Take, Taken, Took, Verb
 from turns.runs import claims
+from turns.runs.drafting import Drafts
 from turns.runs.results import finish
+from turns.runs.steering import with_news
 from turns.runs.verbs import perform
 
 router = Router(tags=["Leases"])
 waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if claims.claimable(agent, 1, clock.now())])
+news: WaitingRoom = WaitingRoom(lambda: with_news(news.queues()))  # its queues are leases
+_drafts: WeakKeyDictionary[asyncio.AbstractEventLoop, Drafts] = WeakKeyDictionary()
 
 
 class LeasePoll(Poll):
@@ -38,6 +47,11 @@ class ClaimedLease(BaseModel):
     mode: Mode
     text: str = Field(description="In mode `answer`, the person's answer.")
     attachments: list[dict[str, str]]
+    messages: list[Said] = Field(description="One by one. `text` and `attachments` join them.")
+    prompt: str = Field(description="The messages as one text, with who is speaking and what they quote.")
+    takes: list[str] = Field(description="In mode `resume`, the keys under which this run has taken messages.")
+    steerable: bool = Field(description="Its channel lets it take messages that arrive later.")
+    shows_drafts: bool
     original_text: str
     question: str
     handle: Any
@@ -55,41 +69,35 @@ class ClaimedLeases(BaseModel):
     items: list[ClaimedLease]
 
 
-class Asked(Strict):
+class Ending(Strict):
+    unread: tuple[Id, ...] = Field(
+        (), max_length=MOST_MESSAGES, description="Turn ids of messages that were taken but never read. They run next."
+    )
+
+
+class Asked(CheckedQuestion, Ending):
     key: Id
-    text: Text
-    attachments: Attachments = ()
-    handle: Opaque = Field(None, description="The claim that brings the answer has this.")
-
-    @field_validator("text")
-    @classmethod
-    def asks_something(cls, text: str) -> str:
-        if not text.strip():
-            raise ValueError("must not be blank")
-        return text
 
 
-class Completion(Strict):
+class Completion(Ending):
     text: Text | None = None
     attachments: Attachments = ()
 
 
-class Failed(Strict):
+class Failed(Ending):
     code: Code = "agent_error"
 
 
 @router.post("/leases", response=ClaimedLeases)
 async def claim_turns(request: HttpRequest, body: LeasePoll) -> dict[str, Any]:
     """Claim turns for a pull agent."""
-    if body.agent not in _agents(request):
-        raise NotFound("agent: this token has no pull agent of that name")
+    require_agent(request, body.agent)
 
     def claim() -> list[Run]:
         return claims.claim(body.agent, PULL_WORKER, body.limit, clock.now())
 
     runs = await waiting_room.poll(request, body.agent, claim, body.wait)
-    times = {"expires_in": settings.LEASE_SECONDS}
-    return {"items": [vars(run) | times | {"id": run.lease_id, "deadline_in": run.seconds_left} for run in runs]}
+    return {"items": [_claimed(run) for run in runs]}
 
 
 @router.post("/leases/{id}/start", response=LeaseStatus)
@@ -100,8 +108,29 @@ async def start(request: HttpRequest, id: str, body: Start = Start()) -> LeaseSt
 
 @router.post("/leases/{id}/heartbeat", response=LeaseStatus)
 async def heartbeat(request: HttpRequest, id: str, body: Renew = Renew()) -> LeaseStatus:  # noqa: B008
-    """Renew the lease. Stop working on `cancelled`, or on 409."""
+    """Renew the lease. Stop working on `cancelled`, or on 409. A `wait` lasts a third of the lease at most."""
+    status = await _perform(request, id, body)
+    if status.waiting or status.cancelled or not body.wait:
+        return status
+    await news.wait(request, id, min(body.wait, status.expires_in / 3))
     return await _perform(request, id, body)
+
+
+@router.post("/leases/{id}/take", response=Took)
+async def take(request: HttpRequest, id: str, body: Take) -> Took:
+    """Merge into this run what its sender has written since. The same key gives the same messages."""
+    return await _perform(request, id, body)
+
+
+@router.post("/leases/{id}/draft", response=Taken)
+async def draft(request: HttpRequest, id: str, body: Draft = Draft()) -> Taken:  # noqa: B008
+    """Show the text so far, or what the run is doing. Call it as often as you like: the latest wins."""
+    conversation_id = await _conversation_id(request, id)
+    drafts = _drafts.setdefault(asyncio.get_running_loop(), Drafts(_store_draft))
+    if is_first := id not in drafts:
+        await _perform_in(conversation_id, id, body)
+    drafts.put(id, body, stored=is_first)
+    return Taken(id=id)
 
 
 @router.post("/leases/{id}/emit", response=Emitted)
@@ -113,31 +142,50 @@ async def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
 @router.post("/leases/{id}/ask", response=Taken)
 async def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
     """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
-    return await _finish(request, id, Question(body.text, stored(body.attachments), body.handle))
+    question: dict[str, Any] = body.model_dump(exclude={"key"}) | {"attachments": stored(body.attachments)}
+    return await _finish(request, id, Question(**question))
 
 
 @router.post("/leases/{id}/complete", response=Taken)
 async def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> Taken:  # noqa: B008
     """End the turn, with a reply or in silence."""
-    return await _finish(request, id, Reply(body.text or "", stored(body.attachments)))
+    return await _finish(request, id, Reply(body.text or "", stored(body.attachments), body.unread))
 
 
 @router.post("/leases/{id}/fail", response=Taken)
 async def fail(request: HttpRequest, id: str, body: Failed = Failed()) -> Taken:  # noqa: B008
     """End the turn as failed. Its sender is told the code."""
-    return await _finish(request, id, Failure(body.code))
+    return await _finish(request, id, Failure(body.code, body.unread))
 
 
-def _agents(request: HttpRequest) -> list[str]:
+def own_agents(request: HttpRequest) -> list[str]:
     return [agent for agent in pull_agents() if agent in caller(request).agents]
 
 
+def require_agent(request: HttpRequest, agent: str) -> None:
+    if agent not in own_agents(request):
+        raise NotFound("agent: this token has no pull agent of that name")
+
+
+def _claimed(run: Run) -> dict[str, Any]:
+    times = {"expires_in": settings.LEASE_SECONDS, "deadline_in": run.seconds_left}
+    return vars(run) | times | {"id": run.lease_id, "prompt": run.prompt}
+
+
 async def _conversation_id(request: HttpRequest, lease_id: str) -> str:
-    return await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, lease_id, _agents(request))
+    return await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, lease_id, own_agents(request))
+
+
+async def _store_draft(pk: str, draft: Draft) -> None:
+    await _perform_in(await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, pk, pull_agents()), pk, draft)
 
 
 async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:
-    answer: Any = await once_not_skipped(await _conversation_id(request, pk), perform, (pk, verb))
+    return await _perform_in(await _conversation_id(request, pk), pk, verb)
+
+
+async def _perform_in(conversation_id: str, pk: str, verb: Verb[Answer]) -> Answer:
+    answer: Any = await once_not_skipped(conversation_id, perform, (pk, verb))
     if isinstance(answer, Fenced):
         raise answer
     return answer  # type: ignore[no-any-return]
@@ -146,4 +194,6 @@ async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:
 async def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:
     if not await once_not_skipped(await _conversation_id(request, pk), finish, (pk, result)):
         raise Fenced("this lease has already ended another way")
+    if drafts := _drafts.get(asyncio.get_running_loop()):
+        drafts.forget(pk)
     return Taken(id=pk)

@@ -37,6 +37,7 @@ class TurnStatus(BaseModel):
     state: Turn.State
     reason: str | None
     runs: int
+    merged_into: str | None = Field(description="The turn whose run it shares. Its state and delivery are that turn's.")
     delivery: DeliverySummary
     accepted_at: datetime
     claimed_at: datetime | None
@@ -71,6 +72,8 @@ async def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnSta
     if isinstance(admission, Refused):
         raise admission
     assert isinstance(admission, Accepted)
+    if admission.turn.merged_into:
+        return Status(200, await get_turn(request, admission.turn.id))
     return Status(201 if admission.new else 200, _status(admission.turn, admission.delivery))
 
 
@@ -86,35 +89,36 @@ async def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnP
         last = await find(turns, filters.after)
         turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
     page = await in_thread(lambda: list(_narrowed(turns, filters)[: filters.limit + 1]))
-    items = [_status(turn, turn.delivery) for turn in page[: filters.limit]]
+    items = await _statuses(page[: filters.limit])
     return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
 
 
 @router.get("/turns/{id}", response=TurnStatus)
 async def get_turn(request: HttpRequest, id: str) -> TurnStatus:
-    turn = await find(_visible(request), id)
-    return _status(turn, turn.delivery)
+    return (await _statuses([await find(_visible(request), id)]))[0]
 
 
 @router.post("/turns/{id}/cancel", response=TurnStatus)
 async def cancel(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     """Stop an unfinished turn, and tell its sender."""
     seen = await find(_visible(request), id)
-    turn, _ = await once_unlocked(seen.conversation_id, cancel_turn, seen.id, body.runs, "client")
-    return await in_thread(lambda: _status(turn, turn.delivery))
+    await once_unlocked(seen.conversation_id, cancel_turn, seen.id, body.runs, "client")
+    return await get_turn(request, id)
 
 
 @router.post("/turns/{id}/retry", response=TurnStatus)
 async def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     """Run an interrupted, failed or cancelled turn again. Its side effects may repeat."""
     seen = await find(_visible(request), id)
-    turn, _ = await once_unlocked(seen.conversation_id, retry_turn, seen.id, body.runs)
-    return await in_thread(lambda: _status(turn, turn.delivery))
+    await once_unlocked(seen.conversation_id, retry_turn, seen.id, body.runs)
+    return await get_turn(request, id)
 
 
 def _visible(request: HttpRequest) -> QuerySet[Turn]:
     theirs = Turn.objects.filter(channel__name__in=caller(request).channels).select_related("delivery")
-    return theirs.defer("text", "reply", "question", "answer", "attachments", "handle", "delivery__context")
+    return theirs.defer(
+        "text", "about", "prompt", "reply", "question", "answer", "attachments", "handle", "delivery__context"
+    )
 
 
 def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
@@ -134,12 +138,22 @@ def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
     return turns_in(filters.state, turns) if filters.state else turns
 
 
+async def _statuses(turns: list[Turn]) -> list[TurnStatus]:
+    """A merged turn shows the delivery that carries its reply."""
+    shared: dict[str | None, DeliveryRecord] = {}
+    if firsts := {turn.merged_into for turn in turns if turn.merged_into}:
+        found = DeliveryRecord.objects.filter(id__in=Turn.objects.filter(id__in=firsts).values("delivery"))
+        shared = await in_thread(lambda: {delivery.turn_id: delivery for delivery in found.defer("context")})
+    return [_status(turn, shared.get(turn.merged_into, turn.delivery)) for turn in turns]
+
+
 def _status(turn: Turn, delivery: DeliveryRecord) -> TurnStatus:
     return TurnStatus(
         id=turn.id,
         state=turn.state,
         reason=turn.reason or None,
         runs=turn.runs,
+        merged_into=turn.merged_into,
         delivery=DeliverySummary(
             id=delivery.id, state=delivery.state, code=delivery.code or None, attempts=delivery.attempts
         ),

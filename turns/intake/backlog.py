@@ -29,7 +29,7 @@ class _Count:
     full_for: frozenset[str] = frozenset()
 
 
-class Room:
+class Limit:
     """A limit on some of a channel's turns. What one sender has beyond a tenth of it counts against them alone."""
 
     def __init__(self, turns: Callable[[datetime], QuerySet[Turn]], least: int = 1) -> None:
@@ -74,9 +74,9 @@ def _places(turns: QuerySet[Turn], limit: int) -> tuple[int, frozenset[str]]:
     return min(left + sum(held - share for held in heavy.values()), share), frozenset(heavy)
 
 
-waiting = Room(lambda now: Turn.objects.filter(deadline_at__isnull=False, state=Turn.State.ACCEPTED))
+waiting = Limit(lambda now: Turn.objects.filter(deadline_at__isnull=False, state=Turn.State.ACCEPTED))
 # They wait for no agent, so a full backlog is no reason to refuse them. Each still costs rows and a message.
-commands = Room(
+commands = Limit(
     lambda now: Turn.objects.filter(accepted_at__gt=clock.after(now, -60), reason__in=["command", "unreadable"]),
     LEAST_COMMANDS,
 )

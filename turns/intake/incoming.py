@@ -2,14 +2,49 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from outbox.base.content import Attachments, Context, Id, Label, Strict, Text
+from pydantic import Field, field_validator
+
+from outbox.base.content import MAX_TEXT_BYTES, Attachments, Context, Id, Label, Strict, Text, stored
 
 Author = tuple[str, str, str]  # a sender, in one conversation of one channel
 
+MAX_QUOTES = 64
 
-class Incoming(Strict):
+
+class Quote(Strict):
+    """Words that come with a message, but are not its sender's own."""
+
+    kind: Literal["thread", "reply", "quote", "forward"] = "quote"
+    sender: Label = ""
+    sender_name: Label = ""
+    text: Text = ""
+    attachments: Attachments = ()
+
+
+class About(Strict):
+    """What an agent is told of a message, besides its words."""
+
+    sender_name: Label = ""
+    direct: bool = Field(False, description="Nobody else writes here, so an agent needs no name before the words.")
+    quotes: tuple[Quote, ...] = Field((), max_length=MAX_QUOTES)
+    omitted: bool = Field(False, description="There was more to quote, but it is left out.")
+
+    @field_validator("quotes")
+    @classmethod
+    def fit_together(cls, quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:
+        if sum(len(quote.text.encode()) for quote in quotes) > MAX_TEXT_BYTES:
+            raise ValueError("must together be at most 1 MiB in UTF-8")
+        return quotes
+
+    def stored_about(self) -> dict[str, Any]:
+        quotes = [dict(quote) | {"attachments": stored(quote.attachments)} for quote in self.quotes]
+        given = {"sender_name": self.sender_name, "direct": self.direct, "quotes": quotes, "omitted": self.omitted}
+        return {key: value for key, value in given.items() if value}
+
+
+class Incoming(About):
     channel: Id
     conversation: Id
     message_id: Id
@@ -18,17 +53,33 @@ class Incoming(Strict):
     origin: Label | None = None
     attachments: Attachments = ()
     context: Context = {}
+    place: Label = Field("", description="Where in the conversation its reply goes. Only one place's messages merge.")
 
     @property
     def author(self) -> Author:
         return self.channel, self.conversation, self.sender or ""
 
 
+class Click(Strict):
+    question: Id  # the `key` of the question's message
+    choice: int = Field(ge=0)  # counted from 0
+
+
 class Heard(Incoming):
     """From a chat platform that we listen to."""
 
-    # False if said in a group without a mention. It then counts only as a chat command or the answer to our question.
+    # False if said in a group without a mention. It may still be a command, an answer, a follow-up or part of an album.
     addressed: bool = True
+    # It is addressed to someone else, and not to us. So it is no answer and no follow-up.
+    for_others: bool = False
+    # The platform's id of the room, where a room and its threads are separate conversations.
+    room: Label = ""
+    # In a thread, whoever has asked us something needs no new mention. Outside one, commands reach the room's threads.
+    in_thread: bool = False
+    # The same for all the messages of one album.
+    album: Label = ""
+    # Its channel's `gather` has more to fetch before it runs.
+    wants_context: bool = False
     # Give it for a message that is fetched long after it was written, so that it answers no later question.
     written_at: datetime | None = None
     # It holds nothing that we can read. No agent sees it, and its sender is told so.
@@ -38,13 +89,17 @@ class Heard(Incoming):
     # Its words are all someone else's, so it answers no question.
     forwarded: bool = False
 
+    # With either of these it is no message, but something that was done to one. It never becomes a turn.
+    change: Literal["edited", "deleted"] | None = None  # to the message with this `message_id`
+    click: Click | None = None
 
-def is_addressed(message: Incoming) -> bool:
-    return not isinstance(message, Heard) or message.addressed
+
+def heard(message: Incoming) -> Heard:
+    """For the fields that only a chat platform knows. A message from the API has their defaults."""
+    return message if isinstance(message, Heard) else _FROM_THE_API
 
 
-def is_unreadable(message: Incoming) -> bool:
-    return isinstance(message, Heard) and message.unreadable
+_FROM_THE_API = Heard(channel="-", conversation="-", message_id="-", text="")
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,3 +109,16 @@ class Known:
     conversation: str
     message_id: str
     context: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Wanted:
+    """A message whose channel has more to fetch."""
+
+    turn_id: str
+    channel: str
+    conversation: str
+    sender: str
+    context: dict[str, Any]
+    # The context of the last message here that the agent got, or of a later /new. It needs nothing from before that.
+    since: dict[str, Any] | None

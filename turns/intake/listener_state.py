@@ -12,7 +12,7 @@ from outbox.base.errors import Fenced
 from outbox.db import clock
 from outbox.ids import digest
 from outbox.models import Channel
-from turns.intake.incoming import Heard, Incoming, Known
+from turns.intake.incoming import Heard, Incoming, Known, heard
 from turns.models import DeferredMessage, Turn
 
 MOST_TURNS_READ = 5000
@@ -57,7 +57,8 @@ def forget_deferred(name: str, messages: Sequence[Incoming]) -> None:
 
 
 def _key(channel: Channel, message: Incoming) -> str:
-    return digest(channel.id, message.conversation, message.message_id)
+    edit = [change, message.text] if (change := heard(message).change) else []
+    return digest(channel.id, message.conversation, message.message_id, *edit)
 
 
 def note_heard(name: str, holder: str, cursor: Any, skipped: int) -> None:

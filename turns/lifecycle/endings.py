@@ -1,24 +1,28 @@
-"""Every way that a turn ends, waits for a person or starts over. The caller holds the conversation's lock.
+"""Every way that a turn ends, is interrupted or starts over. The caller holds the conversation's lock.
 
 Each queues what to say in the same commit: a crash must never leave a finished turn with nothing to send.
 """
 
 from django.conf import settings
 
-from outbox.base.content import Attachments, stored
+from outbox.base.content import Attachments
 from outbox.db.batch import Batch
 from outbox.messages.queueing import reopen, say, say_last
 from outbox.transport import ORDERED, MessageType
-from turns.lifecycle import history, remote_cancels
+from turns.lifecycle import history, merging, remote_cancels
 from turns.lifecycle.leases import close_open_lease
 from turns.lifecycle.locking import delivery_of
+from turns.lifecycle.quoting import about_it
 from turns.lifecycle.states import Phase, begin_run, move
 from turns.models import Turn
 from turns.notices import BEGUN
+from turns.runners.messages import as_prompt
 
 
 def complete(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
     turn.reply = text
+    if turn.about or turn.has_merged:
+        turn.prompt = as_prompt(merging.messages_of(batch, turn))
     move(batch, turn, Phase.COMPLETED_LATE if turn.phase == Phase.INTERRUPTED else Phase.COMPLETED)
     say_last(batch, delivery_of(batch, turn), text, attachments)
 
@@ -27,14 +31,14 @@ def complete_ourselves(batch: Batch, turn: Turn, reason: str, notice: str = "") 
     """End a turn that no agent sees: a chat command, or the answer to a question."""
     move(batch, turn, Phase.HANDLED, reason)
     if notice:
-        tell(batch, turn, notice, final=True)
+        say(batch, delivery_of(batch, turn), MessageType.NOTICE, notice, final=True)
     else:
         say_last(batch, delivery_of(batch, turn))
 
 
-def cancel_on_arrival(batch: Batch, turn: Turn) -> None:
-    """Its sender stopped it while a full backlog kept it out, and has been told so."""
-    move(batch, turn, Phase.CANCELLED, "sender")
+def cancel_in_silence(batch: Batch, turn: Turn, reason: str) -> None:
+    """Its sender has deleted it, or hears of its end from another turn."""
+    _stop(batch, turn, reason)
     say_last(batch, delivery_of(batch, turn))
 
 
@@ -51,41 +55,27 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
     tell(batch, turn, notice, final=True)
 
 
-def cancel(batch: Batch, turn: Turn, reason: str) -> None:
-    close_open_lease(batch, turn, "cancelled")
-    remote_cancels.request(batch, turn)
-    move(batch, turn, Phase.CANCELLED, reason)
-    tell(batch, turn, settings.NOTICES.cancelled, final=True)
+def cancel(batch: Batch, turn: Turn, reason: str, notice: str = "") -> None:
+    _stop(batch, turn, reason)
+    notice = notice or about_it(batch, turn, settings.NOTICES.cancelled)
+    say(batch, delivery_of(batch, turn), MessageType.NOTICE, notice, final=True)
 
 
 def abandon(batch: Batch, turn: Turn) -> None:
     """The one ending that is not said: its channel is gone."""
+    _stop(batch, turn, "abandoned")
+
+
+def _stop(batch: Batch, turn: Turn, reason: str) -> None:
     close_open_lease(batch, turn, "cancelled")
     remote_cancels.request(batch, turn)
-    move(batch, turn, Phase.CANCELLED, "abandoned")
+    move(batch, turn, Phase.CANCELLED, reason)
 
 
 def park(batch: Batch, turn: Turn) -> None:
     """Effects may have happened, so a person decides. The queue moves on."""
     move(batch, turn, Phase.INTERRUPTED)
     tell(batch, turn, settings.NOTICES.interrupted, final=False)
-
-
-def ask(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
-    """The queue waits for the answer, and the run's clock stops."""
-    move(batch, turn, Phase.ASKING)
-    if turn.last_look:
-        turn.seconds_left, turn.last_look = 0, False
-    turn.question, turn.answer, turn.answer_state = text, None, ""
-    turn.question_message_id = say(batch, delivery_of(batch, turn), MessageType.QUESTION, text, attachments)[-1].id
-
-
-def take_answer(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
-    """The turn is still first in its queue. Nothing that follows from the answer has started yet."""
-    move(batch, turn, Phase.QUEUED, due_at=batch.now)
-    turn.answer, turn.answer_state = {"text": text, "attachments": stored(attachments)}, Turn.Answer.WAITING
-    turn.started = False
-    reopen(batch, delivery_of(batch, turn), superseded={MessageType.QUESTION})
 
 
 def retry(batch: Batch, turn: Turn) -> None:
@@ -97,4 +87,4 @@ def retry(batch: Batch, turn: Turn) -> None:
 
 
 def tell(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
-    say(batch, delivery_of(batch, turn), MessageType.NOTICE, notice, final=final)
+    say(batch, delivery_of(batch, turn), MessageType.NOTICE, about_it(batch, turn, notice), final=final)

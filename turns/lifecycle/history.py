@@ -8,7 +8,8 @@ from outbox.db.batch import Batch
 from outbox.models import Conversation
 from turns import queries
 from turns.models import Turn
-from turns.runners.base import Run, with_attachments
+from turns.runners.base import Run
+from turns.runners.messages import with_attachments
 
 MAX_HISTORY_BYTES = 256 * 1024  # about 64,000 tokens
 
@@ -18,16 +19,17 @@ def with_history(runs: list[Run], length: int) -> list[Run]:
     if not (runs and length):
         return runs
     sizes: dict[str, int] = defaultdict(int)
-    fitting = []
+    wanted_by = {}  # a conversation has one run at a time
     latest = queries.EXCHANGE_SIZES(turn_ids=[run.turn_id for run in runs], length=length)
-    for conversation_id, _, pk, size in sorted(latest, reverse=True):
-        sizes[conversation_id] += size
-        if sizes[conversation_id] <= MAX_HISTORY_BYTES:
-            fitting.append(pk)
+    for turn_id, _, pk, size in sorted(latest, reverse=True):
+        sizes[turn_id] += size
+        if sizes[turn_id] <= MAX_HISTORY_BYTES:
+            wanted_by[pk] = turn_id
     histories = defaultdict(list)
-    for conversation_id, _, text, files, reply in sorted(queries.EXCHANGES(ids=fitting)):
-        histories[conversation_id].append((text if files == "[]" else with_attachments(text, json.loads(files)), reply))
-    return [replace(run, history=tuple(histories[run.session])) for run in runs]
+    for _, pk, prompt, text, files, reply in sorted(queries.EXCHANGES(ids=list(wanted_by))):
+        asked = prompt or (text if files == "[]" else with_attachments(text, json.loads(files)))
+        histories[wanted_by[pk]].append((asked, reply))
+    return [replace(run, history=tuple(histories[run.turn_id])) for run in runs]
 
 
 def blame(batch: Batch, turn: Turn, *, sure: bool) -> None:

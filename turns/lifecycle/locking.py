@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from outbox.db.batch import Batch
 from outbox.models import DeliveryRecord
+from outbox.transport import Transport
+from turns import queries
 from turns.models import Lease, Turn
 
 
@@ -25,3 +27,15 @@ def fetch_turns(batch: Batch, ids: Sequence[str]) -> list[Turn]:
 
 def delivery_of(batch: Batch, turn: Turn) -> DeliveryRecord:
     return batch.get(DeliveryRecord, turn.delivery_id)
+
+
+def merged_turns(batch: Batch, turn: Turn) -> list[Turn]:
+    """Those that share its run, in the order in which they were written."""
+    if not turn.has_merged:
+        return []
+    batch.load(queries.MERGED_TURNS(id=turn.id))
+    return sorted((one for one in batch.held(Turn) if one.merged_into == turn.id), key=lambda one: one.number)
+
+
+def transport_of(batch: Batch, turn: Turn) -> Transport:
+    return batch.channels[turn.channel_id].transport

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from outbox.base.backoff import Backoff
 from outbox.db import clock
@@ -16,16 +17,22 @@ AT_ONCE = 25
 
 
 def request(batch: Batch, turn: Turn) -> None:
-    runner = settings.AGENTS.get(turn.agent)
-    if runner and runner.cancels and turn.handle is not None:
+    """Call before the turn's move. A pull worker that holds a lease hears through that, and needs no row."""
+    if not (runner := settings.AGENTS.get(turn.agent)):
+        return
+    left_waiting = turn.phase != Turn.Phase.RUNNING and (turn.question or turn.handle is not None)
+    if left_waiting if runner.pulled else runner.cancels and turn.handle is not None:
         batch.add(RemoteCancel(turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now))
 
 
-def claim(now: datetime) -> list[RemoteCancel]:
+def due(now: datetime) -> QuerySet[RemoteCancel]:
+    return RemoteCancel.objects.filter(due_at__lte=now).order_by("due_at")
+
+
+def claim(wanted: QuerySet[RemoteCancel], now: datetime, limit: int = AT_ONCE) -> list[RemoteCancel]:
     """Each try is counted before it is made, and falls due again by itself if its worker dies."""
-    due = list(RemoteCancel.objects.filter(due_at__lte=now).order_by("due_at")[:AT_ONCE])
     claimed = []
-    for cancel in due:
+    for cancel in list(wanted[:limit]):
         unchanged = RemoteCancel.objects.filter(id=cancel.id, tries=cancel.tries)
         cancel.tries += 1
         if unchanged.update(tries=cancel.tries, due_at=clock.after(now, TRY_SECONDS)):

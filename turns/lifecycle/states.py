@@ -12,6 +12,7 @@ from outbox.db.batch import Batch
 from outbox.db.tracking import Misuse
 from outbox.models import Conversation, DeliveryRecord
 from turns.lifecycle.fair_order import make_first_due
+from turns.lifecycle.locking import merged_turns
 from turns.models import INTERRUPTED, QUESTION, RunColumns, Turn
 
 Phase = Turn.Phase
@@ -21,7 +22,8 @@ State = Turn.State
 _CUT_SHORT = {Phase.CANCELLED, Phase.FAILED, Phase.INTERRUPTED}
 MOVES: dict[Phase, set[Phase]] = {
     Phase.NEW: {Phase.QUEUED, Phase.HANDLED, Phase.INTERRUPTED, Phase.CANCELLED},
-    Phase.QUEUED: {Phase.RUNNING, Phase.HELD, *_CUT_SHORT},
+    Phase.QUEUED: {Phase.RUNNING, Phase.HELD, Phase.MERGED, *_CUT_SHORT},
+    Phase.MERGED: {Phase.QUEUED, Phase.CANCELLED},  # its agent never got it, or its sender deleted it in time
     Phase.HELD: {Phase.QUEUED, *_CUT_SHORT},
     Phase.RUNNING: {Phase.COMPLETED, Phase.ASKING, Phase.REQUEUED, *_CUT_SHORT},
     Phase.REQUEUED: {Phase.RUNNING, Phase.HELD, Phase.REQUEUED, *_CUT_SHORT},
@@ -37,7 +39,7 @@ MOVES: dict[Phase, set[Phase]] = {
 WAITING = {Phase.QUEUED, Phase.HELD, Phase.REQUEUED}
 PUBLIC_STATE = {
     **dict.fromkeys(WAITING, State.ACCEPTED),
-    Phase.RUNNING: State.RUNNING,
+    **dict.fromkeys([Phase.RUNNING, Phase.MERGED], State.RUNNING),
     **dict.fromkeys([Phase.ASKING, Phase.INTERRUPTED], State.AWAITING_CONFIRMATION),
     **dict.fromkeys([Phase.COMPLETED, Phase.COMPLETED_LATE, Phase.HANDLED], State.COMPLETED),
     Phase.FAILED: State.FAILED,
@@ -85,6 +87,14 @@ def move(batch: Batch, turn: Turn, to: Phase, reason: str = "", due_at: datetime
     turn.phase, turn.state, turn.reason = to, PUBLIC_STATE[to], PUBLIC_REASON.get(to, reason)
     turn.due_at, turn.question_message_id = due_at, None
     batch.note(f"turn.{turn.state}", turn=turn.id, run=turn.runs, reason=turn.reason)
+    share_state(batch, turn)
+
+
+def share_state(batch: Batch, turn: Turn) -> None:
+    """The turns that were merged into this one show what it shows."""
+    for one in merged_turns(batch, turn):
+        one.state, one.reason, one.runs = turn.state, turn.reason, turn.runs
+        one.claimed_at, one.changed_at, one.ended_at = turn.claimed_at, turn.changed_at, turn.ended_at
 
 
 def _set_deadline(now: datetime, turn: Turn, to: Phase) -> None:

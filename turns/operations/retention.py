@@ -47,9 +47,17 @@ def _settled_for(days: float) -> Deliveries:
     cutoff = clock.after(clock.now(), -days * 86400)
     # An operator can withdraw a delivery, which settles it, while its turn goes on.
     unfinished = Turn.objects.filter(delivery=OuterRef("pk"), ended_at=None)
+    # A merged turn goes together with the one whose run it shares, since a retry needs all of their messages.
+    merged = Turn.objects.filter(delivery=OuterRef("pk"), merged_into__isnull=False)
+    held_back = Turn.objects.filter(merged_into=OuterRef("turn_id"), delivery__settled_at=None)
     # `created_at` adds nothing but its index.
     return DeliveryRecord.objects.filter(
-        ~Exists(unfinished), created_at__lt=cutoff, settled_at__lt=cutoff, failed_at=None
+        ~Exists(unfinished),
+        ~Exists(merged),
+        ~Exists(held_back),
+        created_at__lt=cutoff,
+        settled_at__lt=cutoff,
+        failed_at=None,
     )
 
 
@@ -66,18 +74,27 @@ def _change_if_still_due(
     locked = batch.lock(set(conversation_ids.values()))
     still_due = due().filter(id__in=conversation_ids, conversation__in=locked)  # a retry may have reopened one
     ids = list(still_due.values_list("id", flat=True))
-    # With its agent gone, nothing else would end the wish to stop a turn, which holds a copy of its handle.
+    # The wish to stop a turn holds a copy of its handle. Its agent may be gone, or a pull worker that never asks.
     cancelling = [name for name, runner in settings.AGENTS.items() if runner.cancels]
     turns = DeliveryRecord.objects.filter(id__in=ids).values("turn_id")
     RemoteCancel.objects.filter(turn_id__in=turns).exclude(agent__in=cancelling).delete()
-    change(ids)
+    change([*ids, *Turn.objects.filter(merged_into__in=turns).values_list("delivery", flat=True)])
     wiping.note_erasure()
     return len(ids)
 
 
 def _erase(ids: list[str]) -> None:
     Turn.objects.filter(delivery__in=ids).update(
-        text="", attachments=[], reply="", handle=None, question="", answer=None
+        text="",
+        attachments=[],
+        about=None,
+        prompt="",
+        reply="",
+        handle=None,
+        take_key="",
+        question="",
+        question_rules=None,
+        answer=None,
     )
     Message.objects.filter(delivery__in=ids).update(part={}, receipt=None)  # a program's may echo anything
     DeliveryRecord.objects.filter(id__in=ids).update(context={}, erased=True)
@@ -89,4 +106,6 @@ def _delete(ids: list[str]) -> None:
     LogEntry.objects.filter(object_id__in=[*ids, *(turn for turn, _ in owners if turn)]).delete()
     deliveries.delete()
     in_use = DeliveryRecord.objects.filter(conversation=OuterRef("pk"))
-    Conversation.objects.filter(~Exists(in_use), id__in=[conversation_id for _, conversation_id in owners]).delete()
+    # Without its row, a conversation that had a /new would go back to its first session.
+    unused = Conversation.objects.filter(~Exists(in_use), session_from=0)
+    unused.filter(id__in=[conversation_id for _, conversation_id in owners]).delete()

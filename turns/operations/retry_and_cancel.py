@@ -44,6 +44,8 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
 
 def _lock(batch: Batch, turn_id: str, runs: int) -> Turn:
     (turn,) = lock_turns(batch, [turn_id])
+    if turn.merged_into:  # it is cancelled and retried with the run that it shares
+        turn = batch.get(Turn, turn.merged_into)
     if runs > turn.runs:
         raise WrongState(f"runs: the turn is only on run {turn.runs}")
     return turn

@@ -75,7 +75,8 @@ def assume_done(batch: Batch, delivery_ids: Sequence[str]) -> None:
 
 def _assume_sent(batch: Batch, message: Message) -> None:
     is_placeholder = message.type == MessageType.PROGRESS and message.showing == Message.Showing.LIVE
-    if is_placeholder and batch.channels[message.channel_id].transport.edits:
+    transport = batch.channels[message.channel_id].transport
+    if is_placeholder and transport.edits and transport.reuses_placeholder:
         # The answer may have been edited into it since, and would be overwritten or deleted with it.
         message.showing = Message.Showing.CLEARED
         if message.queued_at:

@@ -10,7 +10,7 @@ from outbox.base.backoff import Backoff
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
-from turns.lifecycle import endings
+from turns.lifecycle import endings, questions
 from turns.lifecycle.leases import close_lease, close_open_lease
 from turns.lifecycle.locking import lock_leases, lock_turns
 from turns.lifecycle.states import CLOCK_RUNS, Phase, move
@@ -19,7 +19,6 @@ from turns.models import Lease, Turn
 MAX_LAPSES = 5
 LAST_LOOK_SECONDS = 60
 BETWEEN_RERUNS = Backoff(2, 2**MAX_LAPSES, jitter=1)
-EXPIRED_WAITS = {Phase.ASKING: "unanswered", Phase.INTERRUPTED: "unconfirmed"}
 
 
 class Verdict(StrEnum):
@@ -53,7 +52,7 @@ def decide(batch: Batch, lease: Lease, turn: Turn, code: str, *, crashed: bool =
             move(batch, turn, Phase.REQUEUED, due_at=batch.now)
         case Verdict.RUN_AGAIN:
             turn.lapses += crashed
-            turn.answer_state = "" if turn.answer is None else Turn.Answer.WAITING
+            turn.answer_state = turn.answer_state if turn.answer is None else Turn.Answer.WAITING
             # The first re-run is at once. Later ones are spread out, in case one turn is killing the others.
             wait = BETWEEN_RERUNS.after_tries(turn.lapses) if turn.lapses > 1 else 0
             move(batch, turn, Phase.REQUEUED, due_at=clock.after(batch.now, wait))
@@ -95,8 +94,10 @@ def expire(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
     """End the waits whose deadline has passed."""
     overdue = [turn for turn in lock_turns(batch, turn_ids) if turn.deadline_at and turn.deadline_at <= batch.now]
     for turn in overdue:
-        if turn.phase not in CLOCK_RUNS:
-            endings.fail(batch, turn, EXPIRED_WAITS.get(turn.phase, "never_started"))
+        if turn.phase == Phase.ASKING:
+            questions.expire(batch, turn)
+        elif turn.phase not in CLOCK_RUNS:
+            endings.fail(batch, turn, "unconfirmed" if turn.phase == Phase.INTERRUPTED else "never_started")
         elif _earns_last_look(turn):
             close_open_lease(batch, turn, Verdict.REATTACH)
             move(batch, turn, Phase.REQUEUED, due_at=batch.now)

@@ -8,6 +8,7 @@ from aiohttp import ClientSession
 from pydantic import Field
 
 from outbox.base.section import Seconds, Section
+from turns.runners.messages import Said, as_prompt, with_attachments
 from turns.runners.verbs import Line
 
 Mode = Literal["run", "resume", "answer"]
@@ -35,26 +36,27 @@ class Run:
     seconds_left: float
     last_look: bool  # the deadline has passed: look once, and wait for nothing
     history: tuple[tuple[str, str], ...] = ()  # earlier (text, reply) pairs, oldest first
-    earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this conversation
+    earlier_handle: Any = None  # for a worker's runner that reattaches: the last that it kept in this session
+    messages: Sequence[Said] = ()  # one by one. `text` and `attachments` join them
+    takes: Sequence[str] = ()  # in mode `resume`: the keys under which this run has taken further messages
+    steerable: bool = False  # its channel lets it take messages that arrive later
+    shows_drafts: bool = False
 
     @property
     def text_with_attachments(self) -> str:
         return with_attachments(self.text, self.attachments)
 
-
-def with_attachments(text: str, attachments: Sequence[dict[str, str]]) -> str:
-    """For agents that take only text, so that no attachment vanishes."""
-    lines = [
-        "[Attachment: {}]".format(" ".join(filter(None, map(file.get, ("name", "type", "url", "path")))))
-        for file in attachments
-    ]
-    return "\n".join(filter(None, [text, *lines]))
+    @property
+    def prompt(self) -> str:
+        """Its messages as one text, with who is speaking, what they quote, and their attachments."""
+        return as_prompt(self.messages)
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str = field(default="", repr=False)
     attachments: Sequence[dict[str, str]] = field(default=(), repr=False)
+    unread: Sequence[str] = ()  # turn ids of messages that the run took, but its agent never got. They run next
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,16 @@ class Question:
     text: str = field(repr=False)
     attachments: Sequence[dict[str, str]] = field(default=(), repr=False)
     handle: Any = field(default=None, repr=False)
+    choices: Sequence[str] = field(default=(), repr=False)
+    only_choices: bool = False  # other words leave the question open
+    expires_in: float | None = None  # after these seconds, the run goes on by its `handle`, in mode `resume`
+    unread: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Failure:
     code: str
+    unread: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

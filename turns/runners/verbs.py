@@ -5,9 +5,13 @@ A pull worker posts them to its lease. A runner in the worker passes them to its
 
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, computed_field, field_validator, model_validator
 
-from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text
+from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, tail
+from turns.runners.messages import Said, as_prompt
+
+MAX_DRAFT_LENGTH = 32_000
+MAX_ACTIVITY_LENGTH = 200
 
 
 class Taken(BaseModel):
@@ -18,6 +22,16 @@ class LeaseStatus(Taken):
     cancelled: bool = False
     expires_in: float = 0
     deadline_in: float = 0
+    waiting: int = Field(0, description="How many messages `take` would give.")
+
+
+class Took(Taken):
+    items: list[Said]
+
+    @computed_field(description="The items as one text.")  # type: ignore[prop-decorator]
+    @property
+    def prompt(self) -> str:
+        return as_prompt(self.items)
 
 
 class Emitted(Taken):
@@ -46,6 +60,36 @@ class Renew(Verb[LeaseStatus]):
     """Keep the lease. A new handle implies `start`. In mode `answer`, a handle confirms the answer."""
 
     handle: Opaque = Field(None, description="What finds this run again. A later claim has mode `resume` and this.")
+    wait: float = Field(0, ge=0, le=30, description="Seconds to wait for a message that `take` would give.")
+
+
+class Take(Verb[Took]):
+    """Merge into this run the messages that its sender has written since. The same key gives the same messages.
+
+    They are the run's from the commit on. So never abandon a `Take`: name what the agent did not get as `unread`.
+    """
+
+    key: Id
+
+
+class Draft(Verb[Taken]):
+    """Show the whole text so far, or what the run is doing. What is left out stays as it was, and "" clears it.
+
+    It is answered at once. The latest wins, and is stored about once a second.
+    """
+
+    text: Text | None = Field(None, description=f"Only its last {MAX_DRAFT_LENGTH:,} characters are shown.")
+    activity: Text | None = Field(None, description=f"One line. It is cut at {MAX_ACTIVITY_LENGTH} characters.")
+
+    @field_validator("text")
+    @classmethod
+    def keep_the_end(cls, text: str | None) -> str | None:
+        return text and tail(text, MAX_DRAFT_LENGTH)
+
+    @field_validator("activity")
+    @classmethod
+    def keep_one_line(cls, activity: str | None) -> str | None:
+        return activity and " ".join(activity[:MAX_ACTIVITY_LENGTH].split())
 
 
 class Emit(Verb[Emitted]):

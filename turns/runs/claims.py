@@ -8,17 +8,22 @@ from django.conf import settings
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some
+from outbox.db.isolation import BATCH_CHARACTERS
 from outbox.db.transitions import transition
+from outbox.messages.drafts import show_working
 from outbox.messages.progress import show_progress
 from outbox.models import Conversation
 from turns import queries
-from turns.lifecycle import fair_order
+from turns.lifecycle import fair_order, merging
 from turns.lifecycle.leases import open_leases
-from turns.lifecycle.locking import delivery_of, fetch_turns
+from turns.lifecycle.locking import delivery_of, fetch_turns, merged_turns, transport_of
 from turns.lifecycle.states import move
 from turns.models import Lease, Turn
 from turns.recovery.verdicts import MAX_LAPSES
 from turns.runners.base import Mode, Run
+from turns.runners.messages import joined_attachments, joined_text, said
+
+LONGEST_BURST = 10  # times `merge_within_seconds`
 
 
 def claimable(agent: str, limit: int, now: datetime, only_unlocked: bool = False) -> list[Candidate]:
@@ -48,16 +53,36 @@ def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -
     locked = batch.lock([candidate.conversation_id for candidate in candidates], skip_locked=True)
     turns = fetch_turns(batch, [candidate.id for candidate in candidates if candidate.conversation_id in locked])
     fair_order.note_served(agent, [turn.channel_id for turn in turns])
-    return [_lease(batch, turn, holder) for turn in turns if _still_due(batch, turn)]
+    runs, room = [], BATCH_CHARACTERS
+    for turn in turns:
+        if room > 0 and _still_due(batch, turn) and (burst := _finished_burst(batch, turn)) is not None:
+            runs.append(_lease(batch, turn, holder, burst))
+            room -= len(runs[-1].text)
+    return runs
 
 
 def _still_due(batch: Batch, turn: Turn) -> bool:
     if not turn.due_at or turn.due_at > batch.now or batch.channels[turn.channel_id].paused:
         return False
-    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_run_alone(batch, turn):
+    if (turn.deadline_at and turn.deadline_at <= batch.now) or turn.gather_at or _must_run_alone(batch, turn):
         turn.due_at = clock.after(batch.now, 1)  # past its deadline, it is the sweep's
         return False
     return True
+
+
+def _finished_burst(batch: Batch, turn: Turn) -> list[str] | None:
+    """The turns that its first claim merges. None while their sender may still be writing."""
+    transport = transport_of(batch, turn)
+    if not turn.merge_key or turn.claimed_at or turn.runs > 1 or transport.while_busy == "queue":
+        return []
+    burst, seconds = merging.burst_behind(batch, turn), transport.merge_within_seconds
+    last = batch.get(Turn, burst.turn_ids[-1]) if burst.turn_ids else turn
+    quiet_at = min(clock.after(last.accepted_at, seconds), clock.after(turn.accepted_at, LONGEST_BURST * seconds))
+    # A message from the future is the clock's doing, and no reason to wait.
+    if burst.more_to_come or last.accepted_at <= batch.now < quiet_at:
+        turn.due_at = clock.after(batch.now, 1) if burst.more_to_come else quiet_at
+        return None
+    return burst.turn_ids
 
 
 def _must_run_alone(batch: Batch, turn: Turn) -> bool:
@@ -68,7 +93,7 @@ def _must_run_alone(batch: Batch, turn: Turn) -> bool:
     return open_leases().filter(turn__lapses__gte=MAX_LAPSES - 1, turn__handle__isnull=True).exists()
 
 
-def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
+def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     lease = Lease(
         turn_id=turn.id,
         conversation_id=turn.conversation_id,
@@ -82,16 +107,26 @@ def _lease(batch: Batch, turn: Turn, holder: str) -> Run:
     )
     batch.add(lease)
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
+    is_first_claim, turn.claimed_at = not turn.claimed_at, turn.claimed_at or batch.now
     move(batch, turn, Turn.Phase.RUNNING)
-    if turn.ahead and not turn.claimed_at:
+    if lease.mode != "resume":
+        merging.forget_takes(batch, turn)
+    if burst:
+        merging.merge(batch, turn, burst)
+    if turn.merge_key and (conversation := batch.get(Conversation, turn.conversation_id)).queued_turns == 1:
+        conversation.open_burst = None
+    if turn.ahead and is_first_claim:
         show_progress(batch, delivery_of(batch, turn), turn.ahead, put_off=True)
-    turn.claimed_at = turn.claimed_at or batch.now
+    if turn.merge_key or transport_of(batch, turn).drafts:
+        batch.before_write(show_working, turn.delivery_id)
     if not turn.runner.says_start:
         note_started(batch, lease, turn)
     return _describe(batch, lease, turn)
 
 
 def _mode(turn: Turn) -> Mode:
+    if turn.answer_state == Turn.Answer.EXPIRED:
+        return "resume"
     if turn.handle is not None and turn.runner.reattaches and turn.answer_state != Turn.Answer.WAITING:
         return "resume"
     return "run" if turn.answer is None else "answer"
@@ -99,26 +134,33 @@ def _mode(turn: Turn) -> Mode:
 
 def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
     assert turn.deadline_at
-    said = turn.answer or {"text": turn.text, "attachments": turn.attachments}
+    merged, transport = merged_turns(batch, turn), transport_of(batch, turn)
+    request = [turn.said, *(one.said for one in merged if not one.take_key)]
+    # Format 1 stored only an answer's text and attachments.
+    messages = [said(turn.id, turn.sender, "", [], None) | turn.answer] if turn.answer else request
     conversation = batch.get(Conversation, turn.conversation_id)
     return Run(
         lease_id=lease.id,
         turn_id=turn.id,
         run=turn.runs,
         mode=lease.mode,  # type: ignore[arg-type]
-        text=said["text"],
-        attachments=said["attachments"],
-        original_text=turn.text,
+        text=joined_text(messages),
+        attachments=joined_attachments(messages),
+        original_text=joined_text(request),
         question=turn.question,
         handle=turn.handle,
         channel=batch.channels[turn.channel_id].name,
         conversation=conversation.address,
-        session=turn.conversation_id,
+        session=turn.session,
         sender=turn.sender,
         origin=turn.origin,
         context=delivery_of(batch, turn).context,
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
+        messages=messages,
+        takes=list(dict.fromkeys(one.take_key for one in merged if one.take_key)),
+        steerable=bool(turn.merge_key) and transport.while_busy == "steer",
+        shows_drafts=transport.drafts,
     )
 
 

@@ -2,22 +2,23 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from pydantic import ValidationError
 
-from outbox.base.content import MAX_TEXT_BYTES, Attachments, Opaque, Strict, Text, as_code
+from outbox.base.content import MAX_TEXT_BYTES, Attachments, Strict, Text, as_code
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.ids import digest
-from turns.lifecycle import endings, history
+from outbox.messages.drafts import show_waiting
+from turns.lifecycle import endings, history, merging, questions
 from turns.lifecycle.leases import close_lease
-from turns.lifecycle.locking import lock_leases
+from turns.lifecycle.locking import lock_leases, transport_of
 from turns.lifecycle.states import Phase, move
 from turns.models import PULL_WORKER, Lease, Turn
 from turns.recovery.verdicts import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
+from turns.runners.questions import CheckedQuestion
 from turns.runs.claims import note_started
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
@@ -28,7 +29,6 @@ class Words(Strict):
 
     text: Text
     attachments: Attachments
-    handle: Opaque
 
 
 @transition
@@ -46,9 +46,12 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
         return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
     lease.result_digest = result_digest
+    merging.put_back_unread(batch, turn, getattr(result, "unread", ()))
     match result:
-        case Reply() | Question():
-            _take_words(batch, lease, turn, result)
+        case Reply():
+            _take_reply(batch, lease, turn, result)
+        case Question():
+            _take_question(batch, lease, turn, result)
         case Failure(code):
             _fail(batch, lease, turn, as_code(str(code)))
         case NotSent():
@@ -59,23 +62,32 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     return True
 
 
-def _take_words(batch: Batch, lease: Lease, turn: Turn, result: Reply | Question) -> None:
-    handle: Any = result.handle if isinstance(result, Question) else None
+def _take_reply(batch: Batch, lease: Lease, turn: Turn, reply: Reply) -> None:
     try:
-        words = Words(text=result.text, attachments=result.attachments, handle=handle)
-    except ValidationError:
-        too_large = isinstance(result.text, str) and len(result.text.encode(errors="replace")) > MAX_TEXT_BYTES
-        return _fail(batch, lease, turn, "answer_too_large" if too_large else "bad_answer")
+        words = Words(text=reply.text, attachments=reply.attachments)
+    except ValidationError as error:
+        return _fail(batch, lease, turn, _fault_of(reply, error))
     history.trust(batch, turn)
-    if isinstance(result, Reply):
-        close_lease(batch, lease, "completed", "late" if lease.closed_at else "")
-        return endings.complete(batch, turn, words.text, words.attachments)
-    if not words.text.strip():
-        return _fail(batch, lease, turn, "bad_answer")
+    close_lease(batch, lease, "completed", "late" if lease.closed_at else "")
+    return endings.complete(batch, turn, words.text, words.attachments)
+
+
+def _take_question(batch: Batch, lease: Lease, turn: Turn, result: Question) -> None:
+    try:
+        question = CheckedQuestion(**{name: getattr(result, name) for name in CheckedQuestion.model_fields})
+    except ValidationError as error:
+        return _fail(batch, lease, turn, _fault_of(result, error))
+    history.trust(batch, turn)
     note_started(batch, lease, turn)
     close_lease(batch, lease, "asked")
-    turn.handle = turn.handle if words.handle is None else words.handle
-    return endings.ask(batch, turn, words.text, words.attachments)
+    turn.handle = turn.handle if question.handle is None else question.handle
+    return questions.ask(batch, turn, question)
+
+
+def _fault_of(result: Reply | Question, error: ValidationError) -> str:
+    if isinstance(result.text, str) and len(result.text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        return "answer_too_large"
+    return "bad_choices" if "choices" in str(error) else "bad_answer"
 
 
 def _fail(batch: Batch, lease: Lease, turn: Turn, code: str) -> None:
@@ -95,3 +107,5 @@ def _put_back(batch: Batch, lease: Lease, turn: Turn, result: NotSent) -> None:
         clock.back_off(turn.claimed_at or batch.now, batch.now), clock.after(batch.now, result.retry_after or 0)
     )
     move(batch, turn, Phase.REQUEUED, result.code, due_at)
+    if transport_of(batch, turn).drafts:
+        batch.before_write(show_waiting, turn.delivery_id)

@@ -1,5 +1,6 @@
 """Carry out what a lease's holder says before the ending."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from outbox.base.errors import Fenced
@@ -7,23 +8,28 @@ from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.ids import digest
+from outbox.messages.drafts import show_drafts
 from outbox.messages.queueing import say
 from outbox.models import Message
-from outbox.transport import MessageType
+from outbox.transport import MessageType, Part
 from turns.lifecycle import agent_holds, history
-from turns.lifecycle.locking import delivery_of, lock_leases
+from turns.lifecycle.locking import delivery_of, lock_leases, transport_of
 from turns.models import Lease, Turn
 from turns.runners.verbs import (
     AnyVerb,
     BlameHistory,
+    Draft,
     Emit,
     Emitted,
     Hold,
     LeaseStatus,
     Renew,
     Start,
+    Take,
     Taken,
+    Took,
 )
+from turns.runs import steering
 from turns.runs.claims import confirm_answer, note_started
 
 ENDED = "this lease has ended"
@@ -33,10 +39,14 @@ ENDED = "this lease has ended"
 def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | Fenced | Skipped]:
     """Answer each call on a lease. A refusal is returned, so that it undoes no other call."""
     held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in calls])}
-    return [_perform(batch, *held[lease_id], verb) if lease_id in held else SKIPPED for lease_id, verb in calls]
+    drafts: dict[str, Part] = defaultdict(dict)
+    answers = [_perform(batch, *held[pk], verb, drafts) if pk in held else SKIPPED for pk, verb in calls]
+    if drafts:
+        show_drafts(batch, drafts)
+    return answers
 
 
-def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb) -> Taken | Fenced:
+def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict[str, Part]) -> Taken | Fenced:
     match verb:
         case Emit():
             return _emit(batch, lease, turn, verb)
@@ -46,6 +56,13 @@ def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb) -> Taken | F
             return Fenced("the turn was cancelled; begin nothing" if lease.outcome == "cancelled" else ENDED)
         case Start() | Renew():
             return _check_in(batch, lease, turn, verb)
+        case Take():
+            return Took(id=lease.id, items=steering.take(batch, turn, verb.key))
+        case Draft():
+            if transport_of(batch, turn).drafts:
+                given = {"draft": verb.text, "activity": verb.activity}
+                drafts[turn.delivery_id] |= {key: words for key, words in given.items() if words is not None}
+            return Taken(id=lease.id)
         case BlameHistory():
             history.blame(batch, turn, sure=verb.sure)
             return Taken(id=lease.id)
@@ -65,7 +82,8 @@ def _check_in(batch: Batch, lease: Lease, turn: Turn, verb: Start | Renew) -> Le
     lease.expires_at = clock.after(batch.now, lease.period_seconds)
     assert turn.deadline_at
     seconds_left = max((turn.deadline_at - batch.now).total_seconds(), 0)
-    return LeaseStatus(id=lease.id, expires_in=lease.period_seconds, deadline_in=seconds_left)
+    waiting = len(steering.waiting(batch, turn))
+    return LeaseStatus(id=lease.id, expires_in=lease.period_seconds, deadline_in=seconds_left, waiting=waiting)
 
 
 def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fenced:

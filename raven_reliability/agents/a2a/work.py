@@ -26,8 +26,8 @@ from turns.runners.base import (
     Reply,
     Result,
     Run,
-    with_attachments,
 )
+from turns.runners.messages import with_attachments
 from turns.runners.verbs import Emit, Line, Renew, Start
 
 Found = TypeVar("Found")

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from outbox.base.content import Attachments, stored
+from outbox.base.content import Attachments, stored, tail
 from outbox.transport import AfterUnknown, Part, Transport
 from raven_reliability.channels.splitting import preface_room, split_plain
 
@@ -30,3 +30,6 @@ class Pull(Transport):
         # Platforms refuse a blank message, which would fail the rest of the reply.
         *first, last = [chunk for chunk in chunks if chunk.strip()] or [""]
         return [*({"text": chunk} for chunk in first), {"text": last, "attachments": stored(attachments)}]
+
+    def plan_draft(self, text: str, activity: str, placeholder: str) -> Part:
+        return super().plan_draft(tail(text, self.max_length or len(text)), activity, placeholder[: self.max_length])

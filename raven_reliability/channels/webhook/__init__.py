@@ -53,9 +53,9 @@ class Webhook(Transport):
         body, now = json.dumps(event, ensure_ascii=False), datetime.now(UTC)
         headers = {
             "content-type": "application/json",
-            "webhook-id": message.key,
+            "webhook-id": message.revision_key,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": Signer(self.secret.reveal()).sign(message.key, now, body),
+            "webhook-signature": Signer(self.secret.reveal()).sign(message.revision_key, now, body),
         }
         async with http.post(self.url, data=body.encode(), headers=headers, allow_redirects=False) as response:
             return await _accepted(response) if 200 <= response.status < 300 else _refused(response)

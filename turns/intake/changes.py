@@ -1,0 +1,27 @@
+"""A message that is deleted before its run begins never runs, and one that is edited by then runs as edited."""
+
+from outbox.base.content import stored
+from outbox.db.batch import Batch
+from turns.intake.incoming import Heard
+from turns.lifecycle import endings, merging
+from turns.lifecycle.locking import merged_turns
+from turns.lifecycle.states import WAITING
+from turns.models import DELETED, Turn
+
+
+def apply(batch: Batch, change: Heard, turn: Turn) -> None:
+    """Anyone whom the platform lets may delete. Only the sender's own edit counts."""
+    first = batch.get(Turn, turn.merged_into) if turn.merged_into else turn
+    if first.phase not in WAITING or first.started or first.question:
+        return
+    if change.change == "deleted":
+        _delete(batch, turn)
+    elif change.sender == turn.sender and not change.unreadable and (change.text or change.attachments):
+        # `text_digest` stays, so that the first form is still known as a repeat.
+        turn.text, turn.attachments = change.text, stored(change.attachments) or turn.attachments
+
+
+def _delete(batch: Batch, turn: Turn) -> None:
+    merging.put_back(batch, turn, merged_turns(batch, turn))
+    turn.merged_into = None
+    endings.cancel_in_silence(batch, turn, DELETED)
