@@ -51,7 +51,7 @@ class Notices(Section):
     empty_answer: Sentence = f"The model gave an empty answer. {RETRY}"
 
     # Answers to chat commands.
-    retrying: Sentence = "Trying again."
+    retrying: Sentence = "Trying again. {message}"
     nothing_to_retry: Sentence = "There is nothing to retry."
     nothing_to_stop: Sentence = "There is nothing to stop."
     nothing_to_resend: Sentence = "There is no failed reply to send again."

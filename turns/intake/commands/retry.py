@@ -27,7 +27,7 @@ def retry(batch: Batch, reach: Reach) -> str:
             if turn.agent not in settings.AGENTS:
                 turn.agent = transport_of(batch, turn).agent
             endings.retry(batch, turn)
-            return f"{quoted(batch, [turn])}: {settings.NOTICES.retrying}"
+            return _trying_again(batch, turn)
     return str(settings.NOTICES.nothing_to_retry)
 
 
@@ -38,5 +38,9 @@ def resend(batch: Batch, reach: Reach) -> str:
     for turn in load(batch, undelivered.filter(Exists(failed.filter(delivery=OuterRef("delivery")))), 1):
         queue_unsent(batch, delivery_of(batch, turn))
         here = turn.conversation_id == reach.conversation_id
-        return "" if here else f"{quoted(batch, [turn])}: {settings.NOTICES.retrying}"
+        return "" if here else _trying_again(batch, turn)
     return str(settings.NOTICES.nothing_to_resend)
+
+
+def _trying_again(batch: Batch, turn: Turn) -> str:
+    return str(settings.NOTICES.retrying).replace("{message}", quoted(batch, [turn]))

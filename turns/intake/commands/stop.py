@@ -24,7 +24,7 @@ def stop(batch: Batch, reach: Reach) -> str:
     turns = load(batch, oldest_first.reverse(), 1) if only_latest else load(batch, oldest_first)
     had_refused = backlog.stop_refused(batch.get(Conversation, reach.conversation_id), reach.sender)
     left = reach.everyones().filter(place__isnull=False).exclude(id__in=[turn.id for turn in turns]).count()
-    what_is_left = [notices.not_stopped.replace("{count}", str(left))] if left else []
+    what_is_left = [notices.not_stopped.replace("{count}", str(left))] if left and (turns or not only_latest) else []
 
     def summary(stopped: list[Turn]) -> str:
         # One request, with nothing beside it, needs no naming.
