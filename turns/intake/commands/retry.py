@@ -13,6 +13,7 @@ from turns.lifecycle import endings
 from turns.lifecycle.locking import delivery_of, transport_of
 from turns.lifecycle.quoting import quoted
 from turns.lifecycle.states import CAN_RETRY, Phase, can_retry
+from turns.models import Turn
 
 RETRY_WITHIN_SECONDS = 86400
 WORDS = ORDERED - {MessageType.CLEAR}
