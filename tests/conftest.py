@@ -8,6 +8,7 @@ import outbox.db.clock
 from raven_reliability.config import loading
 from raven_reliability.worker.loop import Loop
 from tests.fakes.webhook import SECRET, Receiver
+from tests.harness.chat import Chat
 from tests.harness.clock import Clock
 from tests.harness.postgres import scratch_database
 from tests.harness.service import TOKEN, Service
@@ -120,6 +121,11 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(outbox.db.clock, "now", clock.now)
     return clock
+
+
+@pytest.fixture
+def chat(db, configure, settings, clock):
+    return Chat(settings, clock)
 
 
 @pytest.fixture

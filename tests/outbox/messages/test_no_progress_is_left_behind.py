@@ -181,7 +181,12 @@ def test_marks_that_are_made_and_withdrawn_in_one_batch_are_never_queued(editing
 def test_a_crowded_conversation_shows_typing_once_and_few_reactions(configure):
     configure("""
         agents.assistant.kind = "echo"
-        channels.shop = { kind = "telegram", agent = "assistant", bot_token = "1:a", allow_from = ["*"] }
+        [channels.shop]
+        kind = "telegram"
+        agent = "assistant"
+        bot_token = "1:a"
+        allow_from = ["*"]
+        while_busy = "queue"
     """)
     typing = Message.objects.filter(type="progress", state="pending").values_list("delivery__turn_id", flat=True)
     reacting = Message.objects.filter(type="reaction").values_list("delivery__turn_id", flat=True)

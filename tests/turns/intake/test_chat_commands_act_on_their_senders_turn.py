@@ -31,7 +31,7 @@ def test_commands_skip_the_queue_and_follow_a_turn_through_every_state(clock, ma
     clock.advance(16)
     sweep(clock.now())
     assert told(status) == [NOTICES.status_interrupted]
-    assert told(retry) == [NOTICES.retrying]
+    assert told(retry) == [f"Trying again. “{turn.text}”"]
     finish([(claim()[0].lease_id, Question("Sure?"))])
     assert told(status) == [NOTICES.status_question]
     assert told(stop) == [NOTICES.cancelled]
@@ -56,7 +56,7 @@ def test_a_command_reaches_only_its_senders_turns_in_its_conversation(other):
 
 def test_a_redelivered_command_is_obeyed_once():
     older, newer = TurnFactory.create_batch(2)
-    assert [told("/stop", message_id="s") for _ in range(2)] == [[NOTICES.cancelled], []]
+    assert [len(told("/stop", message_id="s")) for _ in range(2)] == [1, 0]
     assert (fresh(older).state, fresh(newer).state) == ("accepted", "cancelled")
 
 

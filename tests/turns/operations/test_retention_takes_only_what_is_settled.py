@@ -35,8 +35,8 @@ def everything():
 
 def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(clock):
     said = {"message_id": "m", "text": "canary", "attachments": [{"name": "canary", "url": "https://x.example/"}]}
-    turn = TurnFactory(**said, context={"to": "canary"})
-    finish([(claim()[0].lease_id, Question("canary?", handle="canary"))])
+    turn = TurnFactory(**said, context={"to": "canary"}, sender_name="canary", quotes=[{"text": "canary"}])
+    finish([(claim()[0].lease_id, Question("canary?", handle="canary", choices=["canary"]))])
     deliver()
     TurnFactory(text="canary")
     complete(*claim(), "canary")
@@ -60,10 +60,11 @@ def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(c
 def test_no_column_can_hold_content_unless_retention_knows_of_it():
     """Erase a new column in the test above, or say here why it may stay."""
     erased = {"Turn.text", "Turn.attachments", "Turn.reply", "Turn.handle", "Turn.question", "Turn.answer"}
+    erased |= {"Turn.about", "Turn.prompt", "Turn.question_rules", "Turn.take_key"}
     erased |= {"Message.part", "Message.receipt", "DeliveryRecord.context", "RemoteCancel.handle"}
     erased |= {"DeferredMessage.message"}  # its row goes once it is a turn
     ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
-    ids |= {"Channel.cursor", "BackupStamp.paused_before"}
+    ids |= {"Channel.cursor", "BackupStamp.paused_before", "Turn.empty_takes"}
 
     assert erased | ids == {
         f"{model.__name__}.{field.name}"
