@@ -15,7 +15,7 @@ from raven_reliability.admin.search import Found
 from raven_reliability.admin.words import badge, link, moment, size
 from turns.lifecycle.states import can_retry
 from turns.models import Turn
-from turns.monitoring.concerns import CAUSES
+from turns.monitoring.concerns import CAUSES, counted
 
 
 def _explained(code: str) -> str:
@@ -28,10 +28,12 @@ class TurnAdmin(ReadOnlyAdmin):
     ordering = ["-accepted_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:
-        content = ("text", "reply", "question", "answer", "attachments", "handle")
+        content = ("text", "about", "prompt", "reply", "question", "answer", "attachments", "handle")
         return rows.prefetch_related("channel", "conversation", "delivery").defer(*content)
 
     def action_names(self, row: Turn) -> list[str]:
+        if row.merged_into:  # the turn whose run it shares has the buttons
+            return []
         return ["retry"] * can_retry(row, row.delivery) + ["cancel"] * (row.ended_at is None)
 
     def turn(self, turn: Turn) -> str:
@@ -40,8 +42,8 @@ class TurnAdmin(ReadOnlyAdmin):
     @admin.display(description="state")
     def status(self, turn: Turn) -> str:
         if turn.state == Turn.State.AWAITING_CONFIRMATION:
-            return badge(turn.reason)
-        return badge(turn.state, turn.reason)
+            return badge(turn.reason, "merged" if turn.merged_into else "")
+        return badge(turn.state, "merged" if turn.merged_into else turn.reason)
 
     @admin.display(description="delivery")
     def delivered(self, turn: Turn) -> str:
@@ -68,6 +70,11 @@ class TurnAdmin(ReadOnlyAdmin):
             "Message id": fingerprint(row.message_id),
             "Message": "erased" if row.delivery.erased else size(row.text, row.attachments),
         }
+        if row.merged_into:
+            del facts["Side effects"]
+            facts["Merged into"] = link(Turn, row.merged_into)
+        elif row.has_merged:
+            facts["Merged into it"] = counted(Turn.objects.filter(merged_into=row.id).count(), "message")
         deliveries: Any = self.admin_site.get_model_admin(DeliveryRecord)
         buttons = self.action_links(request, row) + deliveries.action_links(request, row.delivery)
         return {"facts": facts, "events": timeline.of_turn(row), "buttons": buttons}

@@ -92,7 +92,7 @@ def _of_lease(lease: Lease) -> Iterator[Event]:
 
 
 def _of_message(message: Message) -> Iterator[Event]:
-    text, attachments = message.part.get("text"), message.part.get("attachments")
+    text, attachments = message.part.get("text") or message.part.get("draft"), message.part.get("attachments")
     detail = size(text or "", attachments) if text or attachments else ""
     yield Event(message.created_at, f"Queued the {_name(message)}", detail=detail)
     if message.due_at:

@@ -3,7 +3,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import acceptance, bridge, drain, history, idle, pickup, polls, render, slack, slow, soak
+from tests.benchmarks import acceptance, bridge, drain, history, idle, pickup, polls, render, slack, slow, soak, streams
 from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
@@ -12,6 +12,8 @@ BENCHMARKS = {
     "idle": idle.measure,
     "slow": slow.measure,
     "crowd": slow.measure_crowd,
+    "streams": streams.measure,
+    "stream-rows": streams.measure_rows,
     "pickup": pickup.measure,
     "polls": polls.measure,
     "slack": slack.measure,

@@ -19,21 +19,22 @@ HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @contextmanager
-def rig(postgres, database, *, delay_seconds=0, concurrency=1000, extra=""):
+def rig(postgres, database, *, delay_seconds=0, concurrency=1000, agent="", channel="", extra=""):
     """Yield a service that is not yet started, and the sink of its webhook."""
     with ExitStack() as stack:
         sink = stack.enter_context(Sink())
         url = stack.enter_context(scratch_database(postgres.url)) if database == "postgresql" else None
+        agent = agent or f'kind = "echo"\ndelay_seconds = {delay_seconds}'
         config = f"""
             [agents.assistant]
-            kind = "echo"
-            delay_seconds = {delay_seconds}
+            {agent}
             concurrency = {concurrency}
             [channels.shop]
             kind = "webhook"
             agent = "assistant"
             url = "{sink.url}"
             secret = "{SECRET}"
+            {channel}
             [clients.test]
             token = "{TOKEN}"
             channels = ["shop"]

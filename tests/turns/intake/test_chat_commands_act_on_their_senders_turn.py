@@ -75,7 +75,7 @@ def test_configuration_replaces_a_sentence_and_fills_in_only_its_code(configure)
 
 
 def test_the_manual_lists_every_sentence():
-    rows = re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", (ROOT / "docs/chat.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", (ROOT / "docs/notices.md").read_text(), re.MULTILINE)
     assert dict(rows) == NOTICES.model_dump()
 
 
