@@ -11,14 +11,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, thread
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import fields
 from typing import Any, NoReturn
 
-from raven_reliability.agents.python import wire
+from raven_reliability.agents.python import endings, wire
+from raven_reliability.agents.python.drafts import Drafts
+from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
 from raven_reliability.agents.python.run import AgentRun
 from raven_reliability.client import LeaseLost
-from turns.runners.base import Failure, NotSent, Question, Reply, Result
+from turns.runners.base import Failure, NotSent, Result
 from turns.runners.verbs import Start
 
 log = logging.getLogger("raven_reliability.agents")
@@ -46,6 +47,7 @@ class Calls:
         self._function, self._gate = function, gate
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._line = AgentRun.line = Line(worker)
+        AgentRun.drafts = Drafts(self._line)
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(Threads(threads, thread_name_prefix="agent"))
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -54,6 +56,7 @@ class Calls:
     def serve(self) -> NoReturn:
         self._line.send(wire.encode("loaded", None))
         threading.Thread(target=self._line.listen, args=[self._hand_to_loop], name="line").start()
+        threading.Thread(target=AgentRun.drafts.keep_sending, name="drafts").start()
         while True:
             with suppress(BaseException):  # such as sys.exit() in a task that the agent made, or in a signal handler
                 self._loop.run_forever()
@@ -67,10 +70,12 @@ class Calls:
         match message:
             case ["call", lease_id, given]:
                 run = AgentRun(**given | {"history": tuple(map(tuple, given["history"]))})
+                AgentRun.inboxes[lease_id] = Inbox(run, self._line)
                 self._tasks[lease_id] = self._loop.create_task(self._attend(run))
             case ["stop", lease_id] if lease_id in self._tasks:
                 self._stopped.add(lease_id)
                 self._loop.call_soon(self._tasks[lease_id].cancel)  # not before its first step, or it would say nothing
+                AgentRun.inboxes[lease_id].close()
 
     async def _attend(self, run: AgentRun) -> None:
         jobs: set[Future[Any]] = set()
@@ -81,11 +86,15 @@ class Calls:
         except BaseException as error:
             result = self._crashed(run, error)
         self._leave_if_forked(0)
+        inbox, unread = AgentRun.inboxes[run.lease_id], []
+        inbox.close()
+        with suppress(asyncio.CancelledError):  # a stop that comes just now, after which no result counts
+            unread = await inbox.unread()
         if run.lease_id in self._stopped and jobs:
             await asyncio.gather(*map(asyncio.wrap_future, jobs.copy()), return_exceptions=True)
-        del self._tasks[run.lease_id]
+        del self._tasks[run.lease_id], AgentRun.inboxes[run.lease_id]
         self._stopped.discard(run.lease_id)
-        self._line.send(_ending(run.lease_id, result))
+        self._line.send(endings.encode(run.lease_id, result, unread))
 
     async def _result_of(self, run: AgentRun) -> Result:
         try:
@@ -95,13 +104,7 @@ class Calls:
         entered, answer = self._enter(run) if self._is_async else await asyncio.to_thread(self._enter, run)
         if not entered:
             return NotSent("process_retired")
-        if inspect.isawaitable(answer):
-            answer = await answer
-        if answer is None or isinstance(answer, str):
-            return Reply(answer or "")
-        if isinstance(answer, Failure):
-            return Failure(str(answer.code))
-        return answer if isinstance(answer, Reply | Question) else Failure("bad_answer")
+        return endings.as_result(await answer if inspect.isawaitable(answer) else answer, run)
 
     def _enter(self, run: AgentRun) -> tuple[bool, Any]:
         """Whether the function was called, and what it returned. `wire` says why this order matters."""
@@ -127,13 +130,3 @@ class Calls:
         """A child of `os.fork()` that comes back out of the function must not go on as a second agent."""
         if not self._line.is_ours:
             os._exit(status if isinstance(status, int) else 1)
-
-
-def _ending(lease_id: str, result: Result) -> bytes:
-    kind = next(kind for kind in (Reply, Question, Failure, NotSent) if isinstance(result, kind))
-    try:
-        given = {field.name: getattr(result, field.name) for field in fields(kind)}
-        message = wire.encode("ended", lease_id, kind.__name__, given)
-    except Exception:
-        return _ending(lease_id, Failure("bad_answer"))
-    return message if len(message) <= wire.MAX_LINE_BYTES else _ending(lease_id, Failure("answer_too_large"))

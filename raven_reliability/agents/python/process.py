@@ -13,7 +13,7 @@ from raven_reliability.agents.python import wire
 from raven_reliability.agents.python.launch import Launch
 from turns.runners import base, verbs
 from turns.runners.base import Interrupted, NotSent, Result, Run
-from turns.runners.verbs import AnyVerb, Line
+from turns.runners.verbs import AnyVerb, Draft, Line, Renew
 
 log = logging.getLogger("raven_reliability.agents")
 
@@ -26,8 +26,10 @@ CHUNK_BYTES = 256 * 1024
 
 @dataclass(eq=False)
 class Call:
+    line: Line
     said: asyncio.Queue[tuple[int, AnyVerb] | Result] = field(default_factory=asyncio.Queue)
     unanswered: set[int] = field(default_factory=set)
+    asides: set[asyncio.Task[None]] = field(default_factory=set)
     sent: bool = False
     entered: bool = False
     abandoned: bool = False  # nobody waits for it any more
@@ -61,7 +63,7 @@ class Process:
         return self.load_failure
 
     async def call(self, run: Run, line: Line) -> Result:
-        call = self._calls[run.lease_id] = Call()
+        call = self._calls[run.lease_id] = Call(line)
         try:
             if failure := await self.loaded():
                 return NotSent(failure)
@@ -70,8 +72,7 @@ class Process:
                 self._send("call", run.lease_id, vars(run))
             patience = min(max(run.seconds_left / 2, 1), FROZEN_SECONDS)
             while isinstance(said := await self._hear(call, patience), tuple):
-                await self._pass_on(*said, line)
-                call.unanswered.discard(said[0])
+                await self._pass_on(call, *said)
             return said
         finally:
             self._abandon(run.lease_id, call)
@@ -102,13 +103,23 @@ class Process:
                 self.retire("process_frozen")
         return await call.said.get()
 
-    async def _pass_on(self, number: int, verb: AnyVerb, line: Line) -> None:
+    def _take_verb(self, call: Call, number: int, verb: AnyVerb) -> None:
+        """Verbs are passed on in order, and before the ending. Those that may be lost go aside, and hold up nothing."""
+        call.unanswered.add(number)
+        if isinstance(verb, Draft | Renew):
+            call.asides.add(aside := asyncio.create_task(self._pass_on(call, number, verb)))
+            aside.add_done_callback(call.asides.discard)
+        else:
+            call.said.put_nowait((number, verb))
+
+    async def _pass_on(self, call: Call, number: int, verb: AnyVerb) -> None:
         try:
-            answer = await line(verb)
+            answer = await call.line(verb)
         except Exception as error:
             self._send("refusal", number, error.code if isinstance(error, Refused) else "internal_error")
         else:
             self._send("answer", number, type(answer).__name__, answer.model_dump(mode="json"))
+        call.unanswered.discard(number)
 
     def _abandon(self, lease_id: str, call: Call) -> None:
         call.abandoned = True
@@ -117,6 +128,8 @@ class Process:
         elif lease_id in self._calls:
             self._send("stop", lease_id)
             asyncio.get_running_loop().call_later(STOP_SECONDS, self._find_stuck, lease_id)
+        for aside in call.asides:
+            aside.cancel()
         for number in call.unanswered:
             self._send("refusal", number, Fenced.code)
         self._changed()
@@ -213,8 +226,7 @@ class Process:
                 self._fail_to_load("import_failed")
             case ["verb", lease_id, number, name, fields]:
                 if (call := self._calls.get(lease_id)) and not call.abandoned:
-                    call.unanswered.add(number)
-                    call.said.put_nowait((number, getattr(verbs, name)(**fields)))
+                    self._take_verb(call, number, getattr(verbs, name)(**fields))
                 else:
                     self._send("refusal", number, Fenced.code)
             case ["entered", lease_id]:

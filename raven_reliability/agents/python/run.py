@@ -2,30 +2,67 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from raven_reliability.agents.python.drafts import Drafts
+from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
+from raven_reliability.client import LeaseLost
 from turns.runners.base import Run
-from turns.runners.verbs import Answer, Emit, Verb
+from turns.runners.verbs import Emit
+
+
+class Done:
+    """Awaiting it is harmless, and so is not awaiting it."""
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
 
 
 class AgentRun(Run):
-    """It holds only data, so that it can be copied, and pickled for a child process."""
+    """It holds only data, so that it can be copied, and pickled for a child process.
+
+    On an event loop, a method that has to wait returns something to await instead.
+    """
 
     line: ClassVar[Line | None] = None
+    drafts: ClassVar[Drafts]
+    inboxes: ClassVar[dict[str, Inbox]] = {}  # of the calls under way, by lease
 
     def emit(self, text: str, key: str | None = None, attachments: Sequence[dict[str, str]] = ()) -> Any:
         """Say something before the ending. Give a `key` if a second run of the turn may say it again."""
-        return self._say(Emit(key=key or uuid.uuid4().hex, text=text, attachments=attachments))
+        emit = Emit(key=key or uuid.uuid4().hex, text=text, attachments=attachments)
+        answer = self._own_line().ask(self.lease_id, emit)
 
-    def _say(self, verb: Verb[Answer], value_of: Callable[[Answer], Any] = lambda _: None) -> Any:
-        """Wait until the verb is committed. On an event loop, return something to await instead."""
+        async def stored() -> None:
+            await asyncio.wrap_future(answer)
+
+        if asyncio._get_running_loop():
+            return stored()
+        answer.result()
+        return None
+
+    def draft(self, text: str | None = None, activity: str | None = None) -> Done:
+        """Show the whole text so far, or what the run is doing. It returns at once."""
+        self._own_line()
+        if not (isinstance(text, str | None) and isinstance(activity, str | None)):
+            raise TypeError("a draft's text and activity must be strings")
+        if self.shows_drafts:
+            self.drafts.put(self.lease_id, text, activity)
+        return Done()
+
+    def take(self, wait: float = 0) -> Any:
+        """The messages that the sender has written since. If there are none, wait up to `wait` seconds for one."""
+        self._own_line()
+        if not (inbox := self.inboxes.get(self.lease_id)):
+            raise LeaseLost
+        if asyncio._get_running_loop():
+            return inbox.take(wait)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # which leaves the thread's own loop alone
+            return runner.run(inbox.take(wait))
+
+    def _own_line(self) -> Line:
         if not (self.line and self.line.is_ours):
             raise RuntimeError("only the agent's own process can speak for a run, not a child of it")
-        answer = self.line.ask(self.lease_id, verb)
-
-        async def later() -> Any:
-            return value_of(await asyncio.wrap_future(answer))
-
-        return later() if asyncio._get_running_loop() else value_of(answer.result())
+        return self.line
