@@ -47,7 +47,11 @@ def _explain_refusal(question: Question, run: Run) -> None:
     """The service will fail the turn with only a code. The function's author needs the rule, which quotes no text."""
     try:
         CheckedQuestion(**{name: getattr(question, name) for name in CheckedQuestion.model_fields})
+    except TypeError:
+        problem = "handle: must be JSON"
     except ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
-        log.error("agent.bad_question", extra={"fields": {"turn": run.turn_id, "problem": problem}})
+    else:
+        return
+    log.error("agent.bad_question", extra={"fields": {"turn": run.turn_id, "problem": problem}})
