@@ -41,6 +41,9 @@ class Inlet(Protocol):
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
         """Those with a message in the last `seconds`, the most recent first."""
 
+    async def open_questions(self, keys: Sequence[str]) -> set[str]:
+        """Of these questions with buttons, those that are still to be answered."""
+
 
 @dataclass(frozen=True)
 class Hooked:

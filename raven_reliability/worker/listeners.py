@@ -130,3 +130,6 @@ class Listener:
 
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
         return await self.calls(partial(listener_state.known_conversations, self.channel, seconds, limit))
+
+    async def open_questions(self, keys: Sequence[str]) -> set[str]:
+        return await self.calls(partial(listener_state.open_questions, keys))

@@ -11,7 +11,7 @@ from django.db.models import F, Q
 from outbox.base.errors import Fenced
 from outbox.db import clock
 from outbox.ids import digest
-from outbox.models import Channel
+from outbox.models import Channel, Message
 from turns.intake.incoming import Heard, Incoming, Known, heard
 from turns.models import DeferredMessage, Turn
 
@@ -85,3 +85,8 @@ def known_conversations(name: str, seconds: float, limit: int) -> list[Known]:
             latest.setdefault(conversation, turn)
     turns = Turn.objects.filter(id__in=latest.values()).order_by("-accepted_at")
     return [Known(*row) for row in turns.values_list("conversation__address", "message_id", "delivery__context")]
+
+
+def open_questions(keys: Sequence[str]) -> set[str]:
+    wanted = Message.objects.filter(showing=Message.Showing.LIVE, number__gt=F("delivery__withdrawn_through"))
+    return set(wanted.filter(id__in=keys).values_list("id", flat=True))
