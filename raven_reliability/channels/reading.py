@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from outbox.base.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_TEXT_BYTES, Attachment, clean
-from turns.intake.incoming import Heard
+from turns.intake.incoming import Heard, Quote
 
 # What reading JSON of the wrong shape raises.
 UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 LEFT_OUT = "[Part of this message could not be read.]"
+LONGEST_QUOTE = MAX_TEXT_BYTES // 4  # in characters, so that it fits whatever they are
 
 
 class Reading:
@@ -42,6 +43,14 @@ class Reading:
         if (blank and (self.incomplete or not mentioned)) or len(text.encode()) > MAX_TEXT_BYTES:
             return Heard(text="", unreadable=True, **envelope)
         return Heard(text=text, attachments=tuple(self.files), incomplete=self.incomplete, **envelope)
+
+    def quote(self, text: str, *, sender_name: str, **source: Any) -> Quote | None:
+        """The same, as someone else's words. None if it held nothing that we can read."""
+        if not (text.strip() or self.files):
+            return None
+        self.incomplete |= len(text) > LONGEST_QUOTE
+        text = joined([text[: LONGEST_QUOTE - len(LEFT_OUT)], LEFT_OUT]) if self.incomplete else text
+        return Quote(text=text, attachments=tuple(self.files), sender_name=sender_name[:MAX_ID_LENGTH], **source)
 
 
 def string(value: Any) -> str:

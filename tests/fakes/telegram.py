@@ -12,6 +12,7 @@ from aiohttp import web
 from tests.fakes.server import FakeServer
 
 PERSON = 7
+KINDS = {"message", "edited_message", "callback_query"}
 REACTIONS = {"👀", "👍", "👎", "🤔", "👌", "✍"}
 
 
@@ -22,6 +23,22 @@ class Refused(Exception):
 
 def units(text):
     return len(text.encode("utf-16-le")) // 2
+
+
+def buttons_in(message):
+    return [button for row in message.get("reply_markup", {}).get("inline_keyboard", []) for button in row]
+
+
+def check_text(arguments):
+    text = arguments["text"]
+    if not text.strip() or units(text) > 4096:
+        raise Refused(400, f"Bad Request: message {'is too long' if text.strip() else 'text is empty'}")
+    for entity in arguments.get("entities", []):
+        fits = entity["length"] > 0 and entity["offset"] + entity["length"] <= units(text)
+        if not fits or not re.match("https?://", entity.get("url", "https://")):
+            raise Refused(400, "Bad Request: can't parse entities")
+    if any(len(button["callback_data"].encode()) > 64 for button in buttons_in(arguments)):
+        raise Refused(400, "Bad Request: BUTTON_DATA_INVALID")
 
 
 async def arguments_of(request):
@@ -39,6 +56,9 @@ class FakeTelegram(FakeServer):
     """`faults[method]` is used up one a call: a Refused, "drop" (apply the call, then hang up) or None.
 
     While `sends_fail_with` is an HTTP status, every `sendMessage` gets it, and all else works.
+
+    People `write`, `edit` and `click`, and see what is `shown`, the `draft`, the `buttons` and the `menu`.
+    Telegram tells a bot of no deletion, so `delete` only takes away one of the bot's own messages.
     """
 
     def __init__(self, bot_id=4242):
@@ -52,14 +72,17 @@ class FakeTelegram(FakeServer):
         self.deleted_topics, self.upgraded, self.direct_message_chats = set(), {}, set()
         self.sends_fail_with, self.logged_out = None, False
         self.conflicts = self.floods = self.served = 0
-        self._poll, self._sent_at = None, []
+        self.menu, self.has_drafts, self.spinning = [], True, set()  # the last: clicks that await their answer
+        self._written, self._posted, self._drafts = {}, {}, {}
+        self._poll, self._sent_at, self._kinds = None, [], None
 
     def config(self, url=None, name="shop", allow_from='["*"]', extra=""):
         keys = f'bot_token = "{self.token}"\napi_url = "{url or self.url}"\nallow_from = {allow_from}\n{extra}\n'
         return f'[channels.{name}]\nkind = "telegram"\nagent = "assistant"\n{keys}'
 
     def push(self, **update):
-        self.updates.append({"update_id": next(self.update_ids), **update})
+        if not (self._kinds and update.keys() & KINDS - set(self._kinds)):
+            self.updates.append({"update_id": next(self.update_ids), **update})
 
     def write(self, chat=PERSON, text=None, **fields):
         message = {
@@ -69,7 +92,42 @@ class FakeTelegram(FakeServer):
             "from": {"id": PERSON, "is_bot": False},
         }
         message["chat"] |= {"is_direct_messages": True} if chat in self.direct_message_chats else {}
-        self.push(message=message | ({"text": text} if text else {}) | fields)
+        message |= ({"text": text} if text else {}) | fields
+        self._written[chat] = message
+        self.push(message=message)
+        return message
+
+    def edit(self, chat, text, message=None):
+        """A person changes a message that `write` returned, by default the chat's latest."""
+        self.push(edited_message=(message or self._written[chat]) | {"text": text, "edit_date": int(time.time())})
+
+    def delete(self, chat, text):
+        (number,) = [number for (_, number), one in self._posts(chat) if one["text"] == text]
+        self.sent[chat].remove(self._posted.pop((chat, number)))
+
+    def click(self, chat, label, user=PERSON, copy=-1):
+        """Press the latest button with this label, or an earlier `copy`. A slow client may still show a removed one."""
+        number, data = [
+            (number, button["callback_data"])
+            for (_, number), one in self._posts(chat)
+            for button in buttons_in(one)
+            if button["text"] == label
+        ][copy]
+        query = {"id": str(next(self.message_ids)), "from": {"id": user, "is_bot": False}, "data": data}
+        self.spinning.add(query["id"])
+        self.push(callback_query=query | {"message": {"message_id": number, "chat": {"id": chat}, "date": 1}})
+
+    def buttons(self, chat=PERSON):
+        """The labels of all that show now."""
+        return [button["text"] for one in self.sent[chat] for button in buttons_in(one.get("edited", one))]
+
+    def draft(self, chat=PERSON):
+        """The text of the one that shows now, if any."""
+        text, until = self._drafts.get(chat, (None, 0))
+        return text if until > time.monotonic() else None
+
+    def _posts(self, chat):
+        return [(key, one) for key, one in list(self._posted.items()) if key[0] == chat]
 
     def write_to_channel(self, chat, subscriber, text):
         """All of a channel's direct messages are in one chat, with a topic for each subscriber."""
@@ -109,7 +167,8 @@ class FakeTelegram(FakeServer):
             request.transport.abort()
         return web.json_response({"ok": True, "result": result})
 
-    async def _updates(self, request, offset=0, limit=100, timeout=0, **_):
+    async def _updates(self, request, offset=0, limit=100, timeout=0, allowed_updates=None, **_):
+        self._kinds = allowed_updates or self._kinds
         if self.webhook:
             raise Refused(409, "Conflict: can't use getUpdates method while webhook is active")
         self._poll, deadline = request, time.monotonic() + min(timeout, 50)
@@ -129,7 +188,13 @@ class FakeTelegram(FakeServer):
             return self.me if method == "getMe" else {"url": self.webhook}
         if method == "deleteWebhook" and arguments.get("drop_pending_updates"):
             self.updates.clear()
-        if method in ("deleteWebhook", "setMyCommands"):
+        if method == "getMyCommands":
+            return self.menu
+        if method == "setMyCommands":
+            self.menu = arguments["commands"]
+        if method == "answerCallbackQuery":
+            self.spinning.discard(arguments["callback_query_id"])
+        if method in ("deleteWebhook", "setMyCommands", "answerCallbackQuery"):
             return True
         if method == "getFile":
             raise Refused(400, "Bad Request: file is too big")
@@ -139,14 +204,18 @@ class FakeTelegram(FakeServer):
             raise Refused(400, words, migrate_to_chat_id=self.upgraded[chat])
         if arguments.get("message_thread_id") in self.deleted_topics:
             raise Refused(400, "Bad Request: message thread not found")
-        needs_a_topic = chat in self.direct_message_chats and method != "setMessageReaction"
+        needs_a_topic = chat in self.direct_message_chats and method.startswith("send")
         if needs_a_topic and not arguments.get("direct_messages_topic_id"):
             raise Refused(400, "Bad Request: channel direct messages topic must be specified")
         if method == "sendMessage":
             return self._send(chat, arguments)
         if method == "sendDocument":
             return self._send(chat, arguments | {"text": arguments["document"]})
-        if method == "setMessageReaction":
+        if method == "sendMessageDraft" and self.has_drafts:
+            self._draft(chat, arguments)
+        elif method == "editMessageReplyMarkup":
+            self._edit_buttons(chat, arguments)
+        elif method == "setMessageReaction":
             emoji = {one["emoji"] for one in arguments["reaction"]}
             if len(emoji) > 1 or emoji - REACTIONS:
                 raise Refused(400, "Bad Request: REACTION_INVALID")
@@ -155,20 +224,34 @@ class FakeTelegram(FakeServer):
             raise Refused(404, "Not Found")
         return True
 
+    def _draft(self, chat, arguments):
+        if chat < 0 or not arguments["draft_id"]:
+            raise Refused(400, "Bad Request: TEXTDRAFT_PEER_INVALID")
+        check_text(arguments)
+        self._count(chat)
+        self._drafts[chat] = arguments["text"], time.monotonic() + 30
+
+    def _edit_buttons(self, chat, arguments):
+        if not (posted := self._posted.get((chat, arguments["message_id"]))):
+            raise Refused(400, "Bad Request: message to edit not found")
+        if buttons_in(posted.get("edited", posted)) == buttons_in(arguments):
+            raise Refused(400, "Bad Request: message is not modified")
+        posted["edited"] = arguments
+
     def _send(self, chat, arguments):
-        text, now = arguments["text"], time.monotonic()
-        if not text.strip() or units(text) > 4096:
-            raise Refused(400, f"Bad Request: message {'is too long' if text.strip() else 'text is empty'}")
-        for entity in arguments.get("entities", []):
-            fits = entity["length"] > 0 and entity["offset"] + entity["length"] <= units(text)
-            if not fits or not re.match("https?://", entity.get("url", "https://")):
-                raise Refused(400, "Bad Request: can't parse entities")
+        check_text(arguments)
+        self._count(chat)
+        number, where = next(self.message_ids), {"id": chat, "type": "private" if chat > 0 else "supergroup"}
+        self._posted[chat, number] = posted = dict(arguments)
+        self._drafts.pop(chat, None)
+        self.sent[chat].append(posted)
+        return {"message_id": number, "date": int(time.time()), "chat": where, "text": arguments["text"]}
+
+    def _count(self, chat):
+        now = time.monotonic()
         # (chat or None for all, messages, seconds). The limits are rough: one early message is let through.
         for where, most, seconds in [(chat, 2, 1), (None, 31, 1), *([(chat, 20, 60)] if chat < 0 else [])]:
             if sum(at > now - seconds and where in (None, to) for to, at in self._sent_at) >= most:
                 self.floods += 1
                 raise Refused(429, "Too Many Requests", retry_after=seconds)
         self._sent_at.append((chat, now))
-        self.sent[chat].append(arguments)
-        where = {"id": chat, "type": "private" if chat > 0 else "supergroup"}
-        return {"message_id": next(self.message_ids), "date": int(time.time()), "chat": where, "text": text}

@@ -14,13 +14,20 @@ from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoi
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT
 from raven_reliability.channels.chat import ChatTransport, Inlet
 from raven_reliability.channels.pacing import Rate
-from raven_reliability.channels.telegram import calls, polling, rendering
+from raven_reliability.channels.telegram import calls, menu, polling, rendering
 from raven_reliability.channels.telegram.api import Bot
 from raven_reliability.channels.telegram.examining import examine_bot
 from raven_reliability.channels.telegram.places import Place
+from raven_reliability.channels.telegram.progress import TYPING_EVERY_SECONDS, Progress
 from raven_reliability.channels.telegram.updates import Reader
 
 TOKEN = re.compile(r"[\w:.-]+", re.ASCII)  # it becomes part of a URL's path
+
+# Telegram allows 1 message a second in a chat, 20 a minute in a group and 30 a second in all, bursts included.
+ALL = Rate("all", 25, 1, burst=5)
+DRAFTS = Rate("drafts", 15, 1, burst=5)
+TYPING = Rate("typing", 20, 1, burst=10)
+MARKS = Rate("reactions and buttons", 20, 1, burst=10)
 
 
 class Telegram(ChatTransport):
@@ -29,8 +36,10 @@ class Telegram(ChatTransport):
     placeholder_after_seconds: Delay | None = 1
 
     chunk_limit: ClassVar[int] = rendering.MAX_UNITS
-    # A placeholder whose id was lost could never be found again, so progress is the typing action.
-    progress_repeat_seconds: ClassVar[float | None] = calls.TYPING_EVERY_SECONDS
+    # A placeholder whose id was lost could never be found again, so all progress is of the kinds that fade.
+    progress_repeat_seconds: ClassVar[float | None] = TYPING_EVERY_SECONDS
+    draft_every_seconds: ClassVar[float] = 1.25  # a chat's second, and time for the call itself
+    has_buttons: ClassVar[bool] = True
 
     @property
     def unknown_policy(self) -> AfterUnknown:
@@ -41,8 +50,8 @@ class Telegram(ChatTransport):
         return rendering.measure(text)
 
     @cached_property
-    def typing_indicator(self) -> calls.TypingIndicator:
-        return calls.TypingIndicator()
+    def progress(self) -> Progress:
+        return Progress()
 
     def problems(self) -> Iterator[tuple[str, str]]:
         yield from super().problems()
@@ -61,14 +70,20 @@ class Telegram(ChatTransport):
             place = Place.of(message.conversation, message.context)
         except ValueError:
             return UNREADABLE_CONTEXT
-        typing, bot = message.type == MessageType.PROGRESS, self._bot(http)
-        if message.type == MessageType.CLEAR or (typing and self.typing_indicator.should_skip(place)):
+        bot = self._bot(http)
+        if message.type == MessageType.CLEAR:
             return SENT
-        if typing:
-            call = partial(self.typing_indicator.show, bot, place)
+        if message.type in ORDERED:
+            call, rates = calls.post, _post_rates(place)
+        elif message.type != MessageType.PROGRESS:
+            call, rates = calls.react if message.type == MessageType.REACTION else calls.clean_up, [MARKS]
+        elif self.progress.can_draft(message, place):
+            call, rates = self.progress.draft, [_with_drafts(place), DRAFTS, ALL]
+        elif self.progress.should_type(place):
+            call, rates = self.progress.type, [TYPING]
         else:
-            call = partial(calls.post if message.type in ORDERED else calls.react, bot, message, place)
-        return await self.pacer.send(message, _rates(message, place), call)
+            return SENT
+        return await self.pacer.send(message, rates, partial(call, bot, message, place))
 
     async def check_account(self, http: ClientSession) -> None:
         await self._bot(http).account()
@@ -77,18 +92,26 @@ class Telegram(ChatTransport):
         bot = self._bot(http)
         async with asyncio.timeout(polling.GRACE_SECONDS):
             account = await bot.account()
-        await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
+        registering = asyncio.create_task(menu.register(bot, self.commands))
+        try:
+            await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
+        finally:
+            registering.cancel()
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        return await examine_bot(self._bot(http), self.allow_from)
+        return await examine_bot(self._bot(http), [*self.allow_from, *self.moderators])
 
     def _bot(self, http: ClientSession) -> Bot:
         return Bot(http, f"{self.api_url.rstrip('/')}/bot{self.bot_token.reveal()}")
 
 
-def _rates(message: Outgoing, place: Place) -> list[Rate]:
-    """Telegram allows 1 message a second in a chat, 20 a minute in a group and 30 a second in all, bursts included."""
-    if message.type not in ORDERED:
-        return [Rate("typing" if message.type == MessageType.PROGRESS else "reactions", 20, 1, burst=10)]
-    group = [Rate(f"group {place.chat_id}", 17, 60, burst=3)] if place.is_group else []
-    return [*group, Rate(f"chat {place.chat_id}", 1, 1), Rate("all", 25, 1, burst=5)]
+def _post_rates(place: Place) -> list[Rate]:
+    chat = Rate(f"chat {place.chat_id}", 1, 1)
+    if place.is_group:
+        return [Rate(f"group {place.chat_id}", 17, 60, burst=3), chat, ALL]
+    return [chat, _with_drafts(place), ALL]
+
+
+def _with_drafts(place: Place) -> Rate:
+    """A draft waits for a quiet second in its chat. An answer may follow it at once, as a short burst."""
+    return Rate(f"chat {place.chat_id} with drafts", 1, 1, burst=2)

@@ -1,9 +1,11 @@
 """One call to the Bot API, and what its refusal means. The URL holds the token, so no error here carries either."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiohttp import ClientSession
+from aiohttp import ClientError, ClientSession
 
 from outbox.base.content import as_code
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, retry_after
@@ -12,6 +14,7 @@ from raven_reliability.channels.answers import Refusal, read_object
 
 # 100 updates, each with two texts of 4,096 escaped emoji and their entities, stay well under this.
 MAX_ANSWER_BYTES = 64 * 1024 * 1024
+BRIEF_SECONDS = 2  # for a call that an answer or the next poll waits behind
 
 # A description can quote the message, so only these codes leave this file.
 CODES = {
@@ -24,11 +27,12 @@ CODES = {
     "kicked": "bot_removed",
     "not enough rights": "no_rights",
     "message to react not found": "message_gone",
+    "message to edit not found": "message_gone",
     "message not found": "message_gone",
     "message_id_invalid": "message_gone",
     "reaction_empty": "no_reaction",
     "reaction_invalid": "no_reaction",
-    "not modified": "no_reaction",
+    "not modified": "not_modified",
     "webhook": "webhook_set",
     "logged out": "logged_out",
 }
@@ -86,6 +90,12 @@ class Bot:
         said = answer.get("error_code")
         status = said if response.status == 200 and type(said) is int else response.status
         raise _refusal(status, answer, retry_after(response))
+
+    async def try_call(self, method: str, **arguments: Any) -> None:
+        """For a call that nothing depends on."""
+        with suppress(Refusal, ClientError, OSError):
+            async with asyncio.timeout(BRIEF_SECONDS):
+                await self.call(method, **arguments)
 
     async def account(self) -> Account:
         match await self.call("getMe"):

@@ -1,23 +1,16 @@
-"""The calls that show something in a chat: a post, the reaction and the typing indicator."""
+"""The calls that leave something in a chat, a post or the reaction, and those that take it away."""
 
-import asyncio
-import time
 from typing import Any
 
-from aiohttp import ClientError
-
-from outbox.transport import MessageType, Outcome, Outgoing
+from outbox.transport import Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, Refusal
 from raven_reliability.channels.telegram.api import Bot, ChatMoved
+from raven_reliability.channels.telegram.buttons import NO_BUTTONS, keyboard
 from raven_reliability.channels.telegram.places import Place
 from raven_reliability.channels.telegram.rendering import plain, render
 
 EYES = [{"type": "emoji", "emoji": "👀"}]
-NOTHING_TO_CLEAN = {"message_gone", "no_reaction", "chat_gone", "chat_upgraded", "topic_gone"}
-
-TYPING_EVERY_SECONDS = 4  # it shows for 5
-TYPING_SHARED_SECONDS = 3  # for this long, one call serves all of a conversation's turns
-TYPING_TIMEOUT_SECONDS = 2  # the answer waits behind it
+NOTHING_TO_CLEAN = {"message_gone", "no_reaction", "not_modified", "chat_gone", "chat_upgraded", "topic_gone"}
 
 
 async def post(bot: Bot, message: Outgoing, place: Place) -> Outcome:
@@ -38,58 +31,49 @@ async def _post(bot: Bot, message: Outgoing, place: Place) -> dict[str, Any]:
     }
     if place.is_group and place.message_id and not message.index:
         arguments["reply_parameters"] = {"message_id": place.message_id, "allow_sending_without_reply": True}
-    styled, fallback = (form(message.part["text"], message.preface) for form in (render, plain))
-    try:
-        result = await bot.call("sendMessage", **arguments, **styled)
-    except Refusal as refusal:
-        if refusal.code != "bad_request" or isinstance(refusal, ChatMoved) or styled == fallback:
-            raise
-        result = await bot.call("sendMessage", **arguments, **fallback)
+    if message.choices:
+        arguments["reply_markup"] = keyboard(message.key, message.choices)
+    result = await send_text(bot, "sendMessage", message, **arguments)
     number = result.get("message_id") if isinstance(result, dict) else None
     return {"chat_id": place.chat_id, "message_id": number if type(number) is int else None}
 
 
-async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
-    """Place the reaction, or remove it. Either replaces the bot's whole list, so a repeat is harmless."""
-    removing = message.type == MessageType.CLEANUP
-    if not place.message_id:
-        return SENT if removing else Outcome(outcome="rejected", code="message_gone")
-    reaction = [] if removing else EYES
+async def send_text(bot: Bot, method: str, message: Outgoing, **arguments: Any) -> Any:
+    """Styled, or as plain text if Telegram refuses that."""
+    styled, fallback = (form(message.part["text"], message.preface) for form in (render, plain))
     try:
-        await bot.call("setMessageReaction", chat_id=place.chat_id, message_id=place.message_id, reaction=reaction)
+        return await bot.call(method, **arguments, **styled)
     except Refusal as refusal:
-        if removing and (refusal.code in NOTHING_TO_CLEAN or refusal.status == 403 or isinstance(refusal, ChatMoved)):
-            return SENT
-        return refusal.outcome.model_copy(update={"scope": "channel"})  # a throttle holds back only its own type
+        if refusal.code != "bad_request" or isinstance(refusal, ChatMoved) or styled == fallback:
+            raise
+    return await bot.call(method, **arguments, **fallback)
+
+
+async def react(bot: Bot, message: Outgoing, place: Place) -> Outcome:
+    """It replaces the bot's whole list, so a repeat is harmless."""
+    if not place.message_id:
+        return Outcome(outcome="rejected", code="message_gone")
+    try:
+        await bot.call("setMessageReaction", chat_id=place.chat_id, message_id=place.message_id, reaction=EYES)
+    except Refusal as refusal:
+        return _for_its_type_alone(refusal)
     return SENT
 
 
-class TypingIndicator:
-    """Keeps a Retry-After for typing to itself. If the outbox knew of it, it would delay the answer too."""
+async def clean_up(bot: Bot, message: Outgoing, place: Place) -> Outcome:
+    """Remove a question's buttons, or else the reaction."""
+    try:
+        match message.target:
+            case Indicator(type=MessageType.QUESTION, receipt={"chat_id": chat_id, "message_id": number}) if number:
+                await bot.call("editMessageReplyMarkup", chat_id=chat_id, message_id=number, reply_markup=NO_BUTTONS)
+            case Indicator(type=MessageType.REACTION) if place.message_id:
+                await bot.call("setMessageReaction", chat_id=place.chat_id, message_id=place.message_id, reaction=[])
+    except Refusal as refusal:
+        if not (refusal.code in NOTHING_TO_CLEAN or refusal.status == 403 or isinstance(refusal, ChatMoved)):
+            return _for_its_type_alone(refusal)
+    return SENT
 
-    def __init__(self) -> None:
-        self._skip_until: dict[str, float] = {}
 
-    def should_skip(self, place: Place) -> bool:
-        """A channel's direct messages have no typing action."""
-        return bool(place.direct_topic_id) or self._skip_until.get(place.conversation, 0) > time.monotonic()
-
-    async def show(self, bot: Bot, place: Place) -> Outcome:
-        seconds: float = TYPING_SHARED_SECONDS
-        try:
-            async with asyncio.timeout(TYPING_TIMEOUT_SECONDS):
-                await bot.call(
-                    "sendChatAction", chat_id=place.chat_id, message_thread_id=place.topic_id, action="typing"
-                )
-        except (ClientError, OSError):
-            return Outcome(outcome="retry", code="unreachable")
-        except Refusal as refusal:
-            if refusal.outcome.outcome == "unknown":
-                return Outcome(outcome="retry", code=refusal.code)
-            if refusal.outcome.outcome != "retry":
-                raise
-            seconds = max(seconds, refusal.retry_after or 0)
-        now = time.monotonic()
-        self._skip_until = {key: until for key, until in self._skip_until.items() if until > now}
-        self._skip_until[place.conversation] = now + seconds
-        return SENT
+def _for_its_type_alone(refusal: Refusal) -> Outcome:
+    """A throttle with the channel's scope holds back only messages of the same type."""
+    return refusal.outcome.model_copy(update={"scope": "channel"})

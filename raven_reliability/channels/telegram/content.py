@@ -1,5 +1,6 @@
 """What a message holds, as text and files."""
 
+import re
 from textwrap import indent
 from typing import Any
 
@@ -34,12 +35,19 @@ DESCRIBED = {
 }
 # Other styles change no meaning, and are dropped.
 DELIMITERS = {"code": "`", "strikethrough": "~~"}
+# Telegram's own notes about a chat, which nobody wrote.
+SERVICE = re.compile(
+    r"(new|left|delete)_chat_|migrate_|pinned_|(general_)?forum_topic_|video_chat_|chat_owner_|checklist_tasks_"
+    r"|poll_option_|suggested_post_(?!info)|(unique_)?gift|connected_website|write_access_|proximity_alert_"
+    r"|\w+_(created|changed|completed|added|set|payment)$"
+)
 
 
 class Content(Reading):
     def __init__(self) -> None:
         super().__init__()
         self.mentioned_ids: list[Any] = []  # of those who were mentioned without an @name
+        self.begins_with_a_mention = False  # of that kind
 
     def words(self, message: Json) -> str:
         """What was typed or pasted."""
@@ -55,7 +63,9 @@ class Content(Reading):
         return joined([*named, self.parts(self._entity, entities, "\n")], "\n")
 
     def _entity(self, entity: Json) -> str:
-        self.mentioned_ids += [entity["user"]["id"]] if entity.get("user") else []
+        if entity.get("user"):
+            self.mentioned_ids.append(entity["user"]["id"])
+            self.begins_with_a_mention |= entity.get("offset") == 0
         return f"[link: {entity['url']}]" if entity.get("url") else ""
 
     def _file(self, holder: Json) -> str:

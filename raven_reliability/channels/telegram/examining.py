@@ -10,7 +10,7 @@ PRIVACY = (
 )
 
 
-async def examine_bot(bot: Bot, allow_from: list[str]) -> list[Finding]:
+async def examine_bot(bot: Bot, senders: list[str]) -> list[Finding]:
     try:
         account = await bot.account()
     except Refusal as refusal:
@@ -19,8 +19,9 @@ async def examine_bot(bot: Bot, allow_from: list[str]) -> list[Finding]:
     findings = [Finding(True, f"the token is that of @{account.username}"), await _webhook(bot)]
     if not account.reads_groups:
         findings.append(Finding(True, PRIVACY))
-    if not all(sender == "*" or sender.isdecimal() for sender in allow_from):
-        findings.append(Finding(False, "allow_from takes numeric user ids; a @name or a group's id matches nobody"))
+    if not all(sender == "*" or sender.isdecimal() for sender in senders):
+        fix = "a @name or a group's id matches nobody"
+        findings.append(Finding(False, f"allow_from and moderators take numeric user ids; {fix}"))
     return findings
 
 

@@ -33,3 +33,7 @@ class Place(BaseModel):
     @property
     def is_group(self) -> bool:
         return self.chat_id < 0
+
+    @property
+    def is_direct(self) -> bool:
+        return not self.is_group or bool(self.direct_topic_id)

@@ -7,16 +7,11 @@ from outbox.base.http import open_session
 from raven_reliability.channels.telegram.api import Account
 from raven_reliability.channels.telegram.rendering import plain, render
 from raven_reliability.channels.telegram.updates import Reader
-from tests.fakes.telegram import FakeTelegram, Refused, units
+from tests.fakes.telegram import Refused, units
 
 AGENT = 'agents.assistant.kind = "echo"\n'
 US = {"id": 42, "is_bot": True}
-
-
-@pytest.fixture
-def telegram():
-    with FakeTelegram() as telegram:
-        yield telegram
+BEN = {"id": 8, "first_name": "Ben", "last_name": "B"}
 
 
 def read(backlog=False, **fields):
@@ -110,7 +105,74 @@ def test_a_poll_and_a_checklist_come_with_their_items():
 def test_a_forward_is_quoted_and_neither_commands_nor_mentions():
     origin = {"type": "user", "sender_user": {"id": 8, "first_name": "Ada\nL."}}
     message = read(text="/stop@raven_bot\nyes", forward_origin=origin)
-    assert (message.text, message.addressed) == ("[Forwarded from Ada L.]\n> /stop@raven_bot\n> yes", False)
+    assert (message.text, message.addressed) == ("", False)
+    assert quotes(message) == [("forward", "8", "Ada\nL.", "/stop@raven_bot\nyes", [])]
+
+
+def quotes(message):
+    return [
+        (one.kind, one.sender, one.sender_name, one.text, [file.url for file in one.attachments])
+        for one in message.quotes
+    ]
+
+
+CHART = {"from": BEN, "caption": "Disk is full. Act!", "photo": [{"file_id": "f"}]}
+NEWS = {"type": "channel", "chat": {"id": -9, "title": "News"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "quote"),
+    [
+        ({"reply_to_message": CHART}, ("reply", "8", "Ben B", "Disk is full. Act!", ["telegram-file:f"])),
+        ({"reply_to_message": CHART, "quote": {"text": "Act!"}}, ("quote", "8", "Ben B", "Act!", ["telegram-file:f"])),
+        ({"external_reply": {"origin": NEWS}, "quote": {"text": "Rain"}}, ("quote", "-9", "News", "Rain", [])),
+        (
+            {"reply_to_message": {"from": BEN, "text": "psst", "forward_origin": {"sender_user_name": "Cy"}}},
+            ("reply", "", "Cy", "psst", []),
+        ),
+    ],
+    ids=["reply", "passage", "another chat", "a forward"],
+)
+def test_what_a_message_replies_to_comes_apart_from_its_own_words(fields, quote):
+    message = read(text="@raven_bot why?", **fields)
+    assert (message.text, message.attachments, quotes(message)) == ("why?", (), [quote])
+
+
+@pytest.mark.parametrize("source", [{"from": BEN, "giveaway": {}}, {"from": {"id": "8" * 600}, "text": "hi"}])
+def test_a_reply_to_something_unreadable_goes_on_and_says_so(source):
+    message = read(text="@raven_bot why?", reply_to_message=source)
+    assert (message.text, message.quotes, message.omitted) == ("why?", (), True)
+
+
+def test_a_forward_that_cannot_be_read_is_never_passed_over_in_silence():
+    assert read(forward_origin=NEWS, giveaway={}).unreadable
+    assert read(forward_origin=NEWS, caption="look", hologram={}).incomplete
+    assert read(forward_origin=NEWS, text="😀" * 300_000).incomplete
+
+
+def test_a_speaker_in_a_group_always_has_a_name():
+    messages = [read(text="hi", **{"from": BEN}), read(text="hi"), read(text="hi", chat={"id": 7})]
+    assert [(one.sender_name, one.direct) for one in messages] == [("Ben B", False), ("7", False), ("", True)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "for_others", "addressed"),
+    [
+        ({"text": "@bob is this safe?"}, True, False),
+        ({"text": "Ben, safe?", "entities": [{"offset": 0, "user": BEN}]}, True, False),
+        ({"text": "safe?", "reply_to_message": CHART}, True, False),
+        ({"text": "@bob is this safe?", "reply_to_message": {"from": US}}, True, False),
+        ({"text": "assign it to @bob", "reply_to_message": {"from": US}}, False, True),
+        ({"text": "@bob and @raven_bot: safe?"}, False, True),
+        ({"text": "yes", "reply_to_message": {"from": {"id": 7}}}, False, False),
+        ({"text": "yes", "reply_to_message": {"from": BEN, "forum_topic_created": {}}}, False, False),
+        ({"text": "to bob@a.test"}, False, False),
+        ({"text": "@bob", "chat": {"id": 7}}, False, True),
+    ],
+)
+def test_a_remark_to_someone_else_is_told_from_one_to_us(fields, for_others, addressed):
+    message = read(**fields)
+    assert (message.for_others, message.addressed) == (for_others, addressed)
 
 
 @pytest.mark.parametrize("note", ["message_auto_delete_timer_changed", "chat_background_set", "write_access_allowed"])

@@ -3,14 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.fakes import agents
-from tests.fakes.telegram import FakeTelegram
 from tests.harness.waiting import until
-
-
-@pytest.fixture
-def telegram():
-    with FakeTelegram() as telegram:
-        yield telegram
 
 
 def test_updates_fetched_but_not_committed_and_a_backlog_each_run_once_in_order(make_service, telegram):
@@ -25,8 +18,8 @@ def test_updates_fetched_but_not_committed_and_a_backlog_each_run_once_in_order(
     for text in ("two", "three", "four"):
         telegram.write(text=text)
     service.start()
-    until(lambda: len(telegram.shown()) == 4 and not telegram.reactions() and not telegram.updates)
-    assert telegram.shown() == agents.effects(service) == ["one", "two", "three", "four"]
+    until(lambda: "four" in "".join(telegram.shown()) and not telegram.reactions() and not telegram.updates)
+    assert "\n".join(telegram.shown()).split() == agents.effects(service) == ["one", "two", "three", "four"]
     assert telegram.token not in service.log
 
 
