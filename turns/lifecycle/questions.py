@@ -65,6 +65,7 @@ def expire(batch: Batch, turn: Turn) -> None:
         return endings.fail(batch, turn, "unanswered")
     endings.tell(batch, turn, settings.NOTICES.question_expired, final=False)
     turn.answer_state = Turn.Answer.EXPIRED
+    merging.forget_takes(batch, turn)
     return _go_on(batch, turn)
 
 
