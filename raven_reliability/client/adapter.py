@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from raven_reliability.client.claims import serve_claims
-from raven_reliability.client.connection import BAD_INPUT, Attachment, Client, Refused
+from raven_reliability.client.claims import Source, serve_claims
+from raven_reliability.client.connection import BAD_INPUT, Client, Refused
+from raven_reliability.client.messages import Attachment
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -24,6 +25,9 @@ class Outgoing:
     maybe_sent: bool
     turn_id: str | None
     delivery_id: str
+    draft: bool = False  # of `progress`: its text is the answer so far
+    activity: str = field(default="", repr=False)  # of `progress`: what the agent is doing
+    choices: Sequence[str] = field(default=(), repr=False)  # of a question, whose text also lists them
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,16 @@ async def deliver(
             outcome = await _send(send, _outgoing(claim), started["expires_in"])
             await _report(client, f"{path}/result", outcome)
         except Refused as refusal:
-            if refusal.status != 409:  # 409: the claim has lapsed, and the message will be offered again
+            # 409: the claim has lapsed, and the message will be offered again. 404: a newer draft has replaced it.
+            if refusal.status not in (404, 409):
                 raise
 
-    await serve_claims(client, "/attempts", {"channel": channel}, attempt, concurrency, stop)
+    await serve_claims(client, [Source("/attempts", {"channel": channel}, attempt)], concurrency, stop)
 
 
 def _outgoing(claim: dict[str, Any]) -> Outgoing:
     values = claim["data"] | claim
-    return Outgoing(**{name: values[name] for name in Outgoing.__dataclass_fields__})
+    return Outgoing(**{name: values[name] for name in Outgoing.__dataclass_fields__ if name in values})
 
 
 async def _send(send: Send, message: Outgoing, seconds: float) -> Outcome:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from outbox.base.backoff import Backoff
 from outbox.base.proxies import proxy_for
+from raven_reliability.client.messages import Attachment, Quote
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -23,13 +24,6 @@ ANSWER_SECONDS = 15
 POLL_SECONDS = 25
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 BAD_INPUT = (400, 413, 422)
-
-
-class Attachment(TypedDict, total=False):
-    url: str
-    path: str
-    type: str
-    name: str
 
 
 class DeliveryStatus(TypedDict):
@@ -44,6 +38,7 @@ class TurnStatus(TypedDict):
     state: str
     reason: str | None
     runs: int
+    merged_into: str | None
     delivery: DeliveryStatus
 
 
@@ -81,11 +76,17 @@ class Client:
         origin: str | None = None,
         attachments: Sequence[Attachment] = (),
         context: Mapping[str, Any] | None = None,
+        sender_name: str = "",
+        direct: bool = False,
+        quotes: Sequence[Quote] = (),
+        omitted: bool = False,
+        place: str = "",
     ) -> TurnStatus:
         """Store a message. Acknowledge it to its platform only once this has returned."""
         body = {"channel": channel, "conversation": conversation, "message_id": message_id, "text": text}
         extras = {"sender": sender, "origin": origin, "attachments": attachments, "context": dict(context or {})}
-        status: TurnStatus = await self.call("POST", "/turns", body | extras)
+        about = {"sender_name": sender_name, "direct": direct, "quotes": quotes, "omitted": omitted, "place": place}
+        status: TurnStatus = await self.call("POST", "/turns", body | extras | about)
         return status
 
     async def announce(

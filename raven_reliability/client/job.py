@@ -1,35 +1,15 @@
-"""One claimed turn, as a worker's handler sees it, and the ways that it can end."""
+"""One claimed turn, as a worker's handler sees it."""
 
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from raven_reliability.client.connection import Attachment, Client, Refused
-
-
-@dataclass(frozen=True, repr=False)
-class Reply:
-    text: str = ""
-    attachments: Sequence[Attachment] = ()
-
-
-@dataclass(frozen=True, repr=False)
-class Question:
-    """Wait for the sender. The answer comes as a new job, with mode `answer` and this `handle`."""
-
-    text: str
-    attachments: Sequence[Attachment] = ()
-    handle: Any = None
-
-
-@dataclass(frozen=True)
-class Failure:
-    code: str = "agent_error"
-
-
-class LeaseLost(Exception):
-    """The turn was cancelled, or is no longer this worker's. Begin nothing more."""
+from raven_reliability.client.connection import Client
+from raven_reliability.client.drafts import Done, Drafts
+from raven_reliability.client.inbox import Inbox
+from raven_reliability.client.lease import Lease
+from raven_reliability.client.messages import Attachment, Message, Taken
 
 
 @dataclass(repr=False, eq=False)
@@ -41,6 +21,11 @@ class Job:
     mode: Literal["run", "resume", "answer"]
     text: str  # in mode `answer`, the person's answer
     attachments: list[Attachment]
+    messages: list[Message]  # one by one. `text` and `attachments` join them
+    prompt: str  # the messages as one text, with who is speaking and what they quote
+    takes: list[str]  # in mode `resume`, the keys under which this run has taken further messages
+    steerable: bool  # its channel lets it take messages that arrive later
+    shows_drafts: bool
     original_text: str
     question: str
     handle: Any
@@ -54,6 +39,10 @@ class Job:
     deadline_in: float
     started: bool = field(default=False, init=False)
 
+    def __post_init__(self) -> None:
+        self._lease = Lease(self._client, self.id)
+        self._inbox, self._drafts = Inbox(self._lease, steerable=self.steerable), Drafts(self._lease)
+
     @classmethod
     def from_claim(cls, client: Client, claim: dict[str, Any]) -> Self:
         return cls(client, **{each.name: claim[each.name] for each in fields(cls)[1:] if each.init})
@@ -61,27 +50,29 @@ class Job:
     async def start(self, handle: Any = None) -> None:
         """Effects may begin once this returns. Without a handle, only the first call costs a request."""
         if handle is not None or not self.started:
-            await self._post("start", {"handle": handle})
+            await self._lease.post("start", {"handle": handle})
             self.started = True
             self.handle = self.handle if handle is None else handle
 
     async def keep(self, handle: Any) -> None:
         """Store what finds this run again. In mode `answer`, it also confirms that the session has the answer."""
         await self.start()
-        await self._post("heartbeat", {"handle": handle})
+        await self._lease.post("heartbeat", {"handle": handle})
         self.handle = self.handle if handle is None else handle
 
     async def emit(self, text: str, *, key: str | None = None, attachments: Sequence[Attachment] = ()) -> None:
         """Say something before the ending. Give a `key` if a resumed run may say it again."""
-        await self._post("emit", {"key": key or uuid.uuid4().hex, "text": text, "attachments": attachments})
+        await self._lease.post("emit", {"key": key or uuid.uuid4().hex, "text": text, "attachments": attachments})
         self.started = True
 
-    async def _post(self, action: str, body: dict[str, Any]) -> None:
-        try:
-            status = await self._client.call("POST", f"/leases/{self.id}/{action}", body)
-        except Refused as refusal:
-            if refusal.status in (404, 409):  # 404: the database was restored from before this claim
-                raise LeaseLost from None
-            raise
-        if status.get("cancelled"):
-            raise LeaseLost
+    def draft(self, text: str | None = None, activity: str | None = None) -> Done:
+        """Show the whole text so far, or what the job is doing. It never waits or fails, so call it for each token."""
+        self._drafts.put(text, activity)
+        return Done()
+
+    async def take(self, wait: float = 0) -> Taken:
+        """What the sender has written since, which this job now answers too. It is safe to cancel.
+
+        A resumed job first gets all that its run had taken before, with `again` set.
+        """
+        return await self._inbox.take(wait)

@@ -31,6 +31,10 @@ def test_a_bad_answer_fails_its_turn_with_a_code_and_stops_nothing(service, rece
         (Question("?", handle=object()), "bad_answer"),
         (Reply("hi", [{"name": "nowhere"}]), "bad_answer"),
         (17, "bad_answer"),
+        (Question("?", choices=["same", "Same"]), "bad_choices"),
+        (Question("?", choices=["x" * 76]), "bad_choices"),
+        (Question("?", only_choices=True), "bad_choices"),
+        (Reply("hi", unread=[{"turn_id": "a whole message"}]), "bad_answer"),
         (Failure("no_stock"), "no_stock"),
         (ValueError("private"), "agent_error"),
         (asyncio.CancelledError(), "agent_error"),
@@ -84,7 +88,8 @@ def test_an_answer_finished_after_the_lease_was_lost_is_still_offered(service, r
 
 
 def test_the_documented_adapter_and_worker_hold_a_conversation(make_service, spawn):
-    toml, worker, adapter = re.findall(r"```(?:toml|python)\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.S)
+    page = (ROOT / "docs/client.md").read_text()
+    toml, worker, _, adapter, _ = re.findall(r"```(?:toml|python)\n(.*?)```", page, re.S)
     service = make_service(toml)
     service.env |= {"RAVEN_RELIABILITY_URL": service.url, "RAVEN_RELIABILITY_TOKEN": TOKEN}
     spawn([sys.executable, "-c", worker], service.start().env)
@@ -92,4 +97,4 @@ def test_the_documented_adapter_and_worker_hold_a_conversation(make_service, spa
     for line, answer in [(b"tea\n", "Order tea?"), (b"yes\n", "Ordered tea.")]:
         terminal.stdin.write(line)
         until(lambda: answer in terminal.log.read_text())  # noqa: B023
-    assert terminal.log.read_text().splitlines() == ["Order tea?", "Placing the order.", "Ordered tea."]
+    assert terminal.log.read_text() == "Order tea?\n\n1. Yes\n2. No\nPlacing the order.\nOrdered tea.\n"
