@@ -6,14 +6,12 @@ import shutil
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from typing import Any
 
 from raven_reliability import logs
 from raven_reliability.client import Client, Failure, Job, Refused, Reply, work
 from raven_reliability.errors import SetupError
 from raven_reliability.work import process
 from raven_reliability.work.environment import Setup, ids
-from turns.runners.messages import with_attachments
 
 log = logging.getLogger("raven_reliability.work")
 
@@ -56,9 +54,8 @@ async def _serve(client: Client, options: Namespace, env: dict[str, str]) -> Non
     async def answer(job: Job) -> Reply | Failure:
         if job.mode == "resume":  # another kind of worker left that handle, and running afresh could repeat effects
             return Failure("session_gone")
-        files: Any = job.attachments
-        text = with_attachments(job.text, files)
-        result = await process.run(options.command, text, env | ids(job), show_stderr=options.show_stderr)
+        show = job.draft if job.shows_drafts else None
+        result = await process.run(options.command, job.prompt, env | ids(job), show, show_stderr=options.show_stderr)
         code = result.code if isinstance(result, Failure) else None
         log.info("command.ended", extra={"fields": {"turn": job.turn_id, "code": code}})
         return result

@@ -1,25 +1,31 @@
 """Run a command once, in a process group that outlives neither the run nor us."""
 
 import asyncio
+import codecs
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from raven_reliability.client import Failure, Reply
+from raven_reliability.client.drafts import SHOWN_LENGTH
 
 MAX_OUTPUT_BYTES = 1024 * 1024  # the service's limit on a text
 GRACE_SECONDS = 2
 # Its input is a pipe that only we hold, so the read ends when we die, even by kill -9.
 GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
 
+Show = Callable[[str], None]
+
 
 class Output(asyncio.SubprocessProtocol):
     """asyncio's own `Process.wait` also waits for the pipes, which a background child can hold for ever."""
 
-    def __init__(self) -> None:
+    def __init__(self, show: Show | None) -> None:
         self.data = bytearray()
+        self._show, self._draft, self._decoder = show, "", codecs.getincrementaldecoder("utf-8")("replace")
         self.exited, self.closed, self.over = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     @property
@@ -30,6 +36,9 @@ class Output(asyncio.SubprocessProtocol):
         assert isinstance(data, bytes)
         if not self.too_large:
             self.data += data
+            if self._show:
+                self._draft = self._draft[-SHOWN_LENGTH:] + self._decoder.decode(data)
+                self._show(self._draft.rstrip())
         if self.too_large:
             self.over.set()
 
@@ -42,11 +51,18 @@ class Output(asyncio.SubprocessProtocol):
         self.over.set()
 
 
-async def run(command: Sequence[str], text: str, env: Mapping[str, str], *, show_stderr: bool) -> Reply | Failure:
+async def run(
+    command: Sequence[str], text: str, env: Mapping[str, str], show: Show | None, *, show_stderr: bool
+) -> Reply | Failure:
+    """`show` is called with the output so far."""
     with _process_group() as group:
         try:
             process, output = await asyncio.get_running_loop().subprocess_exec(
-                Output, *command, env=env, process_group=group, stderr=None if show_stderr else subprocess.DEVNULL
+                partial(Output, show),
+                *command,
+                env=env,
+                process_group=group,
+                stderr=None if show_stderr else subprocess.DEVNULL,
             )
         except OSError:
             return Failure("command_not_started")

@@ -111,3 +111,13 @@ def test_a_worker_that_cannot_start_says_why_in_one_line(make_service, receiver,
     ended = service.command("work", "--agent", agent, "--", command, env=service.env | env)
     (line,) = [line for line in ended.stderr.splitlines() if "work.started" not in line]
     assert (ended.returncode, says in line) == (1, True)
+
+
+def test_the_command_gets_the_prompt_and_its_output_so_far_is_the_draft(make_service, receiver, work, tmp_path):
+    service = make_service(config(receiver).replace("[channels.shop]", "[channels.shop]\ndrafts = true")).start()
+    work(service, r"cat; printf ' \344\270'; until [ -e go ]; do sleep 0.05; done; printf '\226'")
+    turn = service.say("hello", sender="U1", sender_name="Ada")
+    until(lambda: ("progress", "Ada (U1): hello") in receiver.seen())
+    (tmp_path / "go").touch()
+    service.wait_for(turn, "completed", "delivered")
+    assert receiver.replies() == ["Ada (U1): hello 世"]
