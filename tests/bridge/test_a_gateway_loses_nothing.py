@@ -168,3 +168,13 @@ def test_a_gateway_that_was_told_to_exit_does_not_restart(restarts):
         link.leave(restart=restart)
 
     assert not link.restarting
+
+
+def test_ravens_own_commands_reach_it_and_quick_messages_stay_apart(start):
+    gateway, texts = start(), ["think", "/new", "/help", "/resend", "one", "two"]
+    for text in texts:
+        gateway.hear("chat", text).result()
+    gateway.may_go_on.set()
+
+    until(lambda: len(gateway.sent["chat"]) == len(texts))
+    assert gateway.began == gateway.sent["chat"] == texts
