@@ -2,15 +2,13 @@
 
 import asyncio
 import re
-import sys
-import threading
 import uuid
-from collections.abc import AsyncIterator
+from urllib.parse import urlencode
 
-from rich.console import Console
 from rich.text import Text
 
 from raven_reliability.client import Client, Outgoing, Refused, TurnStatus, deliver
+from raven_reliability.screen import Screen
 
 # An agent's words must not drive the terminal.
 CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
@@ -19,19 +17,22 @@ WATCH_SECONDS = 0.1
 
 
 class Chat:
-    def __init__(self, client: Client, channel: str, conversation: str) -> None:
-        self.client, self.channel, self.conversation = client, channel, conversation
-        self.console = Console(soft_wrap=True)
+    def __init__(self, client: Client, channel: str, conversation: str, screen: Screen) -> None:
+        self.client, self.channel, self.conversation, self.screen = client, channel, conversation, screen
+        self._progress: dict[str, Outgoing] = {}  # by delivery
+        self._waiting: list[str] = []  # turns that may go on once a question is answered
 
     async def run(self) -> None:
         """At the end of the input, wait for what is still owed. Piped lines go one at a time, so they can answer."""
         async with asyncio.TaskGroup() as group:
             delivering = group.create_task(deliver(self.client, self.channel, self._show))
             async with asyncio.TaskGroup() as watchers:
-                async for line in _lines():
+                async for line in self.screen.lines():
                     watcher = watchers.create_task(self._watch(await self._say(line)))
-                    if not sys.stdin.isatty():
+                    if not self.screen.is_typed:
                         await watcher
+                        await self._follow_the_waiting()
+            await self._follow_the_waiting()
             delivering.cancel()
 
     async def _say(self, line: str) -> TurnStatus | None:
@@ -40,44 +41,59 @@ class Chat:
         except Refused as refusal:
             if refusal.status not in (413, 422):
                 raise
-            self.console.print(Text(f"Not accepted. {refusal.detail}", "red"))
+            self.screen.print(Text(f"Not accepted. {refusal.detail}", "red"))
             return None
 
-    async def _watch(self, turn: TurnStatus | None) -> None:
+    async def _watch(self, turn: TurnStatus | None, *, quietly: bool = False) -> None:
+        """Until nothing more happens to it without a further line."""
         shown = ""
         while turn:
             state, delivery = turn["state"], turn["delivery"]["state"]
             line = state + (f" ({turn['reason']})" if turn["reason"] else "")
             at_rest = state not in ("accepted", "running") and delivery != "pending"
             line += f", {delivery}" if at_rest and delivery != "open" else ""
-            if line != shown:
-                self.console.print(Text(f"  turn {turn['id']}: {line}", "dim"))
+            if line != shown and not quietly:
+                self.screen.print(Text(f"  turn {turn['id']}: {line}", "dim"))
+            if (at_rest and turn["reason"] == "question") or (state == "accepted" and await self._is_asking()):
+                self._waiting.append(turn["id"])
+                return
             if at_rest:
                 return
             await asyncio.sleep(WATCH_SECONDS)
             shown, turn = line, await self.client.turn(turn["id"])
 
+    async def _is_asking(self) -> bool:
+        """Words that are none of a question's choices wait behind it."""
+        query = urlencode({"channel": self.channel, "conversation": self.conversation})
+        turns = (await self.client.call("GET", f"/turns?{query}&state=awaiting_confirmation"))["items"]
+        return any(turn["reason"] == "question" and turn["delivery"]["state"] != "pending" for turn in turns)
+
+    async def _follow_the_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for turn_id in waiting:
+            await self._watch(await self.client.turn(turn_id), quietly=True)
+
     async def _show(self, message: Outgoing) -> None:
+        if message.conversation == self.conversation:
+            self._note_progress(message)
         if message.type in SPEAKERS:
-            speaker, colour = SPEAKERS[message.type]
-            where = "" if message.conversation == self.conversation else " (in another conversation)"
             files = [f"[{file.get('url') or file.get('path')}]" for file in message.attachments]
-            words = CONTROL.sub("\ufffd", "\n".join(filter(None, [message.text.replace("\r\n", "\n"), *files])))
-            self.console.print(Text.assemble((f"{speaker}{where}> ", f"bold {colour}"), words))
+            self.screen.print(self._spoken(message, message.type, "\n".join(filter(None, [message.text, *files]))))
+
+    def _note_progress(self, message: Outgoing) -> None:
+        if message.type == "progress":
+            self._progress[message.delivery_id] = message
+        elif message.final or message.type != "reply":
+            self._progress.pop(message.delivery_id, None)
+        drafts = [self._spoken(one, "reply", one.text.rstrip()) for one in self._progress.values() if one.draft]
+        states = [one.activity or ("(still writing…)" if one.draft else one.text) for one in self._progress.values()]
+        self.screen.show([*drafts, *(Text(f"  {_harmless(state)}", "dim italic") for state in dict.fromkeys(states))])
+
+    def _spoken(self, message: Outgoing, type: str, words: str) -> Text:
+        speaker, colour = SPEAKERS[type]
+        where = "" if message.conversation == self.conversation else " (in another conversation)"
+        return Text.assemble((f"{speaker}{where}> ", f"bold {colour}"), _harmless(words))
 
 
-async def _lines() -> AsyncIterator[str]:
-    lines: asyncio.Queue[str | None] = asyncio.Queue()
-    loop = asyncio.get_running_loop()
-
-    def read() -> None:
-        # A reader of its own, because a daemon thread blocked inside sys.stdin aborts the interpreter's exit.
-        with open(sys.stdin.fileno(), errors="replace", closefd=False) as source:
-            for line in source:
-                loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\n"))
-        loop.call_soon_threadsafe(lines.put_nowait, None)
-
-    threading.Thread(target=read, daemon=True).start()
-    while (line := await lines.get()) is not None:
-        if line.strip():
-            yield line
+def _harmless(words: str) -> str:
+    return CONTROL.sub("\ufffd", words.replace("\r\n", "\n"))

@@ -24,6 +24,10 @@ kind = "echo"
 [channels.local]
 kind = "pull"
 agent = "assistant"
+drafts = true
+placeholder_after_seconds = 0.5
+commands = ["stop", "retry", "status", "resend", "new", "help"]
+# To let a running agent take what you type meanwhile: while_busy = "steer"
 
 [clients.local]
 token = "{token}"

@@ -8,6 +8,7 @@ from django.core.management.base import BaseCommand
 
 from raven_reliability.client import Client, Refused
 from raven_reliability.errors import SetupError
+from raven_reliability.screen import open_screen
 from raven_reliability.terminal import Chat
 
 PATIENCE_SECONDS = 3
@@ -50,4 +51,7 @@ async def _chat(token: str, channel: str, conversation: str) -> None:
             raise SetupError(f"Nothing answers at {client.url}. Start it with `raven-reliability serve`.") from None
         if sys.stdin.isatty():
             print(f"Talking to the agent {settings.CHANNELS[channel].agent}. Type a message; Ctrl-D ends.")
-        await Chat(client, channel, conversation).run()
+            if "help" in settings.CHANNELS[channel].commands:
+                print("/help lists the commands.")
+        with open_screen() as screen:
+            await Chat(client, channel, conversation, screen).run()
