@@ -17,7 +17,7 @@ GRACE_SECONDS = 2
 # Its input is a pipe that only we hold, so the read ends when we die, even by kill -9.
 GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
 
-Show = Callable[[str], None]
+Show = Callable[[str], object]
 
 
 class Output(asyncio.SubprocessProtocol):
