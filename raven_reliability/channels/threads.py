@@ -9,12 +9,13 @@ MOST_MESSAGES = 20
 MOST_BYTES = 16 * 1024
 
 
-def thread_context(transport: ChatTransport, written: Sequence[Quote], *, more: bool = False) -> About:
-    """`written` is oldest first, and `more` says that the thread has messages before those.
+def thread_context(transport: ChatTransport, written: Sequence[Quote], *, more: bool = False, us: str = "") -> About:
+    """`written` is oldest first, and `more` says that the thread has messages before those. `us` is our own id.
 
     Quoting does not disarm words, so a stranger's stay out: posting in their thread is no quote of them.
     """
-    trusted = [one for one in written if transport.allows(one.sender) or one.sender in transport.context_from]
+    others = {*transport.context_from, us} - {""}
+    trusted = [one for one in written if transport.allows(one.sender) or one.sender in others]
     kept: list[Quote] = []
     room = MOST_BYTES
     for quote in reversed(trusted[-MOST_MESSAGES:]):

@@ -93,7 +93,7 @@ def _queue(batch: Batch, arrival: Arrival, caveat: str) -> Turn:
 def _store(batch: Batch, arrival: Arrival) -> Turn:
     message, conversation = arrival.message, batch.get(Conversation, arrival.conversation_id)
     delivery = open_delivery(batch, conversation, message.context)
-    album = {"album": arrival.heard.album} if arrival.heard.album else {}
+    for_follow_ups = {key: value for key in ("album", "position") if (value := getattr(arrival.heard, key))}
     turn = Turn(
         channel_id=conversation.channel_id,
         conversation_id=conversation.id,
@@ -107,7 +107,7 @@ def _store(batch: Batch, arrival: Arrival) -> Turn:
         text=message.text,
         text_digest=digest(message.text),
         attachments=stored(message.attachments),
-        about=message.stored_about() | album or None,
+        about=message.stored_about() | for_follow_ups or None,
         room=arrival.room,
         session_from=conversation.session_from,
         accepted_at=batch.now,

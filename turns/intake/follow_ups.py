@@ -15,4 +15,7 @@ def is_for_us(batch: Batch, arrival: Arrival) -> bool:
     latest = Turn.objects.filter(conversation=arrival.conversation_id).order_by("-number").values("id")
     theirs = Turn.objects.filter(id__in=latest[:LOOK_BACK_TURNS], sender=arrival.sender)
     requests = theirs.exclude(phase=Turn.Phase.HANDLED)
-    return (requests.filter(about__album=heard.album) if heard.for_others or not heard.in_thread else requests).exists()
+    if heard.for_others or not heard.in_thread:
+        return requests.filter(about__album=heard.album).exists()
+    # What they said before they first asked was not for us, however late we hear it.
+    return any((position or 0) <= heard.position for position in requests.values_list("about__position", flat=True))

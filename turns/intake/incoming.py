@@ -76,6 +76,8 @@ class Heard(Incoming):
     room: Label = ""
     # In a thread, whoever has asked us something needs no new mention. Outside one, commands reach the room's threads.
     in_thread: bool = False
+    # It grows with each message. Give it where a remark may be heard after a mention that was written later.
+    position: int = 0
     # The same for all the messages of one album.
     album: Label = ""
     # Its channel's `gather` has more to fetch before it runs.
