@@ -7,7 +7,7 @@ import json
 import time
 from collections import defaultdict
 from itertools import count
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from aiohttp import web
 
@@ -16,7 +16,12 @@ from tests.fakes.server import FakeServer
 BOT, PERSON, TEAM = "UBOT", "UPERSON", "T1"
 BOT_TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-test", "xapp-test", "signing-secret"
 HISTORY = {"im:history", "channels:history", "groups:history", "mpim:history"}
-NEEDS = {"chat": "chat:write", "reactions": "reactions:write", "conversations": "channels:history"}
+NEEDS = {
+    "chat": "chat:write",
+    "reactions": "reactions:write",
+    "conversations": "channels:history",
+    "users": "users:read",
+}
 # Calls in seconds, with as much again allowed as a burst. Posts are counted for each channel.
 LIMITS = {"chat.postMessage": (3, 3), "reactions.remove": (20, 60)} | dict.fromkeys(
     ["chat.update", "chat.delete", "reactions.add", "conversations.history", "conversations.replies"], (50, 60)
@@ -35,27 +40,39 @@ def callback(event):
     return {"type": "event_callback", "team_id": TEAM, "event_id": f"Ev{time.time_ns()}", "event": event}
 
 
+def request_body(event):
+    """What Slack posts to the hook, for an event or for a click."""
+    is_click = event["type"] == "block_actions"
+    return (urlencode({"payload": json.dumps(event)}) if is_click else json.dumps(callback(event))).encode()
+
+
 def signed(body, secret=SIGNING_SECRET, age=0):
     timestamp = str(int(time.time() - age))
     digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256).hexdigest()
     return {"X-Slack-Request-Timestamp": timestamp, "X-Slack-Signature": f"v0={digest}"}
 
 
+def _buttons(message):
+    return [one for block in message.get("blocks") or () if block["type"] == "actions" for one in block["elements"]]
+
+
 class FakeSlack(FakeServer):
     """`faults[method]` meets its next calls: None, an error code, 429, "lost" (a 503) or "landed" (then a 503).
 
     While `sends_fail_with` is an HTTP status, every post and edit gets it, and all else works.
+    `store`, `edit`, `delete` and `click` return what Slack would tell of it. Deliver that by `push` or `request_body`.
     """
 
     def __init__(self):
         super().__init__()
         self.messages, self.faults, self._times = defaultdict(list), defaultdict(list), defaultdict(list)
-        self.scopes = {"chat:write", "reactions:write", "app_mentions:read", *HISTORY}
+        self.scopes = {"chat:write", "reactions:write", "app_mentions:read", "users:read", *HISTORY}
+        self.names = {PERSON: "Ada", BOT: "assistant"}
         self.requests, self.sockets, self.acks = [], [], []
         self.keeps_metadata, self.page_size, self._last, self._envelopes = True, 200, 0, count()
         self.sends_fail_with, self.socket_url, self.answers_pings = None, f"ws://127.0.0.1:{self.port}/socket", True
 
-    def config(self, url=None, *, socket=False, placeholder=8):
+    def config(self, url=None, *, socket=False, placeholder=8, allow_from=(PERSON,), keys=""):
         secret = f'app_token = "{APP_TOKEN}"' if socket else f'signing_secret = "{SIGNING_SECRET}"'
         return f"""
             [channels.shop]
@@ -64,36 +81,67 @@ class FakeSlack(FakeServer):
             bot_token = "{BOT_TOKEN}"
             {secret}
             api_url = "{url or self.url}/api/"
-            allow_from = ["{PERSON}"]
+            allow_from = {json.dumps(allow_from)}
             placeholder_after_seconds = {placeholder}
+            {keys}
         """
 
     def store(self, channel, text, **fields):
         """Put a message in the history, and return its event."""
-        self._last = max(self._last + 1, time.time_ns() // 1000)
-        ts = f"{self._last // 10**6}.{self._last % 10**6:06}"
-        self.messages[channel].append({"type": "message", "user": PERSON, "text": text, "ts": ts} | fields)
-        return self.messages[channel][-1] | {
-            "channel": channel,
-            "channel_type": "im" if channel[0] == "D" else "channel",
-        }
+        self.messages[channel].append({"type": "message", "user": PERSON, "text": text, "ts": self._now()} | fields)
+        return self._event(channel, **self.messages[channel][-1])
+
+    def edit(self, channel, ts, text=None, **fields):
+        """A person's edit or, with no `text`, a change that Slack makes by itself, such as adding a preview."""
+        before = dict(message := self._message(channel, ts))
+        message.update(fields if text is None else {"text": text, "edited": {"user": message["user"]}} | fields)
+        return self._event(channel, subtype="message_changed", message=dict(message), previous_message=before)
 
     def delete(self, channel, ts):
         """A message that has replies leaves a stub, under which its thread goes on."""
-        message = self._message(channel, ts)
         if any(one.get("thread_ts") == ts for one in self.messages[channel]):
-            message.update(subtype="tombstone", user="USLACKBOT", text="This message was deleted.")
-        else:
-            self.messages[channel].remove(message)
+            stub = {"subtype": "tombstone", "user": "USLACKBOT", "text": "This message was deleted."}
+            before = dict(message := self._message(channel, ts))
+            message.update(stub)
+            return self._event(channel, subtype="message_changed", message=dict(message), previous_message=before)
+        self.messages[channel].remove(message := self._message(channel, ts))
+        return self._event(channel, subtype="message_deleted", deleted_ts=ts, previous_message=message)
+
+    def click(self, channel, label, user=PERSON):
+        """Click the newest button that has this label."""
+        shown = [(message, button) for message in self.messages[channel] for button in _buttons(message)]
+        message, button = [pair for pair in shown if pair[1]["text"]["text"] == label][-1]
+        return {
+            "type": "block_actions",
+            "team": {"id": TEAM},
+            "user": {"id": user, "name": user.lower()},
+            "channel": {"id": channel},
+            "message": dict(message),
+            "actions": [button | {"action_ts": self._now()}],
+        }
 
     def push(self, event):
-        """Send an event on the socket, and return the id of its envelope."""
-        envelope = {"type": "events_api", "envelope_id": f"e{next(self._envelopes)}", "payload": callback(event)}
+        """Send an event or a click on the socket, and return the id of its envelope."""
+        type, payload = ("interactive", event) if event["type"] == "block_actions" else ("events_api", callback(event))
+        envelope = {"type": type, "envelope_id": f"e{next(self._envelopes)}", "payload": payload}
         self.call(self.sockets[-1].send_json(envelope))
         return envelope["envelope_id"]
 
+    def _now(self):
+        self._last = max(self._last + 1, time.time_ns() // 1000)
+        return f"{self._last // 10**6}.{self._last % 10**6:06}"
+
+    def _event(self, channel, **fields):
+        where = {"channel": channel, "channel_type": "im" if channel[0] == "D" else "channel"}
+        return {"type": "message", "ts": self._now()} | fields | where
+
     def shown(self, channel):
-        return [message["text"] for message in self.messages[channel] if message["user"] == BOT]
+        return [message["text"] for message in self.messages[channel] if message.get("user") == BOT]
+
+    def buttons(self, channel, ts=None):
+        """The labels of the buttons that a person sees now, on one message or on all."""
+        messages = [self._message(channel, ts)] if ts else self.messages[channel]
+        return [button["text"]["text"] for message in messages for button in _buttons(message)]
 
     def reactions(self, channel):
         return sum(len(message.get("reactions", ())) for message in self.messages[channel])
@@ -152,12 +200,18 @@ class FakeSlack(FakeServer):
     def _auth_test(self):
         return {"user_id": BOT, "bot_id": "B1", "team_id": TEAM}
 
+    def _users_info(self, user):
+        if user not in self.names:
+            raise Refused("user_not_found")
+        return {"user": {"id": user, "name": user.lower(), "profile": {"display_name": self.names[user]}}}
+
     def _apps_connections_open(self):
         return {"url": self.socket_url}
 
-    def _chat_postmessage(self, channel, text, thread_ts=None, metadata=None, **_):
-        self._check(text)
+    def _chat_postmessage(self, channel, text, thread_ts=None, metadata=None, blocks=(), **_):
+        self._check(text, blocks)
         fields = {"metadata": metadata} if metadata and self.keeps_metadata else {}
+        fields |= {"blocks": blocks} if blocks else {}
         if any(one["ts"] == thread_ts for one in self.messages[channel]):  # or else it lands at the top level
             fields["thread_ts"] = thread_ts
         message = self.store(channel, text, user=BOT, bot_id="B1", **fields)
@@ -166,15 +220,21 @@ class FakeSlack(FakeServer):
     def _chat_getpermalink(self, channel, message_ts):
         return {"permalink": f"{self.url}/archives/{channel}/p{self._message(channel, message_ts)['ts']}"}
 
-    def _chat_update(self, channel, ts, text, parse="client"):
-        self._check(text)
+    def _chat_update(self, channel, ts, text, parse="client", blocks=None):
+        self._check(text, blocks or ())
         if parse != "none":  # it is taken as a person typed it, so links and escapes show as their source
             text = html.escape(text, quote=False)
         if (message := self._message(channel, ts))["user"] != BOT:
             raise Refused("cant_update_message")
         message.update(text=text, edited={"user": BOT})
+        if blocks is not None:  # or else it keeps those that it had
+            message["blocks"] = blocks
 
-    def _check(self, text):
+    def _check(self, text, blocks):
+        sections = [block["text"]["text"] for block in blocks if block["type"] == "section"]
+        labels = [button["text"]["text"] for button in _buttons({"blocks": blocks})]
+        if not all(0 < len(one) <= 3000 for one in sections) or not all(0 < len(one) <= 75 for one in labels):
+            raise Refused("invalid_blocks")
         if not text or len(text.encode()) > 4000:
             raise Refused("msg_too_long" if text else "no_text")
 
@@ -192,7 +252,13 @@ class FakeSlack(FakeServer):
         reactions.remove(name)
 
     def _conversations_history(self, channel, **paging):
-        return self._page([one for one in reversed(self.messages[channel]) if "thread_ts" not in one], **paging)
+        messages = self.messages[channel]
+        top = [one | self._thread_of(one, messages) for one in reversed(messages) if "thread_ts" not in one]
+        return self._page(top, **paging)
+
+    def _thread_of(self, parent, messages):
+        replies = sum(one.get("thread_ts") == parent["ts"] for one in messages)
+        return {"thread_ts": parent["ts"], "reply_count": replies} if replies else {}
 
     def _conversations_replies(self, channel, ts, **paging):
         parent = self._message(channel, ts, "thread_not_found")

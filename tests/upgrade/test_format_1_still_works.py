@@ -187,7 +187,6 @@ def test_work_in_every_state_finishes_and_nothing_is_repeated(service, world):
     assert world.model.prompts() == [["history", "re: history", "again"]]
     assert set(world.a2a.methods) == {"GetTask", "CancelTask"}
     assert (world.slack.shown("D1"), world.slack.reactions("D1")) == (["wait slack"], 0)
-    assert world.slack.called("chat.postMessage") == []  # the answer took the placeholder's place
     assert (world.telegram.shown(), world.telegram.reactions()) == (["wait telegram"], 0)
     assert world.telegram.made("getUpdates")[0]["offset"] == world.outside["telegram"]["offset"]
     assert "by operator" in succeed(service, "shell", "-c", READ_THE_ADMIN % [turns["cancelled"], *turns.values()])

@@ -1,7 +1,6 @@
 """Slack, by the signed Events API or by Socket Mode."""
 
 import asyncio
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,19 +12,23 @@ from django.conf import settings
 
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
-from outbox.transport import AfterUnknown, Outcome, Outgoing
+from outbox.transport import AfterUnknown, Outcome, Outgoing, Part
 from raven_reliability.channels.answers import UNREADABLE_CONTEXT
 from raven_reliability.channels.chat import ChatTransport, Hooked, Inlet
 from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.slack.api import Api, Bot
 from raven_reliability.channels.slack.catching_up import CatchUp
-from raven_reliability.channels.slack.events import Reader, authorization, is_signed
-from raven_reliability.channels.slack.examining import examine_app, examine_bot
+from raven_reliability.channels.slack.events import Reader, authorization, is_signed, read_request
+from raven_reliability.channels.slack.examining import INTERACTIVITY, examine_app, examine_bot
+from raven_reliability.channels.slack.gathering import Gathering
 from raven_reliability.channels.slack.identity import Identity
+from raven_reliability.channels.slack.looking import extra_sign
 from raven_reliability.channels.slack.mrkdwn import escaped_bytes
+from raven_reliability.channels.slack.names import Names
 from raven_reliability.channels.slack.places import Place
-from raven_reliability.channels.slack.posting import Posting
+from raven_reliability.channels.slack.posting import Pause, Posting
 from raven_reliability.channels.slack.socket_mode import connected
+from turns.intake.incoming import About, Wanted
 
 RECEIPT = re.compile(r"[0-9]{10}\.[0-9]{6}")
 CATCH_UP_FIRST_SECONDS = 10  # live events wait this long for older ones; a late acknowledgement only costs a repeat
@@ -39,6 +42,8 @@ class Slack(ChatTransport):
     placeholder_after_seconds: Delay | None = 8
 
     edits: ClassVar[bool] = True
+    has_buttons: ClassVar[bool] = True
+    draft_every_seconds: ClassVar[float] = 2  # one run may use all of `posting.DRAFTS`
     chunk_limit: ClassVar[int] = 3800  # chat.update takes 4,000 bytes, counted after escaping
 
     @property
@@ -49,9 +54,21 @@ class Slack(ChatTransport):
     def identity(self) -> Identity:
         return Identity()
 
+    @cached_property
+    def names(self) -> Names:
+        return Names()
+
+    @cached_property
+    def edit_pause(self) -> Pause:
+        return Pause()
+
     @staticmethod
     def measure(text: str) -> int:
         return escaped_bytes(text)
+
+    def plan_draft(self, text: str, activity: str, placeholder: str) -> Part:
+        part = super().plan_draft(text, activity, placeholder)
+        return part | {"text": part["text"] + extra_sign()} if text.strip() else part
 
     def problems(self) -> Iterator[tuple[str, str]]:
         yield from super().problems()
@@ -63,7 +80,9 @@ class Slack(ChatTransport):
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         findings = await examine_bot(self._api(http))
-        return findings + await examine_app(Api(http, self.api_url, self.app_token)) if self.app_token else findings
+        if self.app_token:
+            findings += await examine_app(Api(http, self.api_url, self.app_token))
+        return [*findings, INTERACTIVITY]
 
     async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
         return await posting.send() if (posting := self._posting(message, http)) else UNREADABLE_CONTEXT
@@ -74,22 +93,30 @@ class Slack(ChatTransport):
     async def check_account(self, http: ClientSession) -> None:
         await self._api(http).identify()
 
+    async def gather(self, wanted: Wanted, http: ClientSession) -> About:
+        return await Gathering(self, self._api(http), self.identity, self.names).about(wanted)
+
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         if not self.signing_secret:
             return Hooked(status=404)
         if not is_signed(self.signing_secret.reveal(), headers, body):
             return Hooked(status=401)
         try:
-            payload = json.loads(body)
+            payload = read_request(body)
             if payload.get("type") == "url_verification":
                 return Hooked(answer={"challenge": payload["challenge"]})
         except UNREADABLE:
             return Hooked(skipped=1)
         user = authorization(payload).get("user_id")
-        bot = Bot(str(user)) if user else self.identity.get_blocking(self.api_url, self.bot_token)
-        reader = Reader(channel, bot, self.allows)
+        needs_no_asking = user or payload.get("type") == "block_actions"
+        bot = Bot(str(user or "")) if needs_no_asking else self.identity.get_blocking(self.api_url, self.bot_token)
+        reader = Reader(channel, bot, self.allows, self.names)
         reader.add_callback(payload, delayed="X-Slack-Retry-Num" in headers)
-        if not bot.user and b"@" in body and not any(message.addressed for message in reader.messages):
+        if (
+            not (needs_no_asking or bot.user)
+            and b"@" in body
+            and not any(message.addressed for message in reader.messages)
+        ):
             return Hooked(status=503)  # it may mention us
         return Hooked(messages=reader.messages, skipped=reader.skipped)
 
@@ -97,7 +124,7 @@ class Slack(ChatTransport):
         api = self._api(http)
         async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS):
             bot = await api.identify()
-        catch_up = CatchUp(inlet, api, bot, self.allows)
+        catch_up = CatchUp(inlet, api, bot, partial(Reader, inlet.channel, bot, self.allows, self.names))
         if self.app_token:
             await self._listen_on_a_socket(Api(http, self.api_url, self.app_token), catch_up)
         else:
@@ -107,7 +134,7 @@ class Slack(ChatTransport):
         async def relay() -> None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(catch_up.first_round.wait(), CATCH_UP_FIRST_SECONDS)
-            await socket.relay(catch_up.inlet, partial(Reader, catch_up.inlet.channel, catch_up.bot, self.allows))
+            await socket.relay(catch_up.inlet, catch_up.new_reader)
 
         # Connect first: whatever is said from then on waits in the socket, so the catch-up leaves no gap behind it.
         async with connected(api) as socket:
@@ -124,6 +151,6 @@ class Slack(ChatTransport):
 
     def _posting(self, message: Outgoing, http: ClientSession) -> Posting | None:
         try:
-            return Posting(message, Place.of(message), self._api(http), self.pacer, self.identity.get)
+            return Posting(message, Place.of(message), self._api(http), self.pacer, self.edit_pause, self.identity.get)
         except ValueError:
             return None

@@ -31,16 +31,18 @@ Gap = Place
 class CatchUp:
     """The cursor is the time up to which we have heard everything. It moves only after the gaps have been read."""
 
-    def __init__(self, inlet: Inlet, api: Api, bot: Bot, allows: Callable[[str], bool]) -> None:
-        self.inlet, self.api, self.bot, self.allows = inlet, api, bot, allows
+    def __init__(self, inlet: Inlet, api: Api, bot: Bot, new_reader: Callable[[], Reader]) -> None:
+        self.inlet, self.api, self.bot, self.new_reader = inlet, api, bot, new_reader
         self.first_round = asyncio.Event()
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
         self._pause = 0.0
         match inlet.cursor:
             case {"bot": bot.user, "heard_until": int(heard_until) | float(heard_until)}:
                 self.heard_until = float(heard_until)
+                # A cursor without it is from a version that took no follow-ups. What that passed over must not run now.
+                self.follow_ups_from = inlet.cursor.get("follow_ups_from", self.heard_until)
             case _:
-                self.heard_until = time.time()
+                self.heard_until, self.follow_ups_from = time.time(), 0
 
     async def run(self) -> None:
         """Fill the gaps, then keep the cursor moving until cancelled."""
@@ -59,7 +61,8 @@ class CatchUp:
             await asyncio.sleep(STORE_CURSOR_EVERY_SECONDS)
 
     async def _store_cursor(self) -> None:
-        await self.inlet.accept(cursor={"bot": self.bot.user, "heard_until": self.heard_until})
+        times = {"heard_until": self.heard_until, "follow_ups_from": self.follow_ups_from}
+        await self.inlet.accept(cursor={"bot": self.bot.user} | times)
 
     async def _gaps(self) -> list[Gap]:
         """Each known thread, and the top level around it, where a new mention would be."""
@@ -86,10 +89,11 @@ class CatchUp:
         except (ClientError, OSError):
             return [gap]
         posts = sorted((post for post in posts if instant(post) > Decimal(gap.ts or 0)), key=instant)
-        reader = Reader(self.inlet.channel, self.bot, self.allows)
+        reader = self.new_reader()
         around = {"type": "message", "thread_ts": gap.thread_ts, "channel_type": "im" if gap.direct else None}
         for post in posts:
             reader.add(around | post | {"channel": gap.channel}, gap.team, delayed=True)
-        await self.inlet.accept(reader.messages, skipped=reader.skipped)
+        messages = [one for one in reader.messages if one.addressed or float(one.context["ts"]) > self.follow_ups_from]
+        await self.inlet.accept(messages, skipped=reader.skipped)
         new_threads = [] if gap.thread_ts else [post["ts"] for post in posts if post.get("reply_count")]
         return [gap.model_copy(update={"thread_ts": ts}) for ts in new_threads if is_ts(ts)]

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from raven_reliability.channels.reading import Reading, forwarded, joined, labelled, quoted, string, table
+from outbox.base.content import MAX_TEXT_BYTES
+from raven_reliability.channels.reading import LEFT_OUT, Reading, joined, labelled, quoted, string, table
 from raven_reliability.channels.slack.mrkdwn import as_written
+from raven_reliability.channels.slack.names import name_in
+from turns.intake.incoming import MAX_QUOTES, Quote
 
 Json = dict[str, Any]
 
@@ -12,7 +15,11 @@ PREVIEWS = ("from_url", "original_url", "app_unfurl_url")
 
 
 class Content(Reading):
-    has_a_forward = False
+    """Someone else's message, read as one text."""
+
+    def whole(self, message: Json) -> str:
+        text = as_written(self.part(string, message.get("text") or ""))
+        return joined([text, self.extras(message, text), LEFT_OUT if self.incomplete else ""])
 
     def extras(self, message: Json, text: str) -> str:
         """Take its files, and return what `text` does not say already."""
@@ -35,20 +42,34 @@ class Content(Reading):
         return ""
 
     def _attachment(self, attachment: Json) -> str:
-        is_forward, files_before = any(map(attachment.get, FORWARDS)), len(self.files)
-        if not is_forward and any(map(attachment.get, PREVIEWS)):
+        if any(map(attachment.get, FORWARDS)):
+            return self._forward(attachment)
+        if any(map(attachment.get, PREVIEWS)):
             return ""  # Slack made it, from a link that is in the text
+        words = self._words(attachment)
+        is_pasted = any(block["type"] == "table" for block in attachment.get("blocks") or [])  # the sender's own
+        return words if is_pasted or not words else f"[Attached]\n{quoted(words)}"
+
+    def _forward(self, attachment: Json) -> str:
+        author = " ".join(_author(attachment).split())
+        return joined(
+            [f"[Forwarded from {author}]" if author else "[Forwarded]", quoted(self._words(attachment))], "\n"
+        )
+
+    def _words(self, attachment: Json) -> str:
+        files_before = len(self.files)
+        title = attachment.get("title", "")
+        title = labelled(title, attachment["title_link"]) if attachment.get("title_link") else title
         fields = [joined([field.get("title"), field.get("value")], ": ") for field in attachment.get("fields") or []]
-        text = as_written(joined([*(attachment.get(key, "") for key in ("pretext", "title", "text")), *fields], "\n"))
+        text = as_written(joined([attachment.get("pretext", ""), title, attachment.get("text", ""), *fields], "\n"))
         if attachment.get("image_url"):
             self.attach(attachment["image_url"])
-        whole = joined([text, self.extras(attachment, text)])
-        if not whole and len(self.files) == files_before:
+        words = joined([text, self.extras(attachment, text)])
+        if words or len(self.files) > files_before:
+            return words
+        if attachment.get("blocks") or not attachment.get("fallback"):  # with blocks, it only says "no preview"
             raise ValueError("nothing that we know")
-        if is_forward:
-            self.has_a_forward = True
-            return forwarded(attachment.get("author_name") or attachment.get("author_subname"), whole)
-        return f"[Attached]\n{quoted(whole)}" if text else whole  # a pasted table has no text, and is the sender's own
+        return as_written(attachment["fallback"])
 
     def _block(self, block: Any) -> str:
         """A block, or an element of one."""
@@ -83,3 +104,30 @@ class Content(Reading):
             case {"type": "raw_number", "value": number}:
                 return str(block.get("text") or number)
         return string(block["text"] if "text" in block else block["fallback"])
+
+
+class OwnContent(Content):
+    """A message to us. What it forwards is kept apart from its sender's words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.quotes: list[Quote] = []
+
+    def _forward(self, attachment: Json) -> str:
+        theirs = Content()
+        quote = Quote(
+            kind="forward",
+            sender=name_in(attachment, "author_id"),
+            sender_name=_author(attachment),
+            text=theirs._words(attachment),
+            attachments=tuple(theirs.files),
+        )
+        quotes = [*self.quotes, quote]
+        if len(quotes) > MAX_QUOTES or sum(len(one.text.encode()) for one in quotes) > MAX_TEXT_BYTES:
+            raise ValueError("too much is forwarded")
+        self.quotes, self.incomplete = quotes, self.incomplete or theirs.incomplete
+        return ""
+
+
+def _author(attachment: Json) -> str:
+    return name_in(attachment, "author_name", "author_subname")

@@ -11,7 +11,10 @@ SCOPES = {
     "channels:history": "public channels cannot be read back",
     "groups:history": "private channels cannot be read back",
     "mpim:history": "group messages cannot be read back",
+    "users:read": "the agent gets members' ids instead of their names",
 }
+# A bot's token cannot read the app's settings.
+INTERACTIVITY = Finding(True, "buttons need Interactivity & Shortcuts turned on in the app, which cannot be checked")
 
 
 async def examine_bot(api: Api) -> list[Finding]:

@@ -33,6 +33,11 @@ class Place(BaseModel):
         return cls.model_validate(context)
 
     @property
+    def is_reply(self) -> bool:
+        """The person wrote in a thread that was there already."""
+        return self.thread_ts not in (None, self.ts)
+
+    @property
     def conversation(self) -> str:
         return self.channel if self.direct else f"{self.channel}:{self.thread_ts}"
 

@@ -1,6 +1,7 @@
 """Make the call that one message of the outbox stands for."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,20 +16,33 @@ from raven_reliability.channels.answers import SENT, Refusal
 from raven_reliability.channels.pacing import Pacer, Rate
 from raven_reliability.channels.slack.api import Answer, Api, Bot
 from raven_reliability.channels.slack.looking import CannotTell, Look, tag
-from raven_reliability.channels.slack.mrkdwn import escape, render
 from raven_reliability.channels.slack.places import Place, is_ts
+from raven_reliability.channels.slack.words import CONTENT, Words
 
 REACTION = "eyes"
-MOST_BYTES = 4000  # chat.update refuses more, and chat.postMessage may split it
-CONTENT = ("msg_", "invalid_blocks", "no_text", "markdown_text", "block_mismatch", "invalid_metadata", "metadata_")
+# An edit notifies nobody. After this long, the sender has probably turned to something else.
+WATCHED_SECONDS = 60
 UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "streaming_state_conflict"}
 GONE = {"no_reaction", "message_not_found", "channel_not_found", "thread_not_found"}
 SCOPE = {"missing_scope", "no_permission"}
 THREAD_GONE = Outcome(outcome="rejected", code="thread_not_found")
+PAUSED = Outcome(outcome="retry", code="ratelimited")
 
 # Slack's tiers, for each method and workspace. An indicator is placed no faster than it can be taken down.
 EDITS, DELETIONS, PLACEHOLDERS = (Rate(name, 50, 60, burst=50) for name in ("edit", "delete", "placeholder"))
 REACTIONS, REMOVALS = (Rate(name, 20, 60, burst=20) for name in ("react", "unreact"))
+DRAFTS = Rate("draft", 30, 60, burst=10)  # their share of the edits. The rest is kept for answers
+
+
+@dataclass
+class Pause:
+    """Slack's Retry-After for a draft. It is not stored, since the stored one would hold up answers too."""
+
+    ends_at: float = 0
+
+    @property
+    def is_on(self) -> bool:
+        return time.monotonic() < self.ends_at
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +51,7 @@ class Posting:
     place: Place
     api: Api
     pacer: Pacer
+    edit_pause: Pause
     identify: Callable[[Api], Awaitable[Bot]]
 
     async def send(self) -> Outcome:
@@ -45,9 +60,15 @@ class Posting:
                 return await self._paced(self._react, REACTIONS)
             case MessageType.CLEANUP, Indicator(type=MessageType.REACTION):
                 return await self._paced(self._unreact, REMOVALS)
+            case MessageType.CLEANUP, Indicator(type=MessageType.QUESTION) as question:
+                return await self._paced(partial(self._remove, self._retire, question), EDITS)
             case MessageType.CLEANUP, Indicator() as placeholder:
-                return await self._paced(partial(self._delete, placeholder), DELETIONS)
-            case _, Indicator(receipt=ts):
+                return await self._paced(partial(self._remove, self._delete, placeholder), DELETIONS)
+            case MessageType.PROGRESS, Indicator(receipt=ts):
+                return PAUSED if self.edit_pause.is_on else await self._paced(partial(self._redraw, ts), DRAFTS, EDITS)
+            case _, Indicator(receipt=ts, first_tried_at=shown_at):
+                if self.edit_pause.is_on or (self.message.first_tried_at - shown_at).total_seconds() > WATCHED_SECONDS:
+                    return CANNOT_EDIT
                 return await self._paced(partial(self._edit, ts), EDITS)
         indicators = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
         return await self._paced(self._post, Rate(f"post {self.place.channel}", 1, 1, burst=3), *indicators)
@@ -55,11 +76,9 @@ class Posting:
     async def find(self) -> Outcome | None:
         message = self.message
         try:
-            look = await Look.at(
-                self.place, self.api, await self.identify(self.api), message.key, message.first_tried_at
-            )
-            find = look.placeholder if message.type == MessageType.PROGRESS else look.ordered_message
-            ts = find(message.part["text"])
+            look = await self._look(message)
+            is_placeholder = message.type == MessageType.PROGRESS
+            ts = look.placeholder() if is_placeholder else look.ordered_message(message.part["text"])
         except CannotTell:
             return Outcome(outcome="unknown", code="cannot_tell")
         except Refusal as refusal:
@@ -70,6 +89,9 @@ class Posting:
             return None if await self._delete_stray(ts) else Outcome(outcome="retry", code="stray_post")
         return self._posted(ts) if ts else None
 
+    async def _look(self, sought: Outgoing | Indicator) -> Look:
+        return await Look.at(self.place, self.api, await self.identify(self.api), sought.key, sought.first_tried_at)
+
     async def _paced(self, call: Callable[[], Awaitable[Outcome]], *rates: Rate) -> Outcome:
         return await self.pacer.send(self.message, rates, call)
 
@@ -78,8 +100,8 @@ class Posting:
         if await self._thread_is_gone():
             return THREAD_GONE
         quiet = {"unfurl_links": False, "unfurl_media": False}  # or Slack would fetch whatever an agent links to
-        answer = await self._send_text(
-            "chat.postMessage", thread_ts=self.place.thread_ts, metadata=tag(self.message.key), **quiet
+        answer = await self._say(
+            "chat.postMessage", thread_ts=self.place.thread_ts, metadata=tag(self.message), **quiet
         )
         if answer.error:
             return answer.outcome()
@@ -111,27 +133,25 @@ class Posting:
         progress = self.message.type == MessageType.PROGRESS
         return Outcome(outcome="sent", receipt=ts, context=None if progress else {"posted_ts": ts})
 
+    async def _redraw(self, ts: Any) -> Outcome:
+        async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS / 5):  # the answer waits for a draft in flight
+            outcome = await self._edit(ts)
+        if not outcome.retry_after:
+            return outcome
+        self.edit_pause.ends_at = time.monotonic() + outcome.retry_after
+        return Outcome(outcome=outcome.outcome, code=outcome.code)
+
     async def _edit(self, ts: Any) -> Outcome:
         # An edit keeps the placeholder's tag. If it set its own and we then posted anew, a look would take the
         # placeholder, which is about to be deleted, for that post.
-        answer = await self._send_text("chat.update", ts=ts, parse="none")  # by default, Slack parses an edit
+        answer = await self._say("chat.update", ts=ts)
         if answer.error in UNEDITABLE or answer.error.startswith(CONTENT):
             return CANNOT_EDIT
         return answer.outcome() if answer.error else self._posted(ts)
 
-    async def _send_text(self, method: str, **arguments: Any) -> Answer:
-        """If the rendered text is too long or is refused, the source goes as plain text, which is known to fit."""
-        source, preface = self.message.part["text"], escape(self.message.preface)
-        rendered = render(source)
-        gap = "\n" if preface and rendered.startswith((">", "```")) else ""
-        if rendered.strip() and len((text := preface + gap + rendered).encode()) <= MOST_BYTES - 100:
-            answer = await self.api.call(method, channel=self.place.channel, text=text, **arguments)
-            if not answer.error.startswith(CONTENT):
-                return answer
-            if "metadata" in answer.error:
-                arguments["metadata"] = None
-        plain = {"text": preface + escape(source), "mrkdwn": False if method == "chat.postMessage" else None}
-        return await self.api.call(method, channel=self.place.channel, **plain, **arguments)
+    async def _say(self, method: str, **arguments: Any) -> Answer:
+        words = Words(self.message.part["text"], self.message.preface, self.message.key, self.message.choices)
+        return await words.send(self.api, method, channel=self.place.channel, **arguments)
 
     async def _react(self) -> Outcome:
         answer = await self._reaction("reactions.add")
@@ -147,17 +167,27 @@ class Posting:
             return Answer("message_not_found")
         return await self.api.call(method, channel=self.place.channel, timestamp=self.place.ts, name=REACTION)
 
+    async def _remove(self, remove: Callable[[Indicator], Awaitable[Outcome]], target: Indicator) -> Outcome:
+        """One with no receipt has to be looked for, which may fail."""
+        try:
+            return await remove(target)
+        except CannotTell:
+            return Outcome(outcome="retry", code="cannot_tell")
+        except Refusal as refusal:
+            return _removed(Answer(refusal.code, retry_after=refusal.retry_after))
+
     async def _delete(self, placeholder: Indicator) -> Outcome:
-        if not (ts := placeholder.receipt):
-            try:
-                bot = await self.identify(self.api)
-                look = await Look.at(self.place, self.api, bot, placeholder.key, placeholder.first_tried_at)
-                ts = look.leftover_placeholder(settings.NOTICES.working)
-            except CannotTell:
-                return Outcome(outcome="retry", code="cannot_tell")
-            except Refusal as refusal:
-                return _removed(Answer(refusal.code, retry_after=refusal.retry_after))
+        ts = placeholder.receipt or (await self._look(placeholder)).leftover_placeholder()
         return _removed(await self.api.call("chat.delete", channel=self.place.channel, ts=ts)) if ts else SENT
+
+    async def _retire(self, question: Indicator) -> Outcome:
+        """Take the buttons away, and keep the words."""
+        words = Words(question.part["text"])
+        for ts in [question.receipt] if question.receipt else (await self._look(question)).with_buttons():
+            answer = await words.send(self.api, "chat.update", channel=self.place.channel, ts=ts, blocks=[])
+            if (outcome := _removed(answer)) != SENT:
+                return outcome
+        return SENT
 
 
 def _removed(answer: Answer) -> Outcome:

@@ -40,7 +40,7 @@ class Socket:
                 try:
                     envelope = json.loads(frame)
                     acks += [envelope["envelope_id"]] if "envelope_id" in envelope else []
-                    if envelope.get("type") == "events_api":
+                    if envelope.get("type") in ("events_api", "interactive"):
                         reader.add_callback(envelope["payload"], delayed=bool(envelope.get("retry_attempt")))
                     elif envelope.get("type") == "disconnect":
                         disconnect_reason = str(envelope.get("reason") or "disconnected")

@@ -1,10 +1,9 @@
-import json
 from itertools import count
 
 import pytest
 
 from tests.channels.contract.suite import check_contract, chunk_in
-from tests.fakes.slack import BOT, FakeSlack, arguments_of, callback, signed
+from tests.fakes.slack import BOT, FakeSlack, arguments_of, request_body, signed
 
 INDICATORS = {"reactions.add": "reaction", "reactions.remove": "remove reaction", "chat.delete": "remove placeholder"}
 
@@ -25,7 +24,7 @@ class SlackPlatform(FakeSlack):
         return f"C{next(self.numbers)}"
 
     def write(self, conversation, text):
-        body = json.dumps(callback(self.store(conversation, f"<@{BOT}> {text}"))).encode()
+        body = request_body(self.store(conversation, f"<@{BOT}> {text}"))
         assert self.service.request("POST", "/hooks/shop", body, signed(body)).status == 200
 
     def classify(self, method, path, body):

@@ -71,9 +71,9 @@ def test_two_events_for_one_message_make_one_turn(slack, hook, types):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"bot_id": "B2"}, {"user": BOT}, {"user": "USTRANGER"}, {"subtype": "message_changed"}, {"text": "<@U2> hello"}],
+    [{"bot_id": "B2"}, {"user": BOT}, {"user": "USTRANGER"}, {"subtype": "channel_join"}, {"text": "<@U2> hello"}],
 )
-def test_bots_strangers_edits_and_talk_among_people_are_ignored(slack, hook, fields):
+def test_bots_strangers_and_talk_among_people_are_ignored(slack, hook, fields):
     assert hook(callback(slack.store("C1", f"{MENTION} hello") | fields)).status_code == 200
     assert not texts()
 
@@ -111,8 +111,9 @@ def test_a_forward_reaches_the_agent_quoted_and_with_its_files(slack, hook):
     preview = {"from_url": "https://x.example", "title": "A page", "text": "Its summary"}
     hook(callback(slack.store("C1", f"{MENTION} deal with this", attachments=[shared, preview])))
     turn = Turn.objects.get()
-    assert turn.text == "deal with this\n\n[Forwarded from Ada]\n> disk > 90%\n> on db1"
-    assert turn.attachments == [{"url": "https://files.example/a"}]
+    (quote,) = turn.said["quotes"]
+    assert (turn.text, quote["kind"], quote["sender_name"]) == ("deal with this", "forward", "Ada")
+    assert (quote["text"], quote["attachments"]) == ("disk > 90%\non db1", [{"url": "https://files.example/a"}])
 
 
 def test_a_forward_whose_words_are_in_its_blocks_or_attachments_is_read(slack, hook):
@@ -120,7 +121,7 @@ def test_a_forward_whose_words_are_in_its_blocks_or_attachments_is_read(slack, h
     alert = {"title": "Down", "fields": [{"title": "Host", "value": "db1"}]}
     shared = forward(message_blocks=[{"message": {"blocks": blocks}}], attachments=[alert])
     hook(callback(slack.store("D1", "", attachments=[shared])))
-    assert texts() == ["[Forwarded from Ada]\n> ask @U2\n>\n> [Attached]\n> > Down\n> > Host: db1"]
+    assert Turn.objects.get().said["quotes"][0]["text"] == "ask @U2\n\n[Attached]\n> Down\n> Host: db1"
 
 
 @pytest.mark.parametrize("where", ["attachments", "blocks"])
@@ -137,7 +138,7 @@ def test_a_forward_is_no_command_and_no_mention(slack, hook):
     hook(callback(slack.store("D1", "work")))
     hook(callback(slack.store("D1", "", attachments=[forward("/stop")])))
     hook(callback(slack.store("C1", "", attachments=[forward(f"{MENTION} hello")])))
-    assert texts() == ["work", "[Forwarded from Ada]\n> /stop"]
+    assert texts() == ["work", ""]
     assert set(Turn.objects.values_list("state", flat=True)) == {"accepted"}
 
 
@@ -146,10 +147,12 @@ def test_a_forward_is_no_command_and_no_mention(slack, hook):
     [
         {"attachments": [{"blocks": [{"type": "hologram"}]}]},
         {"attachments": [forward()]},
+        {"attachments": [forward("a")] * 65},
+        {"attachments": [forward("a" * 600_000)] * 2},
         {"files": [{"url_private": "https://files.example/" + "x" * 3000}]},
         {"files": [{"id": f"F{number}"} for number in range(65)]},
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_the_agent_is_told_when_only_part_of_a_message_can_be_read(slack, hook, rest):
     hook(callback(slack.store("D1", "look", **rest)))
@@ -252,6 +255,30 @@ def test_downtime_is_caught_up_behind_a_live_event_and_old_history_is_not(slack,
     assert texts() == ["first", "live", "missed"]
 
 
+def test_follow_ups_are_caught_up_but_not_what_was_said_before_asking_or_to_others(slack, hook, start):
+    hook(callback(root := slack.store("C1", f"{MENTION} first")))
+    start()(lambda: Channel.objects.get().cursor)
+    slack.store("C1", "missed", thread_ts=root["ts"])
+    slack.store("C1", "<@UBOB> look", thread_ts=root["ts"])
+    other = slack.store("C1", "lunch?", user="UBOB")
+    early = slack.store("C1", "not for the bot", thread_ts=other["ts"])
+    hook(callback(slack.store("C1", f"{MENTION} second", thread_ts=other["ts"])))
+    hook(callback(early))  # Slack repeats it late
+    slack.store("C1", "also missed", thread_ts=other["ts"])
+    start()(lambda: {"missed", "also missed"} <= set(texts()))
+    assert sorted(texts()) == ["also missed", "first", "missed", "second"]
+
+
+def test_an_upgrade_runs_no_remark_that_the_earlier_version_passed_over(slack, hook, start):
+    hook(callback(root := slack.store("C1", f"{MENTION} first")))
+    old = slack.store("C1", "passed over", thread_ts=root["ts"])
+    Channel.objects.update(cursor={"bot": BOT, "heard_until": float(old["ts"])})
+    for text in ("missed", "missed again"):
+        slack.store("C1", text, thread_ts=root["ts"])
+        start()(lambda text=text: text in texts())
+    assert texts() == ["first", "missed", "missed again"]
+
+
 def test_a_refused_token_makes_the_channel_unhealthy_until_it_is_taken(slack, start):
     slack.faults["apps.connections.open"] = ["invalid_auth"]
     run_until = start(socket=True)
@@ -259,13 +286,14 @@ def test_a_refused_token_makes_the_channel_unhealthy_until_it_is_taken(slack, st
     run_until(lambda: slack.sockets and not Channel.objects.get().deaf_code)
 
 
-def test_doctor_names_a_missing_scope_and_a_refused_token(slack):
+@pytest.mark.parametrize("scope", ["reactions:write", "users:read"])
+def test_doctor_names_a_missing_scope_and_a_refused_token(slack, scope):
     async def faults():
         async with open_session() as http:
             return [finding.text for finding in await settings.CHANNELS["shop"].examine(http) if not finding.ok]
 
     assert asyncio.run(faults()) == []
-    slack.scopes.remove("reactions:write")
-    assert ["reactions:write" in text and "reinstall" in text for text in asyncio.run(faults())] == [True]
+    slack.scopes.remove(scope)
+    assert [scope in text and "reinstall" in text for text in asyncio.run(faults())] == [True]
     slack.faults["auth.test"] = ["token_revoked"]
     assert ["token_revoked" in text for text in asyncio.run(faults())] == [True]

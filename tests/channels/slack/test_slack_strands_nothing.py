@@ -1,72 +1,10 @@
-import json
-
 import pytest
 
 from outbox.messages.queueing import announce
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from raven_reliability.channels.slack.mrkdwn import render
-from raven_reliability.worker.loop import Loop
-from tests.fakes.slack import BOT, FakeSlack, callback, signed
-from tests.harness.steps import claim, complete
-from tests.harness.waiting import until
-
-WORKING = "Working on it…"
-POST = "chat.postMessage"
-PAST = "2000-01-01T00:00:00Z"
-
-
-class Chat(FakeSlack):
-    """The test plays the agent."""
-
-    def write(self, channel="C1", **fields):
-        event = self.store(channel, f"<@{BOT}> hello", **fields)
-        body = json.dumps(callback(event)).encode()
-        assert self.client.post("/hooks/shop", body, "application/json", headers=signed(body)).status_code == 200
-        return event
-
-    def run_until(self, condition):
-        until(lambda: (self.loop.step(0.01), condition())[1])
-
-    def answer(self, text):
-        complete(claim()[0], text)
-
-    def settle(self):
-        """Skip each wait for a retry, and return the deliveries' states."""
-
-        def settled():
-            Message.objects.filter(state="pending", due_at__isnull=False).exclude(type="progress").update(due_at=PAST)
-            return not DeliveryRecord.objects.filter(settled_at=None).exists()
-
-        self.run_until(settled)
-        return [delivery.state for delivery in DeliveryRecord.objects.all()]
-
-
-@pytest.fixture
-def open_chat(transactional_db, configure, client):
-    with Chat() as chat:
-
-        def open_chat(placeholder=1000):
-            configure(f'agents.assistant.kind = "pull"\n{chat.config(placeholder=placeholder)}')
-            chat.client, chat.loop = client, Loop()
-            return chat
-
-        yield open_chat
-        chat.loop.drain(0)
-
-
-@pytest.fixture
-def chat(open_chat):
-    return open_chat()
-
-
-@pytest.fixture
-def working(open_chat):
-    """A turn that shows its reaction and its placeholder."""
-    chat = open_chat(placeholder=0)
-    chat.write()
-    chat.run_until(lambda: Message.objects.filter(state="sent").count() == 2)
-    assert (chat.shown("C1"), chat.reactions("C1")) == ([WORKING], 1)
-    return chat
+from tests.channels.slack.team import PAST, POST
+from tests.harness.steps import complete
 
 
 def unknowns():
@@ -103,7 +41,8 @@ def test_an_unknown_post_is_shown_once_even_after_a_chunk_with_the_same_text(cha
     assert (chat.settle(), chat.shown("C1")) == (["delivered"], ["a" * 3000] * 2)
 
 
-def test_without_metadata_another_turns_answer_is_not_taken_for_ours(chat):
+def test_without_metadata_another_turns_answer_is_not_taken_for_ours(open_chat):
+    chat = open_chat(while_busy="queue")
     chat.keeps_metadata, chat.faults[POST] = False, [None, "lost"]
     chat.write("D1"), chat.write("D1")
     chat.answer("ok"), chat.answer("ok")
@@ -113,7 +52,7 @@ def test_without_metadata_another_turns_answer_is_not_taken_for_ours(chat):
 
 @pytest.mark.parametrize("fault", ["lost", "landed"])
 def test_without_metadata_only_our_own_placeholder_is_removed(open_chat, fault):
-    chat = open_chat(placeholder=0)
+    chat = open_chat(placeholder=0, while_busy="queue", drafts=False)
     chat.keeps_metadata, chat.faults[POST] = False, [fault]
     chat.write("D1"), chat.write("D1")
     chat.run_until(lambda: unknowns() and Message.objects.filter(type="progress", state="sent").exists())
@@ -165,8 +104,9 @@ def test_a_429_is_stored_and_the_reply_resumes_at_that_chunk(chat):
 
 def test_a_refused_connection_or_token_holds_the_channel_and_marks_nothing(chat):
     chat.write()
-    chat.answer("done")
+    run = chat.claim()
     chat.down()
+    complete(run)
     chat.run_until(lambda: Channel.objects.get().held_code == "unreachable")
     chat.faults[POST] = ["token_expired"]
     chat.up()

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.django_db
 
 def slack(number, text, forward=False, **fields):
     words = {"attachments": [{"is_share": True, "text": text}]} if forward else {"text": text}
+    words["user_profile"] = {"display_name": "Ben"}  # or its run would wait for the name
     reader = SlackReader("shop", Bot("UBOT"), lambda _: True)
     reader.add(
         {"type": "message", "user": "U1", "channel": "D1", "ts": f"{number}.0"} | words | fields, "T", delayed=False
