@@ -1,5 +1,8 @@
 """A chat-completions server that records every request."""
 
+import json
+import re
+
 from aiohttp import web
 
 from tests.fakes.server import FakeServer
@@ -10,8 +13,30 @@ def completion(content, finish_reason="stop", **message):
     return web.json_response({"choices": [choice]})
 
 
+def event(content=None, finish_reason=None, **delta):
+    chunk = {"choices": [{"index": 0, "delta": {"content": content, **delta}, "finish_reason": finish_reason}]}
+    return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+DONE = b"data: [DONE]\n\n"
+ENDING = event(finish_reason="stop") + DONE
+
+
+async def open_stream(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    return response
+
+
+def streamed(*events):
+    return web.Response(body=b"".join(events), content_type="text/event-stream")
+
+
 class Model(FakeServer):
-    """Answers "re: " and the last message. Set `answer` to `async def (body, request)` for any other response."""
+    """Answers "re: " and the last message, as a stream if asked to.
+
+    Set `answer` to `async def (body, request)` for any other response.
+    """
 
     def __init__(self):
         super().__init__()
@@ -30,4 +55,9 @@ class Model(FakeServer):
         body = await request.json()
         self.calls.append(body | {"headers": request.headers})
         response = await self.answer(body, request) if self.answer else None
-        return completion(f"re: {body['messages'][-1]['content']}") if response is None else response
+        if response is not None:
+            return response
+        text = f"re: {body['messages'][-1]['content']}"
+        return (
+            streamed(*map(event, re.findall(r"(?s).{1,64}", text)), ENDING) if body.get("stream") else completion(text)
+        )

@@ -1,33 +1,24 @@
 """Any chat-completions server as the agent."""
 
 import json
-from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
-from aiohttp import ClientError, ClientSession
+from aiohttp import ClientSession
 from pydantic import Field
 from yarl import URL
 
 from outbox.base.content import MAX_TEXT_BYTES
-from outbox.base.http import NEVER_LEFT, read_json
+from outbox.base.http import read_json
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, HttpUrl
 from raven_reliability.agents.openai import wire
-from raven_reliability.agents.openai.wire import Trouble
-from turns.runners.base import (
-    Failure,
-    Interrupted,
-    NotSent,
-    Reply,
-    Result,
-    Run,
-    Runner,
-)
+from raven_reliability.agents.openai.asking import Asking
+from raven_reliability.agents.openai.server import Server
+from raven_reliability.agents.openai.wire import CONNECTION_LOST, UNREACHABLE, Trouble
+from turns.runners.base import Failure, Interrupted, NotSent, Reply, Result, Run, Runner
 from turns.runners.verbs import BlameHistory, Emit, Hold, Line
 
-History = Sequence[tuple[str, str]]
-
-UNREACHABLE, CONNECTION_LOST = Trouble("unreachable", 0), Trouble("connection_lost", 0)
 BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
 # These errors may affect every request, not only this one. A probe tells which.
 REFUSING_ALL = {wire.BAD_KEY, wire.NO_CREDIT, wire.UNKNOWN_MODEL, "http_403", "http_404"}
@@ -43,6 +34,7 @@ class OpenAI(Runner):
     system: str | None = None
     history_turns: int | None = Field(None, ge=0, le=1000)
     session_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    stream: bool = True
 
     slowed_by_history: ClassVar[bool] = True
 
@@ -53,7 +45,8 @@ class OpenAI(Runner):
         return 0 if self.session_header else 20
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
-        answer = await self._ask(http, run.text_with_attachments, run.history, run.session)
+        asking = Asking(self._server, run, http, line, replay_safe=self.replay_safe)
+        answer = await asking.ask(run.history)
         if isinstance(answer, str):
             return Reply(answer)
         if answer.code in REFUSING_ALL and (code := await self.probe(http) or "") in REFUSING_ALL:
@@ -64,14 +57,16 @@ class OpenAI(Runner):
             return NotSent(answer.code)
         # The history may be the cause, whatever the error says. It must not make every later turn fail too.
         if self.replay_safe:
-            return await self._ask_with_less(answer, run, http, line)
+            return await self._ask_with_less(answer, asking, run, http, line)
         if run.history and (
             answer.code == wire.CONTEXT_TOO_LONG or await self._is_about_the_request(answer, run, http)
         ):
             await line(BlameHistory(sure=answer.refuses_the_request))
         return await self._give_up(answer, line)
 
-    async def _ask_with_less(self, trouble: Trouble, run: Run, http: ClientSession, line: Line) -> Result:
+    async def _ask_with_less(
+        self, trouble: Trouble, asking: Asking, run: Run, http: ClientSession, line: Line
+    ) -> Result:
         busy, history = trouble.code in BUSY, run.history
         if busy:
             patience = RATE_LIMITED_SECONDS if trouble.retry_after else BUSY_SECONDS
@@ -83,7 +78,7 @@ class OpenAI(Runner):
             return await self._give_up(trouble, line)
         while history and trouble not in (UNREACHABLE, CONNECTION_LOST):
             history = history[(len(history) + 1) // 2 :]
-            if isinstance(answer := await self._ask(http, run.text_with_attachments, history, run.session), str):
+            if isinstance(answer := await asking.ask(history), str):
                 return Reply(answer)
             trouble = answer
         if trouble == UNREACHABLE or (trouble.code in BUSY and not (busy and trouble.status == 500)):
@@ -103,26 +98,12 @@ class OpenAI(Runner):
         return Failure(trouble.code)
 
     async def probe(self, http: ClientSession) -> str | None:
-        answer = await self._ask(http, PROBE)
+        answer = await self._server.ask(http, PROBE)
         return None if isinstance(answer, str) or answer.status == 200 else answer.code
 
-    async def _ask(
-        self, http: ClientSession, text: str, history: History = (), session: str = "probe"
-    ) -> str | Trouble:
-        url, headers = self._url("chat/completions"), self._headers()
-        if self.session_header:
-            headers[self.session_header] = session
-        body = {"model": self.model, "messages": self._messages(text, history), "stream": False}
-        try:
-            async with http.post(url, json=body, headers=headers, allow_redirects=False) as response:
-                return await wire.read_answer(response)
-        except NEVER_LEFT:
-            return UNREACHABLE
-        except (ClientError, OSError):
-            return CONNECTION_LOST
-
     async def examine(self, http: ClientSession) -> list[Finding]:
-        async with http.get(self._url("models"), headers=self._headers(), allow_redirects=False) as response:
+        server = self._server
+        async with http.get(server.url("models"), headers=server.headers(), allow_redirects=False) as response:
             if response.status in (401, 403):
                 return [Finding(False, f"the server refuses the key (HTTP {response.status}); correct api_key")]
             if response.status in (404, 405, 501) and URL(self.url).path.rstrip("/").endswith("/v1"):
@@ -131,25 +112,9 @@ class OpenAI(Runner):
                 return [Finding(False, f"the server answers HTTP {response.status}; url usually ends in /v1")]
             listed = json.dumps(await read_json(response), ensure_ascii=False)
         # Gateways take names that they do not list, so this is no failure.
-        doubt = "" if self.model in listed else ", but does not list the model; check its name if turns fail"
-        return [Finding(True, f"the server answers{doubt}")]
+        unlisted = "" if self.model in listed else ", but does not list the model; check its name if turns fail"
+        return [Finding(True, f"the server answers{unlisted}")]
 
-    def _url(self, path: str) -> URL:
-        base = URL(self.url)
-        return base.with_path(f"{base.path.rstrip('/')}/{path}", keep_query=True)
-
-    def _messages(self, text: str, history: History) -> list[dict[str, str]]:
-        messages = [{"role": "system", "content": self.system}] if self.system else []
-        for asked, reply in history:
-            messages += [
-                {"role": "user", "content": asked},
-                {"role": "assistant", "content": wire.without_thoughts(reply)},  # format 1 stored them
-            ]
-        return [*messages, {"role": "user", "content": text}]
-
-    def _headers(self) -> dict[str, str]:
-        # A connection of its own: a reused one that the server had just closed would look like an interrupted run.
-        headers = {"Connection": "close"}
-        if self.api_key:
-            headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
-        return headers
+    @cached_property
+    def _server(self) -> Server:
+        return Server(URL(self.url), self.model, self.api_key, self.system, self.session_header, self.stream)

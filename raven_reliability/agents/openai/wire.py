@@ -3,12 +3,12 @@
 import json
 import re
 from asyncio import IncompleteReadError
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aiohttp import ClientResponse
 
-from outbox.base.http import Oversized, read_json, retry_after
+from outbox.base.http import retry_after
 
 BAD_KEY, NO_CREDIT, UNKNOWN_MODEL = "bad_key", "no_credit", "unknown_model"
 CONTEXT_TOO_LONG, FILTERED = "context_too_long", "content_filter"
@@ -24,13 +24,23 @@ CAUSES = {
 }
 CAUSES_OF_429 = {NO_CREDIT: CAUSES[NO_CREDIT], CONTEXT_TOO_LONG: "request too large"}
 BY_STATUS = {401: BAD_KEY, 402: NO_CREDIT, 413: CONTEXT_TOO_LONG}
+CALLS_A_TOOL = ("tool_calls", "function_call")
 UNFINISHED = {
     **dict.fromkeys(["length", "max_tokens", "model_length"], CUT_OFF),
     **dict.fromkeys(["content_filter", "safety", "sensitive"], "cut_off_by_content_filter"),
-    **dict.fromkeys(["tool_calls", "function_call"], BAD_ANSWER),  # it waits for a tool that we do not have
+    **dict.fromkeys(CALLS_A_TOOL, BAD_ANSWER),  # it waits for a tool that we do not have
     **dict.fromkeys(["error", "abort", "network_error", "insufficient_system_resource"], MODEL_ERROR),
 }
-THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+THOUGHTS = re.compile(r"\A(?:\s*<think>.*?(?:</think>\s*|\Z))+", re.DOTALL)
+
+# Even an agent with tools is asked again after this, so the error has to say that the option itself is refused.
+MAY_REFUSE_STREAMS = {f"http_{status}" for status in (400, 403, 405, 406, 415, 422, 501)}
+_STREAM = r"(?<![a-z])stream(ing|ed)?(?![a-z])"
+_REFUSED = (
+    r"(not|n't) (\w+ )?(support|allow|permit|implement|available|enabled)|unsupported|disabled|must be|only support"
+    r"|(unknown|unrecognized|unexpected|invalid) (\w+ )?(field|param|argument|key|value)"
+)
+NO_STREAMS = re.compile(rf'{_STREAM}.{{0,60}}({_REFUSED})|({_REFUSED}).{{0,60}}{_STREAM}|"param": ?"stream"', re.I)
 ERROR_BYTES = 4096
 
 
@@ -42,6 +52,7 @@ class Trouble:
     status: int = 200
     retry_after: float | None = None
     text: str = field(default="", repr=False)  # the beginning of an answer that ran out of room
+    refuses_streams: bool = False
 
     @property
     def refuses_the_request(self) -> bool:
@@ -50,23 +61,21 @@ class Trouble:
         return refused or self.code == CONTEXT_TOO_LONG
 
 
-async def read_answer(response: ClientResponse) -> str | Trouble:
-    if response.status != 200:
-        try:
-            words = await response.content.readexactly(ERROR_BYTES)  # `read` would stop at the first piece to arrive
-        except IncompleteReadError as short:
-            words = short.partial
-        return _refusal(response.status, words.decode(errors="replace"), retry_after(response))
+UNREACHABLE, CONNECTION_LOST = Trouble("unreachable", 0), Trouble("connection_lost", 0)
+
+
+async def read_refusal(response: ClientResponse) -> Trouble:
     try:
-        return _answer(await read_json(response))
-    except Oversized:
-        return Trouble("answer_too_large")
-    except ValueError:
-        return Trouble(BAD_ANSWER)
+        start = await response.content.readexactly(ERROR_BYTES)  # `read` would stop at the first piece to arrive
+    except IncompleteReadError as short:
+        start = short.partial
+    words = start.decode(errors="replace")
+    trouble = _refusal(response.status, words, retry_after(response))
+    return replace(trouble, refuses_streams=trouble.code in MAY_REFUSE_STREAMS and bool(NO_STREAMS.search(words)))
 
 
 def without_thoughts(text: str) -> str:
-    """Only a leading block: one further on is part of the answer."""
+    """Only leading blocks: one further on is part of the answer."""
     return THOUGHTS.sub("", text)
 
 
@@ -77,21 +86,27 @@ def _refusal(status: int, words: str, wait: float | None = None) -> Trouble:
     return Trouble(BY_STATUS.get(status) or next(named, f"http_{status}"), status, wait)
 
 
-def _answer(body: Any) -> str | Trouble:
+def answer_in(body: Any) -> str | Trouble:
     match body:
         case {"choices": [{"error": dict() | str()}, *_]}:
             return Trouble(MODEL_ERROR)
-        case {"choices": [{"message": dict(message)} as choice, *_]}:
-            return _choice(message, str(choice.get("finish_reason")).lower())
-        case {"error": {"code": int(status)}} if 400 <= status < 600:  # a gateway that had already sent its 200
-            return _refusal(status, json.dumps(body)[:ERROR_BYTES])
+        case {"choices": [{"message": dict(message)} as first, *_]}:
+            return choice(message, str(first.get("finish_reason")).lower())
         case {"error": dict() | str()}:
-            return Trouble(MODEL_ERROR)
+            return error_in(body)
     return Trouble(BAD_ANSWER)
 
 
-def _choice(message: dict[str, Any], finish_reason: str) -> str | Trouble:
-    content, refusal = _text(message.get("content")), _text(message.get("refusal"))
+def error_in(body: Any) -> Trouble:
+    """From a server that had already sent its 200. It may name the status that it would have given."""
+    match body:
+        case {"error": {"code": code}} | {"code": code} if re.fullmatch("[45][0-9][0-9]", str(code)):
+            return _refusal(int(code), json.dumps(body)[:ERROR_BYTES])
+    return Trouble(MODEL_ERROR)
+
+
+def choice(message: dict[str, Any], finish_reason: str) -> str | Trouble:
+    content, refusal = text_of(message.get("content")), text_of(message.get("refusal"))
     if content is None:
         return Trouble(BAD_ANSWER)
     text = without_thoughts(content)
@@ -102,13 +117,13 @@ def _choice(message: dict[str, Any], finish_reason: str) -> str | Trouble:
     return text if text.strip() else Trouble(BAD_ANSWER if message.get("tool_calls") else EMPTY_ANSWER)
 
 
-def _text(content: Any) -> str | None:
+def text_of(content: Any) -> str | None:
     """None if it has no shape that we know. Parts of other types, such as `thinking`, are left out."""
     match content:
         case None | str():
             return content or ""
         case list():
-            return "".join(_text(part) or "" for part in content if not isinstance(part, list))
+            return "".join(text_of(part) or "" for part in content if not isinstance(part, list))
         case {"type": "text" | "output_text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
     return None

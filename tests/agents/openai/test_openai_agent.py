@@ -5,7 +5,7 @@ from aiohttp import web
 
 from outbox.db.clock import after, now
 from tests.factories import TurnFactory
-from tests.fakes.model import Model, completion
+from tests.fakes.model import completion
 from tests.harness.steps import claim, deliver, fresh, perform_one
 from turns.models import Lease, Turn
 from turns.monitoring.concerns import find_concerns
@@ -14,18 +14,6 @@ from turns.recovery.sweep import sweep
 from turns.runners.base import NotSent
 from turns.runners.verbs import Hold
 from turns.runs.results import finish
-
-
-@pytest.fixture
-def serve(agent):
-    with Model() as model:
-
-        def configured(keys="", answer=None):
-            agent(table=model.config(extra=keys))
-            model.answer = answer
-            return model
-
-        yield configured
 
 
 def always(response):

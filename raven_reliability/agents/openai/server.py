@@ -1,0 +1,75 @@
+"""One call to a chat-completions server."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import ClientError, ClientSession
+from yarl import URL
+
+from outbox.base.http import NEVER_LEFT
+from outbox.base.secret import Secret
+from raven_reliability.agents.openai import stream, wire
+from raven_reliability.agents.openai.wire import Trouble
+
+History = Sequence[tuple[str, str]]
+
+
+@dataclass(repr=False)
+class Server:
+    base: URL
+    model: str
+    api_key: Secret | None
+    system: str | None
+    session_header: str | None
+    streams: bool  # until it refuses to
+
+    async def ask(
+        self,
+        http: ClientSession,
+        prompt: str,
+        history: History = (),
+        session: str = "probe",
+        hear: Callable[[str], None] = lambda _: None,
+    ) -> str | Trouble:
+        """Cancelling this closes the connection, which is how many servers learn that they should stop."""
+        headers = self.headers() | ({self.session_header: session} if self.session_header else {})
+        body = {"model": self.model, "messages": self._messages(prompt, history), "stream": self.streams}
+        answer = await self._post(http, body, headers, hear)
+        if body["stream"] and isinstance(answer, Trouble) and answer.refuses_streams:
+            answer = await self._post(http, body | {"stream": False}, headers, hear)
+            self.streams &= not isinstance(answer, str)
+        return answer
+
+    def url(self, path: str) -> URL:
+        return self.base.with_path(f"{self.base.path.rstrip('/')}/{path}", keep_query=True)
+
+    def headers(self) -> dict[str, str]:
+        # A connection of its own: a reused one that the server had just closed would look like an interrupted run.
+        headers = {"Connection": "close"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
+        return headers
+
+    async def _post(
+        self, http: ClientSession, body: dict[str, Any], headers: dict[str, str], hear: Callable[[str], None]
+    ) -> str | Trouble:
+        url = self.url("chat/completions")
+        try:
+            async with http.post(url, json=body, headers=headers, allow_redirects=False) as response:
+                if response.status != 200:
+                    return await wire.read_refusal(response)
+                return await stream.read_answer(response, hear)
+        except NEVER_LEFT:
+            return wire.UNREACHABLE
+        except (ClientError, OSError):
+            return wire.CONNECTION_LOST
+
+    def _messages(self, prompt: str, history: History) -> list[dict[str, str]]:
+        messages = [{"role": "system", "content": self.system}] if self.system else []
+        for asked, reply in history:
+            messages += [
+                {"role": "user", "content": asked},
+                {"role": "assistant", "content": wire.without_thoughts(reply)},  # format 1 stored them
+            ]
+        return [*messages, {"role": "user", "content": prompt}]
