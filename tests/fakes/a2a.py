@@ -73,8 +73,10 @@ class Agent(FakeServer, AgentExecutor):
             await event_queue.enqueue_event(new)
         elif text != "send":  # an update that leaves the task waiting for input, with the answer already taken
             await task.add_artifact([Part(text="noted")])
-        while text.startswith("slow") and not self.go.is_set():
-            await asyncio.sleep(0.02)
+        if text == "report":
+            return await self._report(task)
+        if text.startswith("slow"):
+            await self._await_go()
         if text == "draft":
             await task.add_artifact([Part(text="the draft")])
             return await task.requires_input(task.new_agent_message([Part(text="Send it?")]))
@@ -85,9 +87,8 @@ class Agent(FakeServer, AgentExecutor):
             return await task.complete()
         if text == "pay":
             await task.requires_auth(task.new_agent_message([Part(text="Approve at the link.")]))
-            while not self.go.is_set():
-                await asyncio.sleep(0.02)
-        if text.startswith("ask"):
+            await self._await_go()
+        if text.startswith("ask") or text.endswith(": ask"):
             return await task.requires_input(task.new_agent_message([Part(text="Sure?")]))
         if text == "fail":
             return await task.failed()
@@ -95,6 +96,20 @@ class Agent(FakeServer, AgentExecutor):
         await task.add_artifact([Part(text="x" * 2**21 if text == "huge" else f"did {text}"), *files])
         await task.complete()
         self.finished.append(text)
+
+    async def _report(self, task):
+        """Goes one step further at each `go`."""
+        await task.start_work(task.new_agent_message([Part(text="Reading\nthe logs")]))
+        for number, piece in enumerate(["All ", "is ", "well."]):
+            await self._await_go()
+            self.go.clear()
+            await task.add_artifact([Part(text=piece)], "report", append=number > 0)
+            await task.start_work()
+        await task.complete()
+
+    async def _await_go(self):
+        while not self.go.is_set():
+            await asyncio.sleep(0.02)
 
     async def cancel(self, context, event_queue):
         self.cancelled.append(context.task_id)

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from outbox.base.backoff import Backoff
 from outbox.ids import digest, new_id
-from raven_reliability.agents.a2a import wire
+from raven_reliability.agents.a2a import progress, wire
 from raven_reliability.agents.a2a.wire import Fault, Server, Task, Unavailable, Unsent
 from turns.runners.base import (
     Failure,
@@ -27,7 +27,7 @@ from turns.runners.base import (
     Result,
     Run,
 )
-from turns.runners.messages import with_attachments
+from turns.runners.messages import as_prompt, with_attachments
 from turns.runners.verbs import Emit, Line, Renew, Start
 
 Found = TypeVar("Found")
@@ -97,9 +97,12 @@ class Work:
 
     def _parts(self) -> list[dict[str, str]]:
         run = self.run
-        text = with_attachments(run.text, [file for file in run.attachments if not file.get("url")])
-        if run.mode == "answer" and not self.handle.get("task"):  # a replay-safe agent, starting over
-            text = "\n\n".join([run.original_text, run.question, text])
+        if run.mode == "answer":  # with no name or quote before it, since the agent may compare it with "yes"
+            text = with_attachments(run.text, _without_url(run.attachments))
+            if not self.handle.get("task"):  # a replay-safe agent, starting over
+                text = "\n\n".join([run.original_text, run.question, text])
+        else:  # the run's prompt, less the lines for files that go as parts
+            text = as_prompt([said | {"attachments": _without_url(said["attachments"])} for said in run.messages])
         files = [
             _present(url=file["url"], filename=file.get("name"), mediaType=file.get("type"))
             for file in run.attachments
@@ -132,8 +135,12 @@ class Work:
         return await self._follow(task)
 
     async def _follow(self, task: Task) -> Result:
-        began = time.monotonic()
+        began, drafted = time.monotonic(), progress.NOTHING
         while not (result := await self._result(task)):
+            if self.run.shows_drafts:
+                draft = progress.draft_of(task.status, self._unshown(task.artifacts))
+                if draft != drafted:
+                    await self.line(drafted := draft)
             await self._pause(began)
             task = await self._patiently(self._get)
         return result
@@ -241,6 +248,10 @@ async def find_task(server: Server, handle: dict[str, Any]) -> Task | None:
 
 def _waits(task: Task) -> bool:
     return task.status.state in ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
+
+
+def _without_url(files: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    return [file for file in files if not file.get("url")]
 
 
 def _present(**fields: str | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from outbox.db import clock
 from raven_reliability.worker.loop import Loop
+from tests.agents.watching import drafts
 from tests.factories import TurnFactory
 from tests.fakes.a2a import Agent
 from tests.harness.steps import fresh
@@ -21,9 +22,9 @@ from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 def remote(configure, receiver):
     with Agent() as agent:
 
-        def use(url=agent.url, keys=""):
+        def use(url=agent.url, keys="", shop=""):
             table = f'[agents.assistant]\nkind = "a2a"\nurl = "{url}"\n{keys}\n'
-            configure(f"[server]\nlease_seconds = 2\n{table}{receiver.config()}")
+            configure(f"[server]\nlease_seconds = 2\n{table}{receiver.config(extra=shop)}")
 
         agent.use = use
         use()
@@ -152,18 +153,51 @@ def test_a_cancel_is_tried_a_bounded_number_of_times(work, remote, monkeypatch):
     assert remote.methods.count("CancelTask") == 2
 
 
-@pytest.mark.parametrize("refuses_ours", [False, True])
-def test_each_conversation_keeps_one_context(work, remote, refuses_ours):
+def refusing_our_contexts(remote):
     async def picky(call, request, forward):
         if call["params"].get("message", {}).get("contextId") not in (None, *remote.contexts):
             return web.json_response({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "no"}})
 
-    remote.front = picky if refuses_ours else None
+    return picky
+
+
+@pytest.mark.parametrize("refuses_ours", [False, True])
+def test_each_conversation_keeps_one_context(work, remote, refuses_ours):
+    remote.front = refusing_our_contexts(remote) if refuses_ours else None
     for conversation, text in [("a", "one"), ("b", "no task"), ("a", "two"), ("b", "three")]:
         assert work(TurnFactory(conversation=conversation, text=text)) == ("completed", "")
     a, b, *later = remote.contexts
     assert a != b
     assert later == [a, b]
+
+
+@pytest.mark.parametrize("refuses_ours", [False, True])
+def test_new_starts_a_new_context(work, remote, refuses_ours):
+    remote.use(shop='commands = ["new"]')
+    remote.front = refusing_our_contexts(remote) if refuses_ours else None
+    work([TurnFactory(text=text) for text in ("one", "two", "/new", "three", "four")][-1])
+    one, two, three, four = remote.contexts
+    assert one == two != three == four
+
+
+def test_the_agent_is_told_who_speaks_but_gets_an_answer_alone(work, remote, receiver):
+    file = {"url": f"{remote.url}/a.png"}
+    turn = TurnFactory(text="ask", sender_name="Ada", quotes=[{"text": "disk full"}], attachments=[file])
+    work(lambda: receiver.seen("question"))
+    TurnFactory(text="yes", sender_name="Ada")
+    work(turn)
+    assert remote.heard == ["[Quoted]\n> disk full\n\nAda (sender-1): ask", "yes"]
+
+
+def test_a_tasks_status_is_the_activity_and_its_artifacts_are_the_draft(work, remote, receiver):
+    remote.use(shop="drafts = true")
+    turn = TurnFactory(text="report")
+    for draft in [("", "Reading the logs"), ("All ", ""), ("All is ", "")]:
+        work(lambda draft=draft: drafts() == [draft])
+        remote.go.set()
+    work(turn)
+    work(receiver.replies)
+    assert receiver.replies() == ["All is well."]
 
 
 def test_the_endpoint_gets_the_key_and_files_cross_both_ways(work, remote, receiver):
