@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from raven_reliability.drill.evidence import answer_to
+from raven_reliability.drill.evidence import CHOICES, TALKS, Message, answer_to, choice_for
+from turns.runners.base import Question
 
 FOLDER_VARIABLE = "RAVEN_RELIABILITY_DRILL"
 NODE_VARIABLE = "RAVEN_RELIABILITY_DRILL_NODE"
@@ -39,8 +40,10 @@ class AgentFiles:
         return self._folder / f"finished-{name}"
 
 
-async def answer(run: Any) -> str:
+async def answer(run: Any) -> str | Question:
     agent_files = AgentFiles(Path(os.environ[FOLDER_VARIABLE]))
+    if run.channel in TALKS:
+        return await _talk(run, agent_files)
     if was_held := agent_files.hold(run.text).exists():
         agent_files.note_holder(run.text, os.environ[NODE_VARIABLE])
     agent_files.record(run.text)
@@ -52,7 +55,28 @@ async def answer(run: Any) -> str:
     return answer_to(run.text)
 
 
-async def misbehave(run: Any) -> str:
+async def _talk(run: Any, agent_files: AgentFiles) -> str | Question:
+    if run.mode == "answer":
+        agent_files.record(choice_for(Message(run.context["name"], run.channel, run.conversation)).name)
+        return answer_to(" ".join([*run.original_text.split(), run.text]))
+    names: list[str] = []
+    messages, began_at = run.messages, time.monotonic()
+    while True:
+        for message in messages:
+            agent_files.record(message["text"])
+            names.append(message["text"])
+        seconds = time.monotonic() - began_at
+        if seconds >= run.context["seconds"] and not agent_files.hold(names[0]).exists():
+            return (
+                Question("Which?", choices=CHOICES, only_choices=True)
+                if run.context["asks"]
+                else answer_to(" ".join(names))
+            )
+        run.draft(f"half an answer after {seconds:.1f} s")
+        messages = await run.take(wait=0.25)
+
+
+async def misbehave(run: Any) -> str | Question:
     """Once it is no longer held, it terminates a forked child and then ends its own process."""
     said = await answer(run)
     if AgentFiles(Path(os.environ[FOLDER_VARIABLE])).finished(run.text).exists():

@@ -1,5 +1,7 @@
 """Stands in for the chat platform, as a webhook receiver and as an adapter, and writes down all that it takes."""
 
+from dataclasses import replace
+
 from aiohttp import web
 
 from raven_reliability.client import Outcome, Outgoing
@@ -41,7 +43,8 @@ class Channel:
             event = await request.json()
             data = event["data"]
             key, name = request.headers["webhook-id"], data["context"]["name"]
-            self._calls.append(Call(key, event["type"], name, data["channel"], data["conversation"], data["text"]))
+            call = Call(key, event["type"], name, data["channel"], data["conversation"], data["text"])
+            self._calls.append(replace(call, draft=data.get("draft", False), choices=data.get("choices", ())))
         except (ConnectionError, ValueError, LookupError, TypeError):  # such as from a sender killed in mid-request
             return web.Response(status=400)
         if self.hangs_up and request.transport:

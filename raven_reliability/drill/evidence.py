@@ -1,6 +1,7 @@
 """What was observed from outside the service. Every message has a name, which is also its text and its id."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from raven_reliability.client import TurnStatus
 
@@ -8,6 +9,11 @@ from raven_reliability.client import TurnStatus
 SAFE, EFFECTS, HURRIED, UNRULY = "safe", "effects", "hurried", "unruly"
 # A channel of the agent EFFECTS. It cannot tell a resend from a new message, so a resend must begin with MARK.
 MARKED, MARK = "marked", "(Possible repeat) "
+# Channels of the agents SAFE and EFFECTS that merge, steer and stream. A reply names each message that its run read.
+SAFE_TALK, EFFECTS_TALK = TALKS = "safe-talk", "effects-talk"
+REPLAY_SAFE = (SAFE, SAFE_TALK)
+CHOICES, TYPED_CHOICE, CHOSEN = ("left", "right"), "2", "right"
+REMINDER = "Choose one."  # the one notice that ends nothing
 ENDINGS = ("reply", "notice")
 # Events that a drill of several nodes counts, to prove that each fault really struck.
 WITNESSED = ("started_together", "takeovers", "crash_recoveries", "cut_before_commit", "cut_after_commit")
@@ -18,6 +24,7 @@ class Message:
     name: str
     channel: str
     conversation: str
+    is_choice: bool = False  # its text is TYPED_CHOICE
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,12 @@ class Call:
     channel: str
     conversation: str
     text: str
+    draft: bool = False
+    choices: Sequence[str] = ()
+
+    @property
+    def is_ending(self) -> bool:
+        return self.type in ENDINGS and self.text != REMINDER
 
 
 @dataclass
@@ -48,20 +61,25 @@ class Evidence:
     statuses: dict[str, TurnStatus] = field(default_factory=dict)
     in_time: list[str] = field(default_factory=list)  # finished before their deadline, with the database away
     bystanders: list[str] = field(default_factory=list)  # were running while another agent misbehaved
+    bursts: list[list[str]] = field(default_factory=list)  # waited together, so each must share one run
     faults: list[str] = field(default_factory=list)
     witnessed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(WITNESSED, 0))
     trouble: str | None = None  # why the drill could not go on
 
     def has_ending(self, message: Message) -> bool:
-        return any(call.name == message.name and call.type in ENDINGS for call in self.calls)
+        return any(call.name == message.name and call.is_ending for call in self.calls)
 
 
 def answer_to(name: str) -> str:
     return f"done {name}"
 
 
+def choice_for(asking: Message) -> Message:
+    return replace(asking, name=f"{asking.name}-choice", is_choice=True)
+
+
 def is_settled(status: TurnStatus) -> bool:
     """Nothing more will happen to it unless a person acts."""
     if status["state"] == "awaiting_confirmation":
-        return status["delivery"]["state"] == "open"
+        return status["delivery"]["state"] == "open" and status["reason"] != "question"
     return status["state"] not in ("accepted", "running") and status["delivery"]["state"] == "delivered"

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from raven_reliability.drill import agent
-from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY
+from raven_reliability.drill.evidence import EFFECTS, EFFECTS_TALK, HURRIED, MARKED, REMINDER, SAFE, SAFE_TALK, UNRULY
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
 from raven_reliability.drill.waiting import CannotContinue, until
@@ -28,22 +28,28 @@ lease_seconds = {lease}
 send_timeout_seconds = 2
 drain_seconds = 1
 
+[notices]
+only_choices = "{reminder}"
+
 [clients.drill]
 token = "{token}"
 channels = {channels}
 """
-ROUTE = """
+AGENT = """
 [agents.{name}]
 kind = "python"
 {keys}
-
+"""
+WEBHOOK = """
 [channels.{name}]
 kind = "webhook"
-agent = "{name}"
+agent = "{agent}"
 url = "{url}"
 secret = "whsec_{secret}"
 placeholder_after_seconds = 0.3
 """
+TALK_KEYS = 'while_busy = "steer"\nmerge_within_seconds = 0.2\ndrafts = true\n'
+TALK_AGENTS = {SAFE_TALK: SAFE, EFFECTS_TALK: EFFECTS}
 AGENT_KEYS = {
     SAFE: f'target = "{agent.__name__}.answer"\nreplay_safe = true',
     EFFECTS: f'target = "{agent.__name__}.answer"',
@@ -145,7 +151,13 @@ class Node:
 
 def _config(bind: str, channels: list[str], url: str, token: str) -> str:
     secret = base64.b64encode(token.encode()).decode()
-    return SERVER.format(bind=bind, lease=LEASE_SECONDS, token=token, channels=channels) + "".join(
-        MARKED_ROUTE if name == MARKED else ROUTE.format(name=name, keys=AGENT_KEYS[name], url=url, secret=secret)
-        for name in channels
-    )
+    tables = [SERVER.format(bind=bind, lease=LEASE_SECONDS, reminder=REMINDER, token=token, channels=channels)]
+    for name in channels:
+        if name == MARKED:
+            tables.append(MARKED_ROUTE)
+        elif name in TALK_AGENTS:
+            tables.append(WEBHOOK.format(name=name, agent=TALK_AGENTS[name], url=url, secret=secret) + TALK_KEYS)
+        else:
+            tables.append(AGENT.format(name=name, keys=AGENT_KEYS[name]))
+            tables.append(WEBHOOK.format(name=name, agent=name, url=url, secret=secret))
+    return "".join(tables)

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Column, Table
 
-from raven_reliability.drill.evidence import ENDINGS, Evidence
+from raven_reliability.drill.evidence import TALKS, Evidence
 from raven_reliability.drill.judge import Judgement
 from raven_reliability.drill.scenario import Plan
 
@@ -22,11 +22,12 @@ MEANINGS = {
     "lost": "acknowledged, but its ending never reached its sender",
     "repeated": "a second turn, side effect, reply or notice",
     "reordered": "run or answered after a later message",
-    "stranded": "left unfinished, or with its placeholder showing",
+    "stranded": "left unfinished, or with a placeholder or draft showing",
 }
 SUMMARY = """\
 {acknowledged} messages acknowledged, {posted_again} posts repeated, {replied} replies, {placeholders} placeholders.
 {faults} faults: {interrupted} turns interrupted and their senders told, {run_again} run again.
+{conversed} more messages on channels that steer: {merged} merged into a run, {drafts} drafts, {questions} questions.
 {sent_again} sends repeated under the same id, which a receiver shows once. {marked} marked as a possible repeat.
 {finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent."""
 ACROSS_NODES = """\
@@ -42,8 +43,8 @@ def progress(plan: Plan, evidence: Evidence) -> Iterator[Callable[[str], None]]:
     spinner = Spinner("dots")
 
     def line(step: str) -> str:
-        acknowledged = len({ack.message.name for ack in evidence.acks[:]})
-        answered = len({call.name for call in evidence.calls[:] if call.type in ENDINGS})
+        acknowledged = len({ack.message.name for ack in evidence.acks[:] if ack.message.channel not in TALKS})
+        answered = len({call.name for call in evidence.calls[:] if call.is_ending and call.channel not in TALKS})
         return f"{time.monotonic() - started_at:4.0f} s  {step:<18}{acknowledged:5} acknowledged {answered:5} answered"
 
     def totals() -> Spinner:

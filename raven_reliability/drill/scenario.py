@@ -14,11 +14,12 @@ from typing import Any
 from raven_reliability.client import Client, Refused, deliver
 from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.channel import Channel
-from raven_reliability.drill.evidence import MARKED, SAFE, Evidence, Message, is_settled
+from raven_reliability.drill.evidence import MARKED, SAFE, TALKS, Evidence, Message, is_settled
 from raven_reliability.drill.faults import Database, Target, channels_for, faults_for, schedule
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.postgres import Cluster
 from raven_reliability.drill.proxy import Proxy
+from raven_reliability.drill.talking import Talkers
 from raven_reliability.drill.traffic import Traffic
 from raven_reliability.drill.waiting import CannotContinue, until
 
@@ -46,16 +47,24 @@ class Scenario:
         try:
             async with AsyncExitStack() as stack:
                 await self._set_up(stack)
-                try:
-                    async with asyncio.TaskGroup() as group:
-                        group.create_task(self._traffic.flow(self._plan.seed, self._plan.turns, self._plan.seconds))
-                        group.create_task(self._inject())
-                except* (CannotContinue, Refused) as errors:
-                    self._give_up(errors)
-                await self._settle()
+                async with asyncio.TaskGroup() as group:
+                    answering = group.create_task(self._talkers.keep_answering())
+                    await self._disturb()
+                    self._talkers.let_answer()
+                    await self._settle()
+                    answering.cancel()
         except* (CannotContinue, Refused, OSError) as errors:
             self._give_up(errors)
         self._evidence.ledger = self._agent_files.ledger()
+
+    async def _disturb(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for people in (self._traffic, self._talkers):
+                    group.create_task(people.flow(self._plan.seed, self._plan.turns, self._plan.seconds))
+                group.create_task(self._inject())
+        except* (CannotContinue, Refused) as errors:
+            self._give_up(errors)
 
     async def _set_up(self, stack: AsyncExitStack) -> None:
         self._announce("starting")
@@ -71,7 +80,7 @@ class Scenario:
             self._database = Database(cluster, proxy)
             url = f"{cluster.url_at(proxy.port)}?sslmode=disable&gssencmode=disable"  # the proxy reads the wire
             names = [f"node{number + 1}" for number in range(self._plan.nodes)]
-        channels = sorted({SAFE}.union(*map(channels_for, self._plan.faults)))
+        channels = sorted({SAFE, *TALKS}.union(*map(channels_for, self._plan.faults)))
         self._nodes = [Node(self._folder, name, channels, self._channel.url, token, url) for name in names]
         async with asyncio.TaskGroup() as group:
             for node in self._nodes:
@@ -79,6 +88,7 @@ class Scenario:
                 group.create_task(node.start())
         clients = {node: await stack.enter_async_context(Client(node.url, token)) for node in self._nodes}
         self._traffic = Traffic(clients, self._evidence.acks)
+        self._talkers = Talkers(self._traffic, self._evidence, self._agent_files)
         if MARKED in channels:
             adapters = asyncio.gather(*(deliver(client, MARKED, self._channel.send) for client in clients.values()))
             stack.push_async_callback(_stop, adapters)
@@ -89,6 +99,7 @@ class Scenario:
         for number, (name, seconds) in enumerate(schedule(plan.seed, plan.faults)):
             if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at:
                 return
+            steered = await self._talkers.set_scene(number)
             posted_at = time.monotonic()
             held = await self._hold_turns(number, channels_for(name))
             victim = random.choice(held)
@@ -101,9 +112,10 @@ class Scenario:
             self._announce(name)
             evidence.faults.append(name)
             async with faults_for(plan.nodes)[name](target):
-                for message in held:
+                for message in held + steered:
                     agent_files.hold(message.name).unlink(missing_ok=True)
-            for message in held:  # the platform redelivers across the fault
+            self._talkers.let_answer()
+            for message in held + steered:  # the platform redelivers across the fault
                 await self._traffic.post(message)
 
     async def _hold_turns(self, number: int, channels: Sequence[str]) -> list[Message]:

@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 
 from raven_reliability.client import Client, TurnStatus
-from raven_reliability.drill.evidence import EFFECTS, SAFE, Ack, Message
+from raven_reliability.drill.evidence import EFFECTS, SAFE, TYPED_CHOICE, Ack, Message
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.waiting import within_time_limit
 
@@ -22,15 +22,16 @@ class Traffic:
         self._tries = count()
         self._last_node: dict[str, Node] = {}
 
-    async def post(self, message: Message, run_seconds: float = 0) -> None:
+    async def post(self, message: Message, run_seconds: float = 0, *, asks: bool = False) -> None:
         name, status = message.name, None
-        context = {"name": name, "seconds": run_seconds}
+        context = {"name": name, "seconds": run_seconds, "asks": asks}
+        text = TYPED_CHOICE if message.is_choice else name
         async with within_time_limit(f"{name} to be acknowledged"):
             while not status:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
                         client = self._route(name)
-                        status = await client.accept(message.channel, message.conversation, name, name, context=context)
+                        status = await client.accept(message.channel, message.conversation, name, text, context=context)
         self._acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:

@@ -6,11 +6,15 @@ from itertools import islice
 import pytest
 
 from raven_reliability.drill.evidence import (
+    CHOICES,
     EFFECTS,
+    EFFECTS_TALK,
     HURRIED,
     MARK,
     MARKED,
+    REMINDER,
     SAFE,
+    SAFE_TALK,
     Ack,
     Call,
     Evidence,
@@ -31,8 +35,8 @@ def call(type, name, **changes):
     return replace(Call(f"{type}-{name}", type, name, MESSAGES[name].channel, "chat", answer_to(name)), **changes)
 
 
-def status(state="completed", delivery="delivered", reason=None):
-    return {"state": state, "reason": reason, "delivery": {"state": delivery}}
+def status(state="completed", delivery="delivered", reason=None, merged_into=None):
+    return {"state": state, "reason": reason, "merged_into": merged_into, "delivery": {"state": delivery}}
 
 
 PARKED = status("awaiting_confirmation", "open", "interrupted")
@@ -61,7 +65,28 @@ def with_extra(channel, *said, ending=None, **known):
 REPLY, MARKED_REPLY, NOTICE = ("reply", answer_to("extra")), ("reply", MARK + answer_to("extra")), ("notice", "")
 TOO_LATE = status("failed", reason="deadline")
 
+
+def talk(*said, read="go fix", channel=EFFECTS_TALK, bursts=(), **statuses):
+    """`fix` follows `go`, and is merged into its run. `said` is the (name, type, text) of each call."""
+    statuses = {"go": status(), "fix": status(merged_into="go")} | statuses
+    acks = [Ack(Message(name, channel, "own", is_choice=name == "choice"), name) for name in statuses]
+    calls = [
+        Call(f"talk {key}", type, name, channel, "own", text, text == "half", CHOICES if type == "question" else ())
+        for key, (name, type, text) in enumerate(said)
+    ]
+    return replace(evidence([*ACKS, *acks], [*CALLS, *calls], [*LEDGER, *read.split()], **statuses), bursts=bursts)
+
+
+HALF, BOTH, ASKED = ("go", "progress", "half"), ("go", "reply", "done go fix"), ("go", "question", "Which?")
+APART, CHOSE = [("go", "reply", "done go"), ("fix", "reply", "done fix")], ("go", "reply", "done go fix right")
+ANSWER, SHARES_PARKED = status(reason="answer"), PARKED | {"merged_into": "go"}
+
 RIGHT = {
+    "one streamed reply for a burst": talk(HALF, ("fix", "notice", REMINDER), BOTH, bursts=[["go", "fix"]]),
+    "a correction that ran next": talk(*APART, fix=status()),
+    "one notice for a merged run": talk(HALF, ("go", "notice", ""), read="go", go=PARKED, fix=SHARES_PARKED),
+    "a safe run that read both again": talk(BOTH, read="go fix go fix", channel=SAFE_TALK),
+    "a choice": talk(ASKED, CHOSE, read="go fix choice", choice=ANSWER),
     "a reply that came only marked": with_extra(MARKED, MARKED_REPLY),
     "a marked copy of a reply": with_extra(MARKED, REPLY, MARKED_REPLY),
     "a short deadline that really passed": with_extra(HURRIED, NOTICE, ending=TOO_LATE),
@@ -76,6 +101,24 @@ RIGHT = {
     ),
 }
 WRONG = {
+    "a merged message never read": ("lost", "fix", talk(BOTH, read="go")),
+    "a reply that leaves one out": ("lost", "go", talk(APART[0])),
+    "half an answer as the reply": ("lost", "go", talk(("go", "reply", "half"))),
+    "a reminder and no ending": (
+        "lost",
+        "fix",
+        talk(APART[0], ("fix", "notice", REMINDER), fix=SHARES_PARKED | {"merged_into": None}),
+    ),
+    "a number in place of its choice": ("lost", "go", talk(ASKED, ("go", "reply", "done go fix 2"), choice=ANSWER)),
+    "a choice taken for a request": ("lost", "choice", talk(ASKED, CHOSE, choice=status())),
+    "a correction acted on twice": ("repeated", "fix", talk(BOTH, read="go fix fix")),
+    "a merged message answered again": ("repeated", "fix", talk(BOTH, APART[1])),
+    "a choice acted on twice": ("repeated", "choice", talk(ASKED, CHOSE, read="go fix choice choice", choice=ANSWER)),
+    "a question asked twice": ("repeated", "go", talk(ASKED, ASKED, CHOSE, choice=ANSWER)),
+    "a burst split up": ("repeated", "fix", talk(*APART, fix=status(), bursts=[["go", "fix"]])),
+    "a correction read first": ("reordered", "go", talk(BOTH, read="fix go")),
+    "half an answer left showing": ("stranded", "go", talk(BOTH, HALF)),
+    "a merged message's placeholder": ("stranded", "fix", talk(("fix", "progress", ""), BOTH)),
     "a copy with no mark": ("repeated", "extra", with_extra(MARKED, REPLY, REPLY)),
     "a needless mark": ("lost", "extra", with_extra(EFFECTS, MARKED_REPLY)),
     "a deadline that was met": ("lost", "extra", with_extra(HURRIED, NOTICE, ending=TOO_LATE, in_time=["extra"])),
