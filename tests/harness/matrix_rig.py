@@ -34,8 +34,9 @@ class Rig(Gate):
             poll.cancel()
         await asyncio.gather(*polls, return_exceptions=True)
 
-    def configure(self, *also_allowed, agent='kind = "echo"', extra="placeholder_after_seconds = 600"):
-        table = channel_table(self.bot, self.person, *also_allowed, url=self.url, extra=extra)
+    def configure(self, *also_allowed, agent='kind = "echo"', extra="placeholder_after_seconds = 600", named=True):
+        """Unless the person is `named`, everyone is allowed."""
+        table = channel_table(self.bot, self.person if named else "*", *also_allowed, url=self.url, extra=extra)
         return self._configure(f"[agents.assistant]\n{agent}\n{table}").channels["shop"]
 
     def start(self, *also_allowed, **options):
@@ -55,6 +56,15 @@ class Rig(Gate):
 
     def settle(self):
         self.until(lambda: set(DeliveryRecord.objects.values_list("state", flat=True)) == {"delivered"})
+
+    def seen(self, room):
+        """The bot's messages as the person sees them now, a placeholder or a draft among them."""
+        return self.person.sees(room, self.bot)
+
+    def drafts(self, room):
+        """Every text that was ever edited into a placeholder."""
+        contents = [event["content"] for event in self.person.events(room, self.bot)]
+        return [content["m.new_content"]["body"] for content in contents if "m.new_content" in content]
 
     def fail(self, words, answer, times=1, applied=False):
         """Answer so to calls whose path or body has these words, after passing them on if `applied`."""

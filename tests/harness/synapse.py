@@ -127,6 +127,21 @@ class User:
     def say(self, room, text, extra=None):
         return self.send(room, {"msgtype": "m.text", "body": text, **(extra or {})})
 
+    def edit(self, room, event_id, text):
+        relation = {"rel_type": "m.replace", "event_id": event_id}
+        new = {"msgtype": "m.text", "body": text}
+        return self.say(room, f"* {text}", {"m.new_content": new, "m.relates_to": relation})
+
+    def call_me(self, name):
+        self.call("PUT", "profile", self.id, "displayname", body={"displayname": name})
+        return self
+
+    def notifications(self, room):
+        """Synapse's own count of what is unread in a room and its threads, and of the highlights among that."""
+        only = quote(json.dumps({"room": {"rooms": [room], "timeline": {"limit": 1}}, "_": secrets.token_hex(4)}))
+        counts = self.call("GET", "sync", query=f"?filter={only}")["rooms"]["join"][room]["unread_notifications"]
+        return counts["notification_count"], counts["highlight_count"]
+
     def redact(self, room, event_id):
         self.call("PUT", "rooms", room, "redact", event_id, secrets.token_hex(8), body={})
 
@@ -147,13 +162,20 @@ class User:
         return list(shown.values())
 
 
-def channel_table(bot, *allowed, url=None, extra=""):
+def in_thread(root, reply_to=None):
+    """What `say` needs for a message in a thread, as clients write it."""
+    reply = {"is_falling_back": not reply_to, "m.in_reply_to": {"event_id": reply_to or root}}
+    return {"m.relates_to": {"rel_type": "m.thread", "event_id": root, **reply}}
+
+
+def channel_table(bot, *allowed, url=None, extra="", name="shop"):
+    """Each of `allowed` is a user, or "*"."""
     return f"""
-[channels.shop]
+[channels.{name}]
 kind = "matrix"
 agent = "assistant"
 homeserver = "{url or bot.server.url}"
 access_token = "{bot.token}"
-allow_from = {json.dumps([user.id for user in allowed])}
+allow_from = {json.dumps([getattr(user, "id", user) for user in allowed])}
 {extra}
 """

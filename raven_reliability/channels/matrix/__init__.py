@@ -1,10 +1,8 @@
 """A Matrix account, through its homeserver's client API."""
 
 import re
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from aiohttp import ClientSession
@@ -13,27 +11,23 @@ from pydantic import Field
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
-from outbox.transport import INDICATORS, MessageType, Outcome, Outgoing
+from outbox.transport import MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
 from raven_reliability.channels.chat import ChatTransport, Inlet
 from raven_reliability.channels.matrix import rendering
+from raven_reliability.channels.matrix.allowance import Allowance
 from raven_reliability.channels.matrix.api import Api
+from raven_reliability.channels.matrix.gathering import Gathering
 from raven_reliability.channels.matrix.listening import Sync
 from raven_reliability.channels.matrix.places import Place
 from raven_reliability.channels.matrix.sending import Send
 from raven_reliability.channels.pacing import Rate
+from turns.intake.incoming import About, Wanted
 from turns.notices import Sentence
 
 USER_ID = re.compile(r"\*|@[^\s:]+:\S+")
 # A hash. In the two oldest room versions an id names its server, and is not shown.
 EVENT_ID = re.compile(r"\$[A-Za-z0-9+/_-]{43}")
-# Synapse's default rate limit, of 10 events and then one in 5 s, takes 50 s to recover fully.
-QUIET_SECONDS = 50
-
-
-@dataclass
-class Throttle:
-    no_indicators_until: float = 0
 
 
 class Matrix(ChatTransport):
@@ -47,6 +41,8 @@ class Matrix(ChatTransport):
     )
 
     edits: ClassVar[bool] = True
+    reuses_placeholder: ClassVar[bool] = False  # an edit notifies nobody
+    draft_every_seconds: ClassVar[float] = 5  # each is an event that the room keeps for ever
     chunk_limit: ClassVar[int] = rendering.CHUNK_BYTES
 
     @staticmethod
@@ -54,8 +50,8 @@ class Matrix(ChatTransport):
         return rendering.measure(text)
 
     @cached_property
-    def throttle(self) -> Throttle:
-        return Throttle()
+    def allowance(self) -> Allowance:
+        return Allowance(self.sends_per_second)
 
     def api(self, http: ClientSession) -> Api:
         return Api(http, self.homeserver, self.access_token.reveal())
@@ -64,6 +60,9 @@ class Matrix(ChatTransport):
         yield from super().problems()
         if not all(map(USER_ID.fullmatch, self.allow_from)):
             yield "allow_from", 'must hold whole user ids, such as "@name:example.org", or "*"'
+        for key in ("moderators", "context_from"):
+            if not all(map(USER_ID.fullmatch, getattr(self, key))):
+                yield key, 'must hold whole user ids, such as "@name:example.org"'
 
     def public_receipt(self, receipt: Any) -> str:
         return receipt if isinstance(receipt, str) and EVENT_ID.fullmatch(receipt) else ""
@@ -73,24 +72,24 @@ class Matrix(ChatTransport):
             return SENT
         if not (place := Place.read(message.conversation, message.context)):
             return UNREADABLE_CONTEXT
-        # All events count against one rate limit. Once we hit it, pause indicators so that answers go first.
-        if message.type in INDICATORS and time.monotonic() < self.throttle.no_indicators_until:
+        if not self.allowance.has_room_for(message):
             return Outcome(outcome="retry", code="paced")
         rates = [Rate("account", self.sends_per_second, 1, burst=5)] if self.sends_per_second else []
         is_encrypted_notice = [message.part] == self.plan(self.encrypted_notice, ())
-        try:
-            return await self.pacer.send(message, rates, Send(self.api(http), message, place, is_encrypted_notice).make)
-        except Refusal as refusal:
-            if refusal.status == 429:
-                self.throttle.no_indicators_until = time.monotonic() + QUIET_SECONDS
-            raise
+        is_named = place.sender in (*self.allow_from, *self.moderators)
+        send = Send(self.api(http), message, place, is_encrypted_notice, is_named)
+        return await self.pacer.send(message, rates, partial(self.allowance.spend, send.make))
 
     async def check_account(self, http: ClientSession) -> None:
         await self.api(http).whoami()
 
     async def hear(self, inlet: Inlet, http: ClientSession) -> None:
-        api, allowed = self.api(http), digest(*sorted(self.allow_from))
+        api, allowed = self.api(http), digest(*sorted([*self.allow_from, *self.moderators]))
         await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run(allowed)
+
+    async def gather(self, wanted: Wanted, http: ClientSession) -> About:
+        place = Place.read(wanted.conversation, wanted.context)
+        return await Gathering(self, self.api(http), place, wanted).fetch() if place else About(omitted=True)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         api = self.api(http)

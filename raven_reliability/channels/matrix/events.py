@@ -1,22 +1,24 @@
 """Read what a person wrote out of an event."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from html import unescape
 from itertools import dropwhile
-from urllib.parse import unquote
+from typing import Any
 
+from outbox.base.content import MAX_ID_LENGTH
+from raven_reliability.channels.matrix import mentions
 from raven_reliability.channels.matrix.api import Json, dig
 from raven_reliability.channels.matrix.places import Place
+from raven_reliability.channels.matrix.rendering import TAG
 from raven_reliability.channels.matrix.rooms import ENCRYPTION
 from raven_reliability.channels.reading import Reading, string
 from turns.intake.incoming import Heard
 
-PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<>]+)[^<>]{0,500}>([^<]*)</a>""")
+REDACTION = "m.room.redaction"
 FILES = ("m.image", "m.file", "m.audio", "m.video")
 FRESH_MILLISECONDS = 2000
+MOST_AUTHORS = 200
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Room:
     id: str
     members: dict[str, str]  # joined or invited, with their display names
     encrypted: bool = False
+    # Of its latest messages, by event id. Not every client says whom a reply answers.
+    authors: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_direct(self) -> bool:
@@ -39,23 +43,33 @@ class Room:
                 self.members[user] = str(dig(event, "content", "displayname") or "")
             else:
                 self.members.pop(user, None)
+        elif event.get("type") == "m.room.message":
+            self.authors[event["event_id"]] = event["sender"]
+            if len(self.authors) > MOST_AUTHORS:
+                del self.authors[next(iter(self.authors))]
 
 
 def read_message(channel: str, me: str, room: Room, event: Json) -> Heard | None:
-    """None for an edit, a bot's notice or a deleted message. Raises if it has no place to answer in."""
+    """None for a bot's message or a deleted one. Raises if it has no place to answer in."""
     content, relation = event["content"], dig(event, "content", "m.relates_to", "rel_type")
-    if dig(event, "unsigned", "redacted_because") or relation == "m.replace" or content.get("msgtype") == "m.notice":
+    # Another installation's endings are no notices, since they must notify. Its tag tells them from a person's words.
+    if dig(event, "unsigned", "redacted_because") or content.get("msgtype") == "m.notice" or TAG in content:
         return None
-    reading = Reading()
-    text = reading.part(partial(_words, reading), event)
-    text, mentioned = _without_mention(_without_quote(text, content), content, me, room.members.get(me, ""))
+    if relation == "m.replace":
+        return _read_edit(channel, me, room, event)
     if relation == "m.thread":
         thread = content["m.relates_to"]["event_id"]
     else:  # in a group we answer in a thread, but none can start from an event that has a relation
         thread = None if room.is_direct or relation else event["event_id"]
-    place, context = Place(room.id, thread), {"event": event["event_id"]}
+    place, context = Place(room.id, thread), {"event": event["event_id"], "sender": event["sender"]}
     if (relation == "m.thread" and not thread) or not Place.read(place.conversation, context):
         raise ValueError("no place to answer in")
+    if replied_to := _replied_to(content):
+        context["reply_to"] = replied_to
+    reading = Reading()
+    words = words_in(reading, event)
+    text, mentioned = mentions.without_ours(words, content, me, room.members.get(me, ""))
+    for_others = not room.is_direct and text == words and _is_for_others(me, room, event, words, mentioned)
     return reading.heard(
         text,
         mentioned=mentioned,
@@ -63,10 +77,59 @@ def read_message(channel: str, me: str, room: Room, event: Json) -> Heard | None
         conversation=place.conversation,
         message_id=event["event_id"],
         sender=event["sender"],
+        sender_name=(room.members.get(event["sender"]) or event["sender"])[:MAX_ID_LENGTH],
+        direct=room.is_direct,
+        room=room.id,
+        in_thread=relation == "m.thread",
         context=context,
-        addressed=room.is_direct or mentioned,
+        wants_context=relation == "m.thread" or bool(replied_to),
+        addressed=room.is_direct or (mentioned and not for_others),
+        for_others=for_others,
         written_at=_written_at(event),
     )
+
+
+def read_deletion(channel: str, room: Room, event: Json) -> Heard | None:
+    """Whoever sent it, since the homeserver has checked that they may. Room version 11 moved its target."""
+    target = event.get("redacts") or dig(event, "content", "redacts")
+    return Heard(text="", **_change("deleted", channel, room, event, target)) if target else None
+
+
+def _read_edit(channel: str, me: str, room: Room, event: Json) -> Heard | None:
+    if not isinstance(content := event["content"].get("m.new_content"), dict):
+        return None
+    reading, target = Reading(), event["content"]["m.relates_to"]["event_id"]
+    words = words_in(reading, event | {"content": content})
+    text, mentioned = mentions.without_ours(words, content, me, room.members.get(me, ""))
+    return reading.heard(text, mentioned=mentioned, **_change("edited", channel, room, event, target))
+
+
+def _change(change: str, channel: str, room: Room, event: Json, target: Any) -> Json:
+    """It does not say in which thread its message is. That is found by the room."""
+    where = {"channel": channel, "conversation": room.id, "room": room.id}
+    return {"change": change, "message_id": target, "sender": event["sender"], **where}
+
+
+def _replied_to(content: Json) -> str | None:
+    """A message in a thread also poses as a reply, for clients that have no threads."""
+    target = dig(content, "m.relates_to", "m.in_reply_to", "event_id")
+    is_real = isinstance(target, str) and not content["m.relates_to"].get("is_falling_back")
+    return target[:MAX_ID_LENGTH] if is_real else None
+
+
+def _is_for_others(me: str, room: Room, event: Json, words: str, mentioned: bool) -> bool:
+    """For words that do not name us. A reply to us counts as a mention, but may still begin with another's name."""
+    content, replied_to = event["content"], _replied_to(event["content"])
+    begins_so = mentions.begins_with_another(words, content, me, room.members.get(me, ""))
+    author = room.authors.get(replied_to or "")
+    if mentioned or author == me:
+        return begins_so and bool(replied_to)
+    return begins_so or bool({author, *mentions.users_in(words, content)} - {None, event["sender"]})
+
+
+def words_in(reading: Reading, event: Json) -> str:
+    """Its writer's own. Its file is attached to `reading`."""
+    return _without_quote(reading.part(partial(_words, reading), event), event["content"])
 
 
 def _words(reading: Reading, event: Json) -> str:
@@ -94,21 +157,6 @@ def _without_quote(text: str, content: Json) -> str:
     if dig(content, "m.relates_to", "m.in_reply_to") and text.startswith(("> <@", "> * <@")):
         return "\n".join(dropwhile(lambda line: line.startswith(">"), text.split("\n"))).lstrip("\n")
     return text
-
-
-def _without_mention(text: str, content: Json, me: str, my_name: str) -> tuple[str, bool]:
-    """In the plain body, a mention is our id or else just the label of the pill that the HTML has."""
-    html = str(content.get("formatted_body", "")).rpartition("</mx-reply>")[2]
-    labels = [unescape(label) for user, label in PILL.findall(html) if unquote(user) == me]
-    listed = dig(content, "m.mentions", "user_ids")
-    mentioned = bool(labels) or (isinstance(listed, list) and me in listed)
-    link = rf"\[[^\[\]]*\]\(https://matrix\.to/#/{re.escape(me)}\)"
-    rest, found = re.subn(rf"(?:{link}|{re.escape(me)}(?![\w-]|[.:]\w))[:,]? ?", "", text)
-    if not found and labels and labels[0]:
-        rest = re.sub(rf"(?<!\w)@?{re.escape(labels[0])}(?!\w)[:,]? ?", "", text, count=1)
-    elif not found and mentioned and my_name:
-        rest = re.sub(rf"^(@{re.escape(my_name)}(?!\w)[:,]?|{re.escape(my_name)}[:,]) ?", "", text)
-    return text if rest == text else rest.strip(), mentioned or bool(found)
 
 
 def _written_at(event: Json) -> datetime | None:

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from raven_reliability.channels.matrix.api import Api, Json, dig
-from raven_reliability.channels.matrix.events import Room
+from raven_reliability.channels.matrix.events import REDACTION, Room
 from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE, is_encrypted
 
 # We cannot read the last three, but their senders are owed a notice.
 MESSAGES = ("m.room.message", "m.sticker", "m.room.encrypted", "m.poll.start", "org.matrix.msc3381.poll.start")
-WANTED = {"types": [*MESSAGES, "m.room.member", ENCRYPTION, TOMBSTONE]}
+WANTED = {"types": [*MESSAGES, "m.room.member", REDACTION, ENCRYPTION, TOMBSTONE]}
 
 
 async def fill_gap(api: Api, room: str, timeline: Json, since: str) -> list[Any]:

@@ -9,7 +9,7 @@ from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.matrix import history
 from raven_reliability.channels.matrix.api import Api, Json, dig, string_in
-from raven_reliability.channels.matrix.events import Room, read_message
+from raven_reliability.channels.matrix.events import REDACTION, Room, read_deletion, read_message
 from raven_reliability.channels.matrix.joining import Joining
 from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE
 from raven_reliability.channels.reading import UNREADABLE
@@ -100,6 +100,8 @@ class Sync:
     def _read(self, room: Room, event: Any) -> Heard | None:
         try:
             room.apply(event)
+            if event.get("type") == REDACTION and event["sender"] != self.me:
+                return read_deletion(self.inlet.channel, room, event)
             if self._is_for_us(event) and not room.encrypted:
                 return read_message(self.inlet.channel, self.me, room, event)
         except UNREADABLE:

@@ -12,12 +12,14 @@ class Place:
     room: str
     thread: str | None = None
     event: str | None = None  # the message that is being answered
+    sender: str | None = None  # who wrote it
 
     @classmethod
     def read(cls, conversation: str, context: dict[str, Any]) -> Self | None:
         match, event = CONVERSATION.fullmatch(conversation), context.get("event")
         readable = event is None or (isinstance(event, str) and event.startswith("$"))
-        return cls(match[1], match[2], event) if match and readable else None
+        sender = context.get("sender") if isinstance(context.get("sender"), str) else None
+        return cls(match[1], match[2], event, sender) if match and readable else None
 
     @property
     def conversation(self) -> str:

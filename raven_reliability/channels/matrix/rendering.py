@@ -15,6 +15,7 @@ from raven_reliability.channels.matrix.api import Json, encode
 LARGEST_CONTENT_BYTES = 60_000
 # An edit carries its text twice, and its HTML as well.
 CHUNK_BYTES = 12_000
+TAG = "raven_reliability.key"  # on each message that we post
 ROOM_PING = re.compile("@(?=room)", re.IGNORECASE)
 
 

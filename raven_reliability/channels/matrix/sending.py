@@ -12,16 +12,17 @@ from outbox.base.http import NEVER_LEFT
 from outbox.sending.calls import marked_as_repeat
 from outbox.transport import CANNOT_EDIT, INDICATORS, Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
-from raven_reliability.channels.matrix import rendering, rooms
+from raven_reliability.channels.matrix import notifying, rendering, rooms
 from raven_reliability.channels.matrix.api import Api, Json, dig, string_in
 from raven_reliability.channels.matrix.places import Place
+from raven_reliability.channels.matrix.rendering import TAG
 
 EYES = "👀"
-TAG = "raven_reliability.key"
 # Synapse forgets a transaction id after 24 hours.
 TRANSACTION_ID_LIFETIME = timedelta(hours=23)
 CLOCK_SKEW = timedelta(minutes=10)
 MOST_EVENTS_READ = 1000
+DRAFT_SECONDS = 3  # the answer waits behind it
 ENCRYPTED = Outcome(outcome="rejected", code="room_encrypted")
 UPGRADED = Outcome(outcome="rejected", code="room_upgraded")
 WAITS_TO_JOIN = Outcome(outcome="blocked", code="room_upgraded", scope="conversation")
@@ -37,6 +38,7 @@ class Send:
     message: Outgoing
     place: Place
     is_encrypted_notice: bool  # "I cannot read encrypted rooms", the only text that may go to such a room
+    sender_is_named: bool  # in the configuration, and not only let in by "*"
 
     async def make(self) -> Outcome:
         message = self.message
@@ -45,7 +47,8 @@ class Send:
         if message.type in (MessageType.CLEANUP, MessageType.CLEAR):
             return await self._remove(message.target) if message.target else SENT
         if message.target:
-            return await self._check_room() or await self._edit(message.target.receipt)
+            async with asyncio.timeout(DRAFT_SECONDS if message.type == MessageType.PROGRESS else None):
+                return await self._check_room() or await self._edit(message.target.receipt)
         return await self._post()
 
     async def _check_room(self) -> Outcome | None:
@@ -72,7 +75,7 @@ class Send:
             return ENCRYPTED if encrypted and not self.is_encrypted_notice else None
         if is_indicator or self.message.target:
             return UPGRADED if is_indicator else CANNOT_EDIT
-        return await replace(self, place=Place(successor))._post()
+        return await replace(self, place=Place(successor, sender=self.place.sender))._post()
 
     async def _react(self) -> Outcome:
         if not self.place.event:
@@ -102,6 +105,7 @@ class Send:
         if outcome := await self._check_room():
             return outcome
         extra = {TAG: message.key, **self.place.relation}
+        extra |= await notifying.fields(self.api, message, self.place, self.sender_is_named)
         return await self._send_text(message.key, *(content | extra for content in _contents(message)))
 
     async def _edit(self, event_id: str) -> Outcome:
@@ -109,9 +113,9 @@ class Send:
             # The server accepts an edit of a redacted event, but no client shows it.
             if not dig(await self.api.call("GET", "rooms", self.place.room, "event", event_id), "content", "body"):
                 return CANNOT_EDIT
-            # An id of its own: were the text posted after all, the server would take that for a repeat of the edit.
+            # An id for each text, and never that of a post. The server would drop any other as a repeat.
             edits = (rendering.as_edit(content, event_id) for content in _contents(self.message))
-            await self._send_text(f"{self.message.key}.edit", *edits)
+            await self._send_text(f"{self.message.revision_key}.edit", *edits)
         except Refusal as refusal:
             if not refusal.is_final:
                 raise

@@ -3,6 +3,7 @@ import pytest
 from outbox.models import Channel
 from tests.harness.matrix_rig import Rig, error
 from tests.harness.steps import fresh
+from tests.harness.synapse import in_thread
 from turns.models import Turn
 
 
@@ -21,10 +22,6 @@ def heard_before_the_end(rig, room):
     rig.person.say(room, f"{rig.bot.id}: the end")
     rig.until(lambda: "the end" in heard())
     return [text for text in heard() if text != "the end"]
-
-
-def in_thread(root):
-    return {"m.relates_to": {"rel_type": "m.thread", "event_id": root}}
 
 
 def test_the_first_start_replays_no_history(rig):
@@ -106,7 +103,7 @@ def test_in_a_group_a_mention_starts_a_turn_which_is_answered_in_its_thread(rig)
     stranger.say(room, f"{rig.bot.id}: not allowed")
     pill = f'<a href="https://matrix.to/#/{rig.bot.id}">R &amp; D</a>: hello'
     root = rig.person.say(room, "R & D: hello", {"formatted_body": pill, "m.mentions": {"user_ids": [rig.bot.id]}})
-    rig.person.say(room, "more small talk", in_thread(root))
+    rig.person.say(room, "@bob more small talk", in_thread(root))
     rig.person.say(room, "!status", in_thread(root))
     assert heard_before_the_end(rig, room) == ["hello", "!status"]
     assert Turn.objects.filter(conversation__address=f"{room}/{root}").count() == 2
@@ -115,7 +112,7 @@ def test_in_a_group_a_mention_starts_a_turn_which_is_answered_in_its_thread(rig)
     assert (answer["m.relates_to"]["rel_type"], answer["m.relates_to"]["event_id"]) == ("m.thread", root)
 
 
-def test_edits_notices_quotes_and_our_own_words_are_not_heard(rig):
+def test_broken_edits_notices_quotes_and_our_own_words_are_not_heard(rig):
     room = rig.person.room_with(rig.bot)
     rig.start(rig.bot)
     first = rig.person.say(room, "first")

@@ -53,7 +53,7 @@ def seen(rig):
     return rig.person.sees(rig.room, rig.bot)
 
 
-def test_a_long_answer_replaces_its_placeholder_though_the_first_cleanups_fail(
+def test_a_long_answer_notifies_once_and_its_placeholder_goes_though_the_first_cleanups_fail(
     transactional_db, rig, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RAVEN_RELIABILITY_HOME", str(tmp_path))
@@ -68,7 +68,7 @@ def test_a_long_answer_replaces_its_placeholder_though_the_first_cleanups_fail(
     (tmp_path / "go").touch()
     rig.settle()
     assert [text.strip() for text in seen(rig)] == paragraphs(9000)
-    assert "m.new_content" in rig.person.events(rig.room, rig.bot)[1]["content"]
+    assert rig.person.notifications(rig.room) == (1, 0)
     assert not rig.faults
     assert not rig.person.events(rig.room, rig.bot, "m.reaction")
 
