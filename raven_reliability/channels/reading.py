@@ -67,12 +67,6 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
 
 
-def forwarded(author: Any, text: str) -> str:
-    """Someone else's words are set apart, so that they pass neither for the sender's nor for a command."""
-    name = " ".join(str(author or "").split())
-    return joined([f"[Forwarded from {name}]" if name else "[Forwarded]", quoted(text)], "\n")
-
-
 def labelled(label: str, address: str) -> str:
     return f"{label} ({address})" if label not in ("", address) else address
 

@@ -81,7 +81,7 @@ class Gathering:
             member = await self.api.call("GET", "rooms", self.place.room, "state", "m.room.member", user)
         except Refusal:
             return ""
-        return clean(str(member.get("displayname") or ""))[:MAX_ID_LENGTH]
+        return str(clean(member.get("displayname") or ""))[:MAX_ID_LENGTH]
 
 
 def _quote(kind: str, event: Any) -> Quote | None:

@@ -31,7 +31,8 @@ def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_ra
         until(step, 180)
 
     with FakeTelegram() as telegram:
-        configure(f'[agents.assistant]\nkind = "echo"\n{telegram.config()}')
+        channel = telegram.config(extra='while_busy = "queue"\nmerge_within_seconds = 0')
+        configure(f'[agents.assistant]\nkind = "echo"\n{channel}')
         telegram.down()
         for number in replies:
             for chat in chats:
