@@ -58,7 +58,9 @@ def forget_deferred(name: str, messages: Sequence[Incoming]) -> None:
 
 def _key(channel: Channel, message: Incoming) -> str:
     edit = [change, message.text] if (change := heard(message).change) else []
-    return digest(channel.id, message.conversation, message.message_id, *edit)
+    # Part of an album, or a forward, may be overheard at first, and come again once it turns out to be for us.
+    ours = ["addressed"] if heard(message).addressed and (heard(message).album or message.quotes) else []
+    return digest(channel.id, message.conversation, message.message_id, *edit, *ours)
 
 
 def note_heard(name: str, holder: str, cursor: Any, skipped: int) -> None:

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from outbox.base.http import open_session
+from outbox.db.transitions import SKIPPED
 from outbox.models import Attempt, Channel, DeliveryRecord
 from tests.fakes.telegram import PERSON, Refused
 from tests.harness.steps import claim, complete, perform_one
-from turns.models import Turn
+from turns.models import DeferredMessage, Turn
 from turns.runners.base import Question
 from turns.runners.verbs import Draft
 from turns.runs.results import finish
@@ -225,3 +226,15 @@ def test_a_menu_that_fails_stops_nothing_and_is_tried_again(start, telegram, met
     assert (telegram.menu, len(telegram.made("getMe"))) == ([], 1)
     telegram.faults.clear()
     run_until(lambda: telegram.menu)
+
+
+def test_an_item_that_was_set_aside_as_overheard_still_joins_its_album(start, telegram, monkeypatch):
+    monkeypatch.setattr("raven_reliability.channels.telegram.bundles.WAIT_SECONDS", 600)
+    run_until = start(PULL)
+    with monkeypatch.context() as locked:
+        locked.setattr("raven_reliability.worker.admitting.accept", lambda some, _: [SKIPPED] * len(some))
+        photo(telegram, GROUP, 0)
+        run_until(DeferredMessage.objects.exists)
+        photo(telegram, GROUP, 1, caption="@raven_bot compare")
+        run_until(DeferredMessage.objects.filter(message__text="compare").exists)
+    assert files_in(*run_until(claim)) == ["p0", "p1"]
