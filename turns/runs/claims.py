@@ -109,6 +109,8 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
     is_first_claim, turn.claimed_at = not turn.claimed_at, turn.claimed_at or batch.now
     move(batch, turn, Turn.Phase.RUNNING)
+    if lease.mode == "answer":  # it carries the answer alone, so what an earlier try took has to wait again
+        merging.put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])
     if lease.mode != "resume":
         merging.forget_takes(batch, turn)
     if burst:

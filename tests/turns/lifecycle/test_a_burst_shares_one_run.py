@@ -164,6 +164,21 @@ def test_a_taken_message_never_answers_a_question(chat):
     assert (answered.mode, answered.text, answered.original_text) == ("answer", "no", "delete it")
 
 
+def test_what_was_taken_after_an_answer_is_offered_again_when_that_is_rerun(chat, clock, agent):
+    agent()
+    chat.configure()
+    chat.write("deploy")
+    finish([(chat.claim()[0].lease_id, Question("Sure?"))])
+    chat.shown()
+    chat.write("yes")
+    (run,) = chat.claim()
+    chat.write("not prod")
+    take(run, "k")
+    crash(clock)
+    (rerun,) = chat.claim()
+    assert (rerun.text, take(rerun, "k")) == ("yes", ["not prod"])
+
+
 def test_merged_turns_are_interrupted_retried_and_cancelled_together(chat, clock):
     first, second = chat.write("a"), chat.write("b")
     chat.claim()
