@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from outbox.base.backoff import Backoff
 from raven_reliability.config import loading
 from raven_reliability.serving import vitals
 
@@ -16,7 +17,7 @@ log = logging.getLogger("raven_reliability.serve")
 # Above the longest that a healthy process waits for a locked or unreachable database.
 STALL_SECONDS = 20
 START_SECONDS = 60
-LONGEST_RESTART_WAIT_SECONDS = 5
+BETWEEN_STARTS = Backoff(1, 5, jitter=0)
 # Reads a pipe that only `serve` holds. However `serve` dies, the pipe closes and the guard kills its whole group.
 GUARD = ["/bin/sh", "-c", 'trap "" TERM INT HUP PIPE; read -r _; rm -rf -- "$0" 2>/dev/null; kill -9 0']
 
@@ -46,7 +47,8 @@ class Child:
         elif reason := self._reason_to_restart():
             log.warning("serve.restarting", extra={"fields": {"process": self.role, "cause": reason}})
             self._failed_starts = 0 if self.is_up else self._failed_starts + 1
-            self._next_start_at = time.monotonic() + min(self._failed_starts, LONGEST_RESTART_WAIT_SECONDS)
+            wait = BETWEEN_STARTS.after_tries(self._failed_starts) if self._failed_starts else 0
+            self._next_start_at = time.monotonic() + wait
             self.kill()
 
     def reset_stall_timers(self) -> None:
@@ -86,7 +88,7 @@ class Child:
             copy.write_bytes(self._config)
         except OSError as error:  # a full disk must not take the other half of the service down too
             log.warning("serve.cannot_start", extra={"fields": {"process": self.role, "cause": error.strerror}})
-            self._next_start_at = time.monotonic() + LONGEST_RESTART_WAIT_SECONDS
+            self._next_start_at = time.monotonic() + BETWEEN_STARTS.longest
             return
         environment = os.environ | {
             "RAVEN_RELIABILITY_ROLE": self.role,

@@ -26,7 +26,9 @@ def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user)
 
 
 def test_the_drill_fails_when_dedupe_is_broken(user):
-    user.breaks("turns/intake.py", "digest = lambda *parts, real=digest: real(*parts, new_id())")
+    user.breaks(
+        "turns/intake/accepting.py", "digest = lambda *parts, real=digest: real(*parts, __import__('uuid').uuid4().hex)"
+    )
 
     status, out, _ = user.runs(*SHORT, "--json")
 
@@ -37,7 +39,7 @@ def test_the_drill_fails_when_dedupe_is_broken(user):
 
 
 def test_the_drill_fails_when_recovery_runs_side_effects_again(user):
-    user.breaks("turns/recovery.py", "inspect = lambda *_: Verdict.RUN_AGAIN")
+    user.breaks("turns/recovery/verdicts.py", "inspect = lambda *_: Verdict.RUN_AGAIN")
 
     status, out, _ = user.runs(*SHORT)
 
@@ -57,9 +59,10 @@ def test_a_blip_an_outage_and_a_misbehaving_agent_cost_nothing(user):
 
 def test_the_drill_fails_when_each_of_those_costs_an_answer(user):
     user.breaks(
-        "outbox/resending.py", "_wait_at_least = lambda batch, message, _: fail(batch, message, OUTCOME_UNKNOWN)"
+        "outbox/sending/resending.py",
+        "_wait_at_least = lambda batch, message, _: fail(batch, message, OUTCOME_UNKNOWN)",
     )
-    user.breaks("turns/leases.py", "await_reports = lambda *_: None")
+    user.breaks("turns/lifecycle/leases.py", "await_reports = lambda *_: None")
     user.breaks("raven_reliability/agents/python/pool.py", DIE_WITH_THE_AGENT)
     user.breaks("raven_reliability/drill/scenario.py", "STANDSTILL_SECONDS = 3")
 

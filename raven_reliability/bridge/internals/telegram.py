@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 from telegram import error as errors
 
+from outbox.base.backoff import Backoff
 from raven_reliability.bridge.host import Place
 from raven_reliability.bridge.internals.adapters import Adapter
 from raven_reliability.bridge.internals.hooks import hook, require
@@ -19,6 +20,7 @@ from raven_reliability.client import Outcome
 log = logging.getLogger("raven_reliability.bridge")
 
 POLL_SECONDS = 25
+BETWEEN_POLLS = Backoff(0.25, 15)  # that have failed
 ADDRESSED_COMMAND = re.compile(r"(/\w+)@\w+")  # as a group's menu writes it
 
 
@@ -62,7 +64,7 @@ class Telegram(Adapter):
             except Exception as error:  # its text can hold the token
                 log.warning("Polling Telegram failed (%s).", type(error).__name__)
                 failures += 1
-                await asyncio.sleep(min(0.25 * failures, 15))
+                await asyncio.sleep(BETWEEN_POLLS.after_tries(failures))
 
     async def send(self, place: Place, text: str, files: Sequence[str]) -> Outcome | None:
         await self.stop_typing(place.chat_id)
