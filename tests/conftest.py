@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from contextlib import ExitStack
@@ -12,8 +13,11 @@ from tests.harness.clock import Clock
 from tests.harness.postgres import scratch_database
 from tests.harness.service import TOKEN, Service
 from tests.harness.steps import fresh
+from tests.harness.synapse import Synapse
 from tests.harness.waiting import until
 from turns.intake import backlog
+
+pytest_plugins = ["tests.harness.selection"]
 
 DATABASE_URL = os.environ.get("DATABASE_URL")
 
@@ -35,13 +39,8 @@ channels = ["shop"]
 """
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("raven") and not os.environ.get("RAVEN_PYTHON"):
-        pytest.skip("needs Raven: set RAVEN_PYTHON to an interpreter that has it")
-    if item.get_closest_marker("postgresql") and not DATABASE_URL:
-        pytest.skip("needs PostgreSQL: set DATABASE_URL, or see docs/development.md")
-    if item.get_closest_marker("sqlite") and DATABASE_URL:
-        pytest.skip("is about SQLite, and DATABASE_URL is set")
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module that the tests import
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +48,7 @@ def configure(settings, tmp_path_factory):
     """Replace this process's configuration with some TOML."""
 
     def apply(toml):
-        path = tmp_path_factory.mktemp("config") / "config.toml"
+        path = tmp_path_factory.getbasetemp() / "config.toml"
         path.write_text(toml)
         config = settings.CONFIG = loading.load(path)
         settings.AGENTS, settings.CHANNELS, settings.NOTICES = config.agents, config.channels, config.notices
@@ -138,6 +137,14 @@ def api(client):
 def receiver():
     with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture(scope="session")
+def synapse():
+    """One Matrix homeserver for this test process. Tests keep apart by having accounts of their own."""
+    if not (python := os.environ.get("SYNAPSE_PYTHON")):
+        pytest.skip("needs Synapse: set SYNAPSE_PYTHON, or see docs/development.md")
+    return Synapse(python)
 
 
 @pytest.fixture

@@ -3,9 +3,12 @@
 import stat
 import tomllib
 
+import pytest
+
 from tests.harness.service import TOKEN
 
 
+@pytest.mark.quick
 def test_a_posted_message_is_answered_at_the_webhook(make_service, receiver):
     clients = f'[clients.test]\ntoken = "{TOKEN}"\nchannels = ["shop"]'
     service = make_service(f'[agents.assistant]\nkind = "echo"\n{receiver.config()}\n{clients}').start()

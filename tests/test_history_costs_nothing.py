@@ -42,6 +42,7 @@ def work_of(call):
     return len(ticks)
 
 
+@pytest.mark.slow
 def test_no_page_or_list_works_harder_as_history_grows(admin_client, clock):
     old = fresh(answered())
     delivery, past = old.delivery, (old.accepted_at - timedelta(seconds=ago) for ago in range(10_000))

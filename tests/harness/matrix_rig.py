@@ -7,7 +7,7 @@ from aiohttp import web
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.worker.loop import Loop
 from tests.channels.contract.gate import Gate
-from tests.harness.synapse import channel_table, synapse
+from tests.harness.synapse import channel_table
 from tests.harness.waiting import until
 
 
@@ -16,8 +16,8 @@ def error(status, errcode=None, **fields):
 
 
 class Rig(Gate):
-    def __init__(self, configure):
-        self.server = synapse()
+    def __init__(self, synapse, configure):
+        self.server = synapse
         super().__init__(self.server)
         self.bot, self.person = self.server.register("bot"), self.server.register("person")
         self._configure, self.loop, self.faults, self.puts = configure, None, [], []

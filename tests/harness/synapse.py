@@ -4,32 +4,20 @@ import atexit
 import hashlib
 import hmac
 import json
-import os
 import secrets
 import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
 
-import pytest
-
 from tests.harness.waiting import free_port, until
 
 SHARED_SECRET = "for-tests"
 PLENTY = {"per_second": 1000, "burst_count": 1000}
-
-
-@cache
-def synapse():
-    """The one server of this test process. Tests keep apart by having accounts of their own."""
-    if not (python := os.environ.get("SYNAPSE_PYTHON")):
-        pytest.skip("needs Synapse: set SYNAPSE_PYTHON, or see docs/development.md")
-    return Synapse(python)
 
 
 class Synapse:

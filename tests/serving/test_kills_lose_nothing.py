@@ -61,6 +61,7 @@ def test_nothing_is_acknowledged_before_its_commit_and_nothing_is_lost_after(mak
     assert agents.effects(service) == receiver.replies() == ["once"]
 
 
+@pytest.mark.quick
 def test_a_run_that_was_killed_is_repeated_only_if_that_is_safe(make_service, receiver):
     service = make_service(two_agents(receiver)).start()
     unsafe, behind, safe = service.say("wait pay"), service.say("next"), service.say("wait think", "safe", "c2")

@@ -33,6 +33,7 @@ def test_a_faulty_function_fails_only_its_own_turn(python, work, here, function)
     assert "private" not in str(said)
 
 
+@pytest.mark.quick
 def test_the_longest_text_crosses_both_ways(python, work):
     python("echo")
     text = "\x01" * 2**20

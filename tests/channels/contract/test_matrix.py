@@ -3,7 +3,7 @@
 import json
 
 from tests.channels.contract.suite import check_contract, chunk_in
-from tests.harness.synapse import channel_table, synapse
+from tests.harness.synapse import channel_table
 from tests.harness.waiting import until
 
 
@@ -12,8 +12,8 @@ class Homeserver:
     calls = ("reaction", "placeholder", "chunk 1", "chunk 2", "chunk 3", "remove reaction")
     silent_calls = ("remove placeholder",)
 
-    def __init__(self):
-        self.url, self.bot, self.person = synapse().url, synapse().register("bot"), synapse().register("person")
+    def __init__(self, synapse):
+        self.url, self.bot, self.person = synapse.url, synapse.register("bot"), synapse.register("person")
 
     def config(self, url):
         return channel_table(self.bot, self.person, url=url, extra="placeholder_after_seconds = 0")
@@ -45,5 +45,5 @@ class Homeserver:
         return len(self.person.events(room, self.bot, "m.reaction"))
 
 
-def test_a_kill_around_any_call_leaves_the_whole_answer_and_nothing_else(make_service):
-    check_contract(Homeserver(), make_service)
+def test_a_kill_around_any_call_leaves_the_whole_answer_and_nothing_else(make_service, synapse):
+    check_contract(Homeserver(synapse), make_service)

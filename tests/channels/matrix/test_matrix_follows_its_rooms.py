@@ -12,8 +12,8 @@ PULL = {"agent": 'kind = "pull"', "extra": "placeholder_after_seconds = 0"}
 
 
 @pytest.fixture
-def rig(transactional_db, configure):
-    with Rig(configure) as rig:
+def rig(transactional_db, synapse, configure):
+    with Rig(synapse, configure) as rig:
         yield rig
 
 

@@ -7,8 +7,8 @@ from turns.models import Turn
 
 
 @pytest.fixture
-def rig(transactional_db, configure):
-    with Rig(configure) as rig:
+def rig(transactional_db, synapse, configure):
+    with Rig(synapse, configure) as rig:
         yield rig
 
 

@@ -14,8 +14,8 @@ from tests.harness.matrix_rig import Rig, error
 
 
 @pytest.fixture
-def rig(configure):
-    with Rig(configure) as rig:
+def rig(synapse, configure):
+    with Rig(synapse, configure) as rig:
         rig.room, rig.channel = rig.person.room_with(rig.bot), rig.configure()
         yield rig
 

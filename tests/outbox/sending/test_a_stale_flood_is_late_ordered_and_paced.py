@@ -15,6 +15,7 @@ from tests.harness.waiting import until
 @pytest.mark.parametrize(
     ("chats", "replies"), [(range(1, 23), range(5)), (range(1, 56), range(2))], ids=["deep", "wide"]
 )
+@pytest.mark.slow
 def test_replies_that_waited_15_hours_are_marked_late_in_order_and_within_the_rate(
     transactional_db, configure, clock, chats, replies
 ):

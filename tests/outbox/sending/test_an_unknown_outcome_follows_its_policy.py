@@ -61,8 +61,10 @@ def live(transport, clock, seconds, step=60, traffic=False):
         for round in range(3):
             if traffic and round == 1:
                 queue("other", "c2")
-            sweep(clock.now())
-            for message in sends():
+            swept, messages = sweep(clock.now()), sends()
+            if not (swept or messages or traffic):
+                break
+            for message in messages:
                 record_outcomes(
                     [(message.attempt_id, asyncio.run(make_attempt(transport, message, None, time.monotonic())))]
                 )
@@ -89,7 +91,9 @@ def test_what_is_resent_depends_on_the_policy(channel, clock, policy, script, re
 
 @pytest.mark.parametrize("policy", ["mark", "look"])
 @pytest.mark.parametrize("probe", [None, DOWN], ids=["probe passes", "probe fails"])
-@pytest.mark.parametrize("seconds", [5, 300, 5 * 3600])
+@pytest.mark.parametrize(
+    "seconds", [pytest.param(5, marks=pytest.mark.slow), 300, pytest.param(5 * 3600, marks=pytest.mark.slow)]
+)
 def test_a_reply_outlasts_any_outage_and_floods_no_chat(channel, clock, seconds, probe, policy):
     transport, delivery = channel(policy, probe=probe, find=BAD_GATEWAY), queue()
     live(transport, clock, seconds, step=seconds / 20)

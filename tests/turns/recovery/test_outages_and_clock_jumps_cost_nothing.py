@@ -117,7 +117,7 @@ def test_a_holder_gets_one_lease_period_from_the_end_of_our_outage(service, outa
     assert fresh(turn).reason == "interrupted"
 
 
-@pytest.mark.parametrize("outage", ["restart", "database", "web"])
+@pytest.mark.parametrize("outage", ["restart", "database", pytest.param("web", marks=pytest.mark.slow)])
 def test_a_run_that_finished_in_time_is_answered_although_our_outage_passed_its_deadline(service, outage):
     _, run = pulled_run()
     service.live(400, web=False) if outage == "web" else service.down(400)
@@ -126,7 +126,8 @@ def test_a_run_that_finished_in_time_is_answered_although_our_outage_passed_its_
     assert deliver("far") == [("reply", "done")]
 
 
-def test_a_short_outage_across_the_deadline_costs_no_answer_either(service):
+def test_a_short_outage_across_the_deadline_costs_no_answer_either(service, settings):
+    settings.AGENTS["remote"] = settings.AGENTS["remote"].model_copy(update={"deadline_seconds": 30})
     turn, run = pulled_run()
     while (fresh(turn).deadline_at - service.clock.now()).total_seconds() > 2:
         check_in(run.lease_id, start=False)
