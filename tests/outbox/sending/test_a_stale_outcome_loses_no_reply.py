@@ -2,9 +2,9 @@ import pytest
 
 from outbox.operations.deliveries import redeliver
 from tests.factories import TurnFactory
+from tests.fakes.chat import Editing
 from tests.harness.steps import complete, deliver, report, sends
 from tests.outbox.moves import lapse, one_send, queue, running_turn, state
-from tests.test_any_order_of_events_settles import Editing
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
