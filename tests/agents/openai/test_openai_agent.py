@@ -261,7 +261,9 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize(("code", "safe"), [*((code, True) for code in REFUSALS), ("bad_key", False)])
+@pytest.mark.parametrize(
+    ("code", "safe"), [*(pytest.param(code, True, marks=pytest.mark.slow) for code in REFUSALS), ("bad_key", False)]
+)
 def test_an_agent_that_refuses_everyone_is_held_and_drains_once_it_is_mended(serve, work, settings, code, safe):
     model = serve(f"replay_safe = {str(safe).lower()}\nconcurrency = 1", always(REFUSALS[code]))
     refused, *waiting = (TurnFactory(conversation=name, text=f"private {name}") for name in "abb")
