@@ -65,7 +65,7 @@ class Pacer:
         slot = self._slots.get((rate.name, message.key))
         # If its slot has come but there is no room, book another. Otherwise all such messages would retry at once.
         if slot is None or slot <= now < room_at:
-            slot = max(booked_until - (rate.burst - 1) * interval, now)
+            slot = max(booked_until - max(rate.burst - 1 - is_indicator, 0) * interval, now)
             if is_indicator and max(slot, room_at) > now:
                 return Outcome(outcome="retry", code="paced")
             self._booked_until[rate.name], self._slots[rate.name, message.key] = booked_until + interval, slot

@@ -6,7 +6,7 @@ from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.transport import ORDERED
 from turns.models import Lease, Turn
 
-OF_A_TURN = ("message_id", "phase", "reason", "runs", "ahead", "started", "handle", "question", "answer", "reply")
+OF_A_TURN = ("message_id", "phase", "reason", "runs", "ahead", "started", "handle", "question", "answer__text", "reply")
 
 
 def together(transition, items):

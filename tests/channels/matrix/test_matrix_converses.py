@@ -18,8 +18,8 @@ AT_ONCE = "merge_within_seconds = 0\nplaceholder_after_seconds = 600\n"
 
 
 @pytest.fixture
-def rig(transactional_db, configure):
-    with Rig(configure) as rig:
+def rig(transactional_db, synapse, configure):
+    with Rig(synapse, configure) as rig:
         rig.person.call_me("Ada")
         yield rig
 
