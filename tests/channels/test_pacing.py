@@ -41,8 +41,8 @@ def test_each_message_past_the_burst_gets_a_slot_of_its_own_and_keeps_it(time):
 def test_a_waiting_placeholder_takes_no_slot(time):
     pacer, rate = pacing.Pacer(), pacing.Rate("chat 1", 2, 2, burst=2)
 
-    assert [wait(pacer, key, "progress", rate) for key in "abcd"] == [None, None, "later", "later"]
-    assert wait(pacer, "answer", rate=rate) == 1
+    assert [wait(pacer, key, "progress", rate) for key in "abcd"] == [None, "later", "later", "later"]
+    assert wait(pacer, "answer", rate=rate) is None
 
 
 def test_a_call_that_broke_off_is_counted_for_one_span_and_no_longer(time):
