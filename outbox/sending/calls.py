@@ -23,8 +23,9 @@ class MarkedOutcome(Outcome):
 
 
 def policy_for(transport: Transport, type: str, edits: bool) -> AfterUnknown:
-    """An edit, a reaction or a removal can be repeated freely. A new post follows its channel's policy."""
-    is_post = (type in ORDERED or type == MessageType.PROGRESS) and not edits
+    """A new post follows its channel's policy. An edit, a reaction, a removal or progress that fades just repeats."""
+    is_placeholder = type == MessageType.PROGRESS and not transport.progress_repeat_seconds
+    is_post = (type in ORDERED or is_placeholder) and not edits
     return transport.unknown_policy if is_post else "repeat"
 
 
