@@ -105,17 +105,23 @@ class FakeTelegram(FakeServer):
         (number,) = [number for (_, number), one in self._posts(chat) if one["text"] == text]
         self.sent[chat].remove(self._posted.pop((chat, number)))
 
-    def click(self, chat, label, user=PERSON, copy=-1):
-        """Press the latest button with this label, or an earlier `copy`. A slow client may still show a removed one."""
-        number, data = [
-            (number, button["callback_data"])
+    def click(self, chat, label, user=PERSON, copy=-1, data=None):
+        """Press the latest button with this label, or an earlier `copy`. A slow client may still show a removed one.
+
+        Telegram passes on whatever `data` a client sends, whether or not the button has it.
+        """
+        number, posted, own_data = [
+            (number, one, button["callback_data"])
             for (_, number), one in self._posts(chat)
             for button in buttons_in(one)
             if button["text"] == label
         ][copy]
-        query = {"id": str(next(self.message_ids)), "from": {"id": user, "is_bot": False}, "data": data}
+        query = {"id": str(next(self.message_ids)), "from": {"id": user, "is_bot": False}, "data": data or own_data}
         self.spinning.add(query["id"])
-        self.push(callback_query=query | {"message": {"message_id": number, "chat": {"id": chat}, "date": 1}})
+        message = {"message_id": number, "chat": {"id": chat}, "date": 1}
+        showing = posted.get("edited", posted)
+        message |= {"reply_markup": showing["reply_markup"]} if buttons_in(showing) else {}
+        self.push(callback_query=query | {"message": message})
 
     def buttons(self, chat=PERSON):
         """The labels of all that show now."""

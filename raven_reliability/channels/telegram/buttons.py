@@ -26,6 +26,14 @@ def click_in(query: Json) -> Click | None:
     return Click(question=found[1], choice=int(found[2])) if found else None
 
 
+def _question_on(message: Any) -> str | None:
+    """By the buttons that it shows. A click's own data is whatever the clicker's client chose to send."""
+    match message:
+        case {"reply_markup": {"inline_keyboard": [[{"callback_data": str(data)}, *_], *_]}}:
+            return found[1] if (found := DATA.fullmatch(data)) else None
+    return None
+
+
 async def acknowledge(bot: Bot, inlet: Inlet, updates: list[Any]) -> None:
     """Call once the clicks are stored. Each button's spinner stops, and a closed question loses its buttons.
 
@@ -36,8 +44,8 @@ async def acknowledge(bot: Bot, inlet: Inlet, updates: list[Any]) -> None:
         match update:
             case {"callback_query": {"id": query_id} as query}:
                 queries.append(query_id)
-                match query.get("message"), click_in(dict(query)):
-                    case {"chat": {"id": int(chat_id)}, "message_id": int(number)}, Click(question=question):
+                match query.get("message"), _question_on(query.get("message")):
+                    case {"chat": {"id": int(chat_id)}, "message_id": int(number)}, str(question):
                         clicked[chat_id, number] = question
     still_open = await inlet.open_questions(list(clicked.values())) if clicked else set()
     await asyncio.gather(

@@ -182,6 +182,13 @@ def test_only_the_askers_first_click_answers_and_then_the_buttons_go(start, tele
     assert (claim(), telegram.shown(GROUP), telegram.buttons(GROUP)) == ([], ["Where?", "Sure?"], ["Yes", "No"])
 
 
+def test_a_click_that_names_another_question_leaves_an_open_ones_buttons(start, telegram):
+    run_until = asking(start, telegram, GROUP, allow_from="[7]")
+    telegram.click(GROUP, "Prod", user=9, data="choice:another:0")
+    run_until(lambda: not telegram.spinning and not telegram.updates)
+    assert (claim(), telegram.buttons(GROUP)) == ([], ["Staging", "Prod"])
+
+
 @pytest.mark.parametrize("words", ["2", "/stop"])
 def test_the_buttons_go_however_the_question_closes(start, telegram, words):
     run_until = asking(start, telegram)
