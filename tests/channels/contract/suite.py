@@ -12,7 +12,7 @@ A kind's test gives `check_contract` a platform with:
     connect(service)              called once the service runs; returns when a message would be heard
     new_conversation()            an id of the platform's own
     write(conversation, text)     a person writes, addressing the bot
-    classify(method, path, body)  (conversation, call) for one of `calls`, else None. `chunk_in` helps
+    classify(method, path, body)  (conversation, call) for one of `calls`, else None. `call_with` helps
     shown(conversation)           the text of each of the bot's messages that a person sees now, from the top
     reactions(conversation)       how many reactions of the bot's a person sees now
     crash()                       optional: kill and restart whatever else makes the calls
@@ -52,8 +52,10 @@ def paragraphs(length):
     return [f"part{number} {'word ' * (length // 5 - 3)}end" for number in (1, 2, 3)] if length else []
 
 
-def chunk_in(text):
-    """Which call carries this text of the bot's: a chunk, or else the placeholder."""
+def call_with(text):
+    """Which call carries this text of the bot's: a chunk, a draft, a question, or else the placeholder."""
+    if "half" in text or "Which?" in text:
+        return "draft" if "half" in text else "question"
     return f"chunk {found[1]}" if (found := re.search(r"part(\d)", text)) else "placeholder"
 
 
@@ -94,12 +96,18 @@ def check_contract(platform, make_service):
             _check_what_is_seen(platform, conversation, case)
 
 
-def _check_what_is_seen(platform, conversation, case):
+def seen_once(platform, conversation, case):
+    """What is shown, without the marked repeats that the platform's policy allows."""
     seen = []
     for text in platform.shown(conversation):
         marked, text = text.startswith(REPEAT), text.removeprefix(REPEAT).strip()
         assert not marked or platform.policy == "mark", f"{case}: a needless mark"
         if not (marked and seen[-1:] == [text]):
             seen.append(text)
+    return seen
+
+
+def _check_what_is_seen(platform, conversation, case):
+    seen = seen_once(platform, conversation, case)
     assert " ".join(seen).split() == " ".join(paragraphs(case[2])).split(), f"{case}: {[text[:20] for text in seen]}"
     assert platform.reactions(conversation) == 0, f"{case}: a reaction was left"
