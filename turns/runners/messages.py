@@ -1,6 +1,7 @@
 """What an agent is told of each message, and the one way that this is rendered for agents that take only text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,6 +98,7 @@ def _quoted(quote: Quoted) -> str:
 
 def _speaker(message: Said | Quoted) -> str:
     """With the id, since anyone can take another's display name."""
-    name = NOT_IN_A_NAME.sub(" ", message["sender_name"]).strip()[:LONGEST_NAME]
+    plain = unicodedata.normalize("NFKC", message["sender_name"])  # a wide colon reads as a colon
+    name = NOT_IN_A_NAME.sub(" ", plain).strip()[:LONGEST_NAME]
     sender = re.sub(r"[\s()\[\]]+", "_", message["sender"])
     return f"{name} ({sender})".lstrip() if sender else name
