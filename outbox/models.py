@@ -6,9 +6,10 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
+from outbox.base.content import File
 from outbox.base.row import Row
 from outbox.ids import IdField, new_id
-from outbox.transport import INDICATORS, ORDERED, MessageType, Transport
+from outbox.transport import INDICATORS, ORDERED, MessageType, Transport, file_of
 
 # The holder of every attempt on a pull channel.
 ADAPTER = "adapter"
@@ -243,6 +244,10 @@ class Message(Row):
         return self.is_ordered or self.type == MessageType.PROGRESS
 
     @property
+    def file(self) -> File | None:
+        return file_of(self.part)
+
+    @property
     def is_shown_placeholder(self) -> bool:
         """Sending it again changes what is shown, and adds nothing."""
         return self.type == MessageType.PROGRESS and self.sent_at is not None
@@ -286,3 +291,56 @@ class Attempt(Row):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class StoredFile(models.Model):
+    """A file whose bytes are in the database, so that every host and every backup has them."""
+
+    id = IdField(primary_key=True, default=new_id)
+    name = models.TextField()
+    type = models.CharField(max_length=255)
+    size = models.BigIntegerField(default=0)  # of the chunks that it has
+    uploader = models.CharField(max_length=80, blank=True)  # a client or an agent, which may always use it
+    is_whole = models.BooleanField(default=False)
+    uses = models.IntegerField(default=0)  # counted here, so that its row's lock decides between a use and a purge
+    expires_at = models.DateTimeField()  # it goes once this has passed and it has no use
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["expires_at"], condition=Q(uses=0), name="files_unused")]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class FileChunk(models.Model):
+    id = models.BigAutoField(primary_key=True)
+    file = models.ForeignKey(StoredFile, models.DO_NOTHING, db_index=False)
+    start = models.BigIntegerField()  # the number of bytes before it
+    data = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["file", "start"], name="one_chunk_per_start")]
+
+
+class FileUse(models.Model):
+    """A file belongs to this delivery, or to its turn, until their text is erased."""
+
+    id = models.BigAutoField(primary_key=True)
+    file = models.ForeignKey(StoredFile, models.PROTECT, db_index=False)
+    delivery = models.ForeignKey(DeliveryRecord, models.PROTECT)
+    agent = models.CharField(max_length=64, blank=True)  # of its turn. That agent's pull workers may read it
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["file", "delivery"], name="one_use_per_delivery")]
+
+
+class FileStore(models.Model):
+    """One row, with the size of all chunks. Each is counted in its own commit, so the limit holds for all hosts."""
+
+    size = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()

@@ -1,6 +1,6 @@
 """What a kind of channel implements, and the values that cross to it and back."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -9,7 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import BeforeValidator, Field
 
-from outbox.base.content import Attachments, Code, Context, Opaque, Strict, stored
+from outbox.base.content import Attachments, Code, Context, File, Opaque, Strict, stored
+from outbox.base.files import Files
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.base.section import Delay, Seconds, Section
 
@@ -48,6 +49,20 @@ class Outcome(Strict):
     )
     receipt: Opaque = None
     context: Context | None = None
+
+
+class Step(Outcome):
+    """An upload has got one step further, and has shown nothing yet. The next attempt gets `done` as its `step`."""
+
+    outcome: Literal["retry"] = "retry"
+    code: Code | None = "next_step"
+    done: Opaque
+
+
+def file_of(part: Part) -> File | None:
+    """The stored file that is all of this part."""
+    file: File | None = part["attachments"][0] if part.get("is_file") else None
+    return file
 
 
 # The placeholder is gone or too old to edit: the text is posted as a new message instead.
@@ -92,6 +107,21 @@ class Outgoing:
     target: Indicator | None  # the placeholder to edit or, for a cleanup, the indicator to remove
     revision: int = 0  # of a placeholder: how often its text has changed
     choices: Sequence[str] = field(default=(), repr=False)  # of a question that is still open
+    files: Files | None = field(default=None, repr=False)  # given by the worker that sends it
+
+    @property
+    def file(self) -> File | None:
+        """Its `id`, `name`, `type` and `size`, if this message is a file to upload."""
+        return file_of(self.part)
+
+    @property
+    def step(self) -> Any:
+        """What the last `Step` of this upload left."""
+        return self.part.get("step")
+
+    def read_file(self) -> AsyncIterator[bytes]:
+        assert self.files
+        return self.files.read(self.part["attachments"][0]["id"])
 
     @property
     def revision_key(self) -> str:
@@ -125,6 +155,8 @@ class Transport(Section):
     edits: ClassVar[bool] = False
     # An ending is edited into its placeholder. Otherwise it is posted anew, and the placeholder is deleted.
     reuses_placeholder: ClassVar[bool] = True
+    # Each stored file is a message of its own. Otherwise `plan` gets it with the text.
+    uploads: ClassVar[bool] = False
     # It shows a question's choices as buttons, and gets a cleanup for that question once they are to go.
     has_buttons: ClassVar[bool] = False
     # Its senders cannot tell which message a notice is about, so the notice quotes it.
@@ -154,6 +186,10 @@ class Transport(Section):
     def as_text(self, words: str) -> str:
         """Escape someone's words, so that in a notice they mean nothing to `plan`."""
         return words
+
+    def can_fetch(self, url: str) -> bool:
+        """Whether this is a file on the configured platform itself. No other address is ever opened."""
+        return False
 
     def public_receipt(self, receipt: Any) -> str:
         """What operators may see of a stored receipt: only the platform's own id for the message, if its form fits."""

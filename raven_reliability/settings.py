@@ -22,6 +22,7 @@ AGENTS = CONFIG.agents
 CHANNELS = CONFIG.channels
 NOTICES = CONFIG.notices
 RETENTION = CONFIG.retention
+FILES = CONFIG.files
 LEASE_SECONDS = CONFIG.server.lease_seconds
 SEND_TIMEOUT_SECONDS = CONFIG.server.send_timeout_seconds
 

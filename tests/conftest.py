@@ -53,7 +53,7 @@ def configure(settings, tmp_path_factory):
         path.write_text(toml)
         config = settings.CONFIG = loading.load(path)
         settings.AGENTS, settings.CHANNELS, settings.NOTICES = config.agents, config.channels, config.notices
-        settings.RETENTION = config.retention
+        settings.RETENTION, settings.FILES = config.retention, config.files
         settings.LEASE_SECONDS = config.server.lease_seconds
         settings.SEND_TIMEOUT_SECONDS = config.server.send_timeout_seconds
         return config

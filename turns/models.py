@@ -92,6 +92,7 @@ class Turn(RunColumns):
     about = models.JSONField(null=True)  # who wrote it and what it quotes, as in `runners/messages.py`
     gather_at = models.DateTimeField(null=True)  # while it waits for its channel to fetch more of `about`
     gather_tries = models.IntegerField(default=0)
+    fetching = models.IntegerField(default=0)  # how many of its files are still to be fetched
     room = IdField(null=True)  # a digest, for a conversation that is a room or one of its threads
     session_from = models.BigIntegerField(default=0)  # its conversation's, when it was accepted
     prompt = models.TextField(blank=True)  # what was answered, for history, if that was more than text and attachments
@@ -210,6 +211,20 @@ class Lease(Row):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class Fetch(Row):
+    """A file on a platform, which has to be stored before its turn can run."""
+
+    id = IdField(primary_key=True, default=new_id)
+    turn = models.ForeignKey(Turn, models.CASCADE)
+    conversation_id = IdField()
+    file = models.JSONField()  # as its message describes it
+    tries = models.IntegerField(default=0)
+    due_at = models.DateTimeField(db_index=True)  # the worker that is fetching it keeps putting this off
+
+    class Meta:
+        default_permissions = ()
 
 
 class AgentHold(models.Model):

@@ -37,6 +37,8 @@ class Notices(Section):
     incomplete: Sentence = "I could read only part of your message."
     only_choices: Sentence = "Please answer my question with one of its choices. I will get to this message afterwards."
     question_expired: Sentence = "No answer came in time, so I am going on without one."
+    file_not_fetched: Short = "I could not get the file {name} ({code})."
+    file_not_sent: Short = "I could not send the file {name} ({code})."
     no_words: Short = "(no text)"
 
     # A failure is told by the sentence named after its reason, or else by `failed`.
@@ -97,3 +99,6 @@ class Notices(Section):
 
     def describe(self, command: str) -> str:
         return str(getattr(self, f"help_{command}"))
+
+    def about_file(self, key: str, name: str, code: str) -> str:
+        return str(getattr(self, key)).replace("{code}", code).replace("{name}", name)

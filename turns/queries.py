@@ -72,7 +72,7 @@ TURNS_BEHIND = Query(
     lambda d: (
         f"""
         SELECT id, CASE WHEN phase = 'queued' AND runs = 1 THEN merge_key END, {_size(d, "turn")},
-            CAST(attachments AS text), gather_at IS NOT NULL
+            CAST(attachments AS text), gather_at IS NOT NULL OR fetching > 0
         FROM turns_turn turn WHERE conversation_id = :conversation_id AND place > :place ORDER BY place LIMIT :limit
     """
     )
@@ -83,7 +83,7 @@ STEERED_LEASES = Query(
         SELECT lease.id FROM turns_lease lease CROSS JOIN turns_turn turn
         WHERE lease.id {d.in_list(":ids")} AND turn.id = lease.turn_id
         AND (lease.closed_at IS NOT NULL OR turn.merge_key = (
-            SELECT CASE WHEN runs = 1 AND gather_at IS NULL THEN merge_key END FROM turns_turn
+            SELECT CASE WHEN runs = 1 AND gather_at IS NULL AND fetching = 0 THEN merge_key END FROM turns_turn
             WHERE conversation_id = turn.conversation_id AND place > turn.place ORDER BY place LIMIT 1
         ))
     """

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+from django.conf import settings
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
@@ -23,6 +24,10 @@ class Caller(Protocol):
 def caller(request: HttpRequest) -> Caller:
     client: Caller = request.auth  # type: ignore[attr-defined]
     return client
+
+
+def caller_name(request: HttpRequest) -> str:
+    return next(name for name, client in settings.CONFIG.clients.items() if client is caller(request))
 
 
 def require_channel(request: HttpRequest, name: str) -> None:

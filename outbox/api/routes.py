@@ -9,6 +9,7 @@ from ninja import Router
 from pydantic import BaseModel, Field, RootModel
 
 from outbox.api.access import caller, find, find_conversation, require_channel
+from outbox.api.files import require_files
 from outbox.api.longpoll import MAX_WAIT_SECONDS, WaitingRoom
 from outbox.base.content import Attachments, Context, Id, Strict, Text
 from outbox.base.errors import Fenced, NotFound
@@ -93,6 +94,7 @@ class AttemptStatus(BaseModel):
 async def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -> DeliveryStatus:
     """Queue a message that answers no turn. A repeat of its key gives the same delivery."""
     require_channel(request, body.channel)
+    await require_files(request, body.attachments)
     channel, _ = await in_thread(Channel.objects.get_or_create, name=body.channel)
     message = body.channel, body.conversation, body.key, body.text, body.attachments, body.context
     return DeliveryStatus.of(await once_unlocked(conversation_key(channel, body.conversation), announce, *message))

@@ -80,27 +80,31 @@ class Strict(BaseModel):
 
 
 class Attachment(Strict):
-    """A reference to a file. We never fetch or open it."""
+    """A stored file, by its `id`. Or a reference, whose `url` or `path` passes through unopened."""
 
+    id: Id | None = None
     url: Reference | None = None
     path: Reference | None = None
     type: Label | None = None
     name: Label | None = None
+    size: int | None = Field(None, ge=0, lt=2**53, description="In bytes.")
+    missing: Code | None = Field(None, description="Why the service could not get the file.")
 
     @model_validator(mode="after")
     def has_a_place(self) -> Self:
-        if not (self.url or self.path):
-            raise ValueError("needs a url or a path")
+        if not (self.id or self.url or self.path or self.missing):
+            raise ValueError("needs an id, a url or a path")
         return self
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.name, self.url or self.path]))
 
 
+File = dict[str, Any]  # an attachment, as it is stored and handed on
 Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_ATTACHMENTS)]
 
 
-def stored(attachments: Attachments) -> list[dict[str, str]]:
+def stored(attachments: Attachments) -> list[File]:
     return [attachment.model_dump(exclude_none=True) for attachment in attachments]
 
 

@@ -37,3 +37,13 @@ class BacklogFull(Refused):
 
 class OverShare(BacklogFull):
     """It is full for this sender, but not for others."""
+
+
+class FileTooLarge(Refused):
+    status = 413
+    code = "too_large"
+
+
+class StoreFull(Refused):
+    status = 507
+    code = "store_full"

@@ -100,6 +100,11 @@ SHOWING_INDICATORS = Select(
     Message, lambda d: f"delivery_id {d.in_list(':delivery_ids')} AND showing IN ('live', 'taken')"
 )
 
+# For files. The ORM would write each byte out as text.
+
+ADD_CHUNK = Query(lambda d: "INSERT INTO outbox_filechunk (file_id, start, data) VALUES (:file_id, :start, :data)")
+CHUNK = Query(lambda d: "SELECT data FROM outbox_filechunk WHERE file_id = :file_id AND start = :start")
+
 # For the API.
 
 CONVERSATION_OF_ATTEMPT = Query(

@@ -4,10 +4,14 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
+from django.conf import settings
+
 from outbox.base.content import Attachments, stored
 from outbox.base.errors import KeyReused
+from outbox.base.files import safe_name
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
+from outbox.files import uses
 from outbox.ids import digest
 from outbox.messages.adding import add_message
 from outbox.messages.conversations import channel_named, conversation_key, create_conversations
@@ -15,7 +19,7 @@ from outbox.messages.deliveries import touch
 from outbox.messages.progress import show_progress, withdraw_progress
 from outbox.messages.states import supersede
 from outbox.models import Conversation, DeliveryRecord, Message
-from outbox.transport import MessageType
+from outbox.transport import MessageType, Part, Transport
 
 LONG_TEXT = 64 * 1024  # in characters. Splitting more can take a noticeable time
 
@@ -38,7 +42,8 @@ def say(
     key_digest: str | None = None,
 ) -> list[Message]:
     """Queue an ordered message. It is split here, once, so that a retry repeats no earlier chunk."""
-    plan = partial(batch.channels[delivery.channel_id].transport.plan, text, attachments)
+    transport = batch.channels[delivery.channel_id].transport
+    plan = partial(_plan, transport, text, attachments, files_first=type == MessageType.QUESTION)
     parts = batch.prepare((delivery.channel_id, text, attachments), plan) if len(text) > LONG_TEXT else plan()
     if final or type != MessageType.REPLY:
         withdraw_progress(batch, delivery)
@@ -50,6 +55,23 @@ def say(
     delivery.ended, delivery.abandoned, delivery.settled_at = final, False, None
     touch(batch, delivery.id)
     return messages
+
+
+def _plan(transport: Transport, text: str, attachments: Attachments, *, files_first: bool) -> list[Part]:
+    """Files follow the text, so that none delays it. A question comes last, since its answer must."""
+    if not attachments:
+        return transport.plan(text, ())
+    files = tuple(one for one in attachments if one.id and transport.uploads)
+    others = tuple(one for one in attachments if one not in files and (one.url or one.path or one.id))
+    lost = [not_sent(transport, one.name, one.missing) for one in attachments if one not in (*files, *others)]
+    text = "\n\n".join(filter(None, [text, *lost]))
+    words = transport.plan(text, others) if text.strip() or others else []
+    uploads: list[Part] = [{"text": "", "attachments": [file], "is_file": True} for file in stored(files)]
+    return [*uploads, *words] if files_first else [*words, *uploads]
+
+
+def not_sent(transport: Transport, name: str | None, code: str | None) -> str:
+    return str(settings.NOTICES.about_file("file_not_sent", transport.as_text(safe_name(name or "")), code or ""))
 
 
 def ask(batch: Batch, delivery: DeliveryRecord, text: str, attachments: Attachments, choices: Sequence[str]) -> Message:
@@ -102,5 +124,5 @@ def announce(
         return known
     delivery = open_delivery(batch, batch.get(Conversation, conversation_id), context)
     delivery.key_digest, delivery.content_digest = key_digest, content_digest
-    say_last(batch, delivery, text, attachments)
+    say_last(batch, delivery, *uses.prepare(batch, delivery, text, attachments))
     return delivery

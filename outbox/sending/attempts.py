@@ -4,6 +4,7 @@ from datetime import datetime
 
 from django.conf import settings
 
+from outbox.base.files import time_limit
 from outbox.db import clock, queries
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some, unclaimable
@@ -11,7 +12,7 @@ from outbox.db.transitions import transition
 from outbox.messages.drafts import is_draft
 from outbox.messages.progress import withdrawn_indicators
 from outbox.messages.states import State, move
-from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
+from outbox.models import ADAPTER, Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending import redrawing
 from outbox.sending.holds import throttled_types
 from outbox.sending.outcomes import close_unsent, lock_attempts
@@ -87,7 +88,7 @@ def _take_placeholders(batch: Batch, messages: list[Message]) -> None:
     A placeholder is taken once: a timed-out edit can land late, and would overwrite any other text put there. For
     the same reason, it is not taken after a draft has timed out.
     """
-    fresh = {m.delivery_id: m for m in messages if m.is_ordered and not m.target_id and not m.unknowns}
+    fresh = {m.delivery_id: m for m in messages if m.is_ordered and not (m.target_id or m.unknowns or m.file)}
     for shown in withdrawn_indicators(batch, [batch.get(DeliveryRecord, pk) for pk in fresh]):
         message, said_at = fresh[shown.delivery_id], batch.get(Conversation, shown.conversation_id).last_ordered_at
         editable = shown.type == MessageType.PROGRESS and shown.showing == Message.Showing.LIVE and shown.receipt
@@ -116,7 +117,9 @@ def _open(batch: Batch, message: Message, holder: str) -> Attempt:
 
 def _start(batch: Batch, attempt: Attempt, message: Message) -> None:
     attempt.started_at = batch.now
-    attempt.expires_at = clock.after(batch.now, settings.SEND_TIMEOUT_SECONDS + REPORT_SECONDS)
+    # A worker of ours renews an upload's attempt instead.
+    seconds = time_limit(message.file if attempt.holder == ADAPTER else None)
+    attempt.expires_at = clock.after(batch.now, seconds + REPORT_SECONDS)
     message.first_tried_at = message.first_tried_at or batch.now
 
 
@@ -136,7 +139,7 @@ def start_attempt(batch: Batch, attempt_id: str) -> float | None:
         return None
     # A repeat renews the time too: the adapter never heard the first answer, so its send begins only now.
     _start(batch, attempt, message)
-    return float(settings.SEND_TIMEOUT_SECONDS)
+    return time_limit(message.file)
 
 
 def _outgoing(batch: Batch, message: Message, attempt: Attempt) -> Outgoing:

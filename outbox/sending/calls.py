@@ -9,6 +9,8 @@ from dataclasses import replace
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
+from outbox.base.errors import NotFound
+from outbox.base.files import time_limit
 from outbox.base.http import NEVER_LEFT
 from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing, Transport
 
@@ -56,8 +58,10 @@ async def make_attempt(transport: Transport, message: Outgoing, http: ClientSess
 
 
 async def _send(transport: Transport, message: Outgoing, http: ClientSession, claimed_at: float) -> Outcome:
-    seconds_left = claimed_at + settings.SEND_TIMEOUT_SECONDS - time.monotonic()
-    if seconds_left <= 0:  # we were frozen, and someone else may have sent it by now
+    seconds_left = claimed_at + time_limit(message.file) - time.monotonic()
+    if (
+        time.monotonic() >= claimed_at + settings.SEND_TIMEOUT_SECONDS
+    ):  # we were frozen, and someone else may have sent it by now
         return Outcome(outcome="retry", code="stalled")
     return await _guarded(transport.send(message, http), seconds_left) or Outcome(outcome="unknown")
 
@@ -68,6 +72,8 @@ async def _guarded(call: Awaitable[Outcome | None], seconds: float) -> Outcome |
             return await call
     except NEVER_LEFT:
         return Outcome(outcome="blocked", code="unreachable")
+    except NotFound:
+        return Outcome(outcome="rejected", code="gone")  # its file
     except TimeoutError:
         return Outcome(outcome="unknown", code="timeout")
     except (ClientError, OSError):

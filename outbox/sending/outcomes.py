@@ -11,12 +11,12 @@ from outbox.messages.context import merge_context
 from outbox.messages.deliveries import fail, touch
 from outbox.messages.states import State, move, post_anew
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
-from outbox.sending import redrawing
+from outbox.sending import redrawing, uploads
 from outbox.sending.calls import policy_for
 from outbox.sending.holds import hold_back, release
 from outbox.sending.redrawing import LAPSED
 from outbox.sending.resending import note_sent, pace_resend
-from outbox.transport import CANNOT_EDIT, MessageType, Outcome
+from outbox.transport import CANNOT_EDIT, MessageType, Outcome, Step
 
 
 def lock_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
@@ -98,7 +98,12 @@ def _closes_anyway(batch: Batch, message: Message) -> bool:
 
 def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome) -> None:
     policy = policy_for(batch.channels[message.channel_id].transport, message.type, bool(message.target_id))
-    if outcome.outcome == "rejected":
+    if isinstance(outcome, Step):
+        uploads.take_step(batch, message, outcome)
+    elif outcome.outcome == "rejected" and message.file:
+        uploads.name_instead(batch, message, message.file, outcome.code or "rejected")
+        release(batch, message)
+    elif outcome.outcome == "rejected":
         fail(batch, message, outcome.code or "rejected")
         release(batch, message)
     elif outcome == CANNOT_EDIT and message.is_ordered and message.target_id:

@@ -1,6 +1,7 @@
 """What a chat platform implements beyond sending: hearing its messages, by a listener or by a hook."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, get_args
@@ -55,6 +56,13 @@ class Hooked:
     skipped: int = 0
 
 
+@dataclass(frozen=True)
+class Download:
+    pieces: AsyncIterable[bytes]  # they must end in an error if the file is cut short
+    size: int | None = None  # if the platform says
+    type: str = ""
+
+
 class ChatTransport(Transport):
     """A platform implements `call_platform`, `check_account` and `hear`. Each of them may raise `Refusal`."""
 
@@ -66,6 +74,7 @@ class ChatTransport(Transport):
     commands: list[Command] = list(get_args(Command))
 
     reacts: ClassVar[bool] = True
+    uploads: ClassVar[bool] = True
     quotes_requests: ClassVar[bool] = True
     # The most that one message may hold, in `measure`'s unit.
     chunk_limit: ClassVar[int]
@@ -134,6 +143,10 @@ class ChatTransport(Transport):
     async def gather(self, wanted: Wanted, http: ClientSession) -> About:
         """Fetch what a message with `wants_context` lacks. It has a few seconds, and may raise anything."""
         return About()
+
+    def download(self, url: str, http: ClientSession) -> AbstractAsyncContextManager[Download]:
+        """Open a file for which `can_fetch` is true. It may raise `Unavailable`, `Refusal` or a network error."""
+        raise NotImplementedError
 
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         """Check and read a request to /hooks/{channel}, in the web process."""

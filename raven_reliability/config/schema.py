@@ -87,6 +87,19 @@ class Retention(Section):
     record_days: float = Field(180, gt=0, le=36500)
 
 
+class Files(Section):
+    max_file_mib: float = Field(50, gt=0, le=2**20)
+    max_store_mib: float = Field(5 * 1024, ge=0, le=2**30)
+
+    @property
+    def max_file_bytes(self) -> int:
+        return int(self.max_file_mib * 2**20)
+
+    @property
+    def max_store_bytes(self) -> int:
+        return int(self.max_store_mib * 2**20)
+
+
 class Alerts(Section):
     channel: str
     conversation: str = Field(min_length=1, max_length=512)
@@ -97,6 +110,7 @@ class Config(Section):
     server: Server = Server()
     notices: Notices = Notices()
     retention: Retention = Retention()
+    files: Files = Files()
     alerts: Alerts | None = None
     agents: dict[str, Runner] = {}
     channels: dict[str, Transport] = {}

@@ -8,6 +8,7 @@ from ninja import NinjaAPI, Swagger
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel
 
+import outbox.api.files
 import outbox.api.routes
 import turns.api.lease_routes
 import turns.api.stop_routes
@@ -21,7 +22,8 @@ from raven_reliability.web.middleware import needs_token, refusal, unavailable
 DESCRIPTION = """\
 Errors are `{"code", "detail"}`: 401 for a bad token, 404 for what this token may not touch, 400, 413 or 422 for bad
 input, 409 for a conflict or a claim that has ended, and 429 or 503, with Retry-After, for what is safe to repeat.
-Apart from the claims, a repeated POST succeeds and changes nothing.
+507 means that the store of files is full. Apart from the claims and uploads,
+a repeated POST succeeds and changes nothing.
 """
 
 api = NinjaAPI(
@@ -35,6 +37,7 @@ api.add_router("", turns.api.turn_routes.router)
 api.add_router("", turns.api.lease_routes.router)
 api.add_router("", turns.api.stop_routes.router)
 api.add_router("", outbox.api.routes.router)
+api.add_router("", outbox.api.files.router)
 
 
 class ChannelGrant(BaseModel):

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from enum import Enum, auto
 from typing import Any
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 STALL_SECONDS = 30  # for each step in which we wait for the client
 MOST_CONNECTIONS = 10_000
@@ -131,6 +131,10 @@ class Connection(web.RequestHandler):
         response = web.Response(status=400)
         response.force_close()
         return response
+
+    async def ask_for_body(self, request: web.BaseRequest) -> None:
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def is_there(self) -> bool:
         """The loop may not have read the hang-up yet. Nothing else arrives while a caller awaits its answer."""

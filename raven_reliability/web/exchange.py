@@ -1,17 +1,22 @@
-"""One request: read all of it, have Django answer, and write the answer. Only the middle step can use a thread."""
+"""One request: read all of it, have Django answer, and write the answer. Only the middle step can use a thread.
+
+A file is the exception: `transfers.py` streams it.
+"""
 
 from contextlib import suppress
 from io import BytesIO
-from typing import cast
+from typing import Any, cast
 from urllib.parse import unquote
 
-from aiohttp import HttpVersion11, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
 
+from outbox.api.files import BODY
 from outbox.api.longpoll import PEER
 from outbox.base.content import MAX_REQUEST_BYTES
+from raven_reliability.web import transfers
 from raven_reliability.web.connections import SMALL_BYTES, Connection, Step
 from raven_reliability.web.middleware import refusal
 from raven_reliability.web.views import Views
@@ -26,6 +31,8 @@ BROKEN = (400, "malformed", "request: was cut short, or is not valid HTTP")
 async def exchange(request: web.BaseRequest, views: Views) -> web.StreamResponse:
     connection = cast(Connection, request.protocol)
     connection.header_bytes = len(request.raw_path) + sum(len(name) + len(value) for name, value in request.raw_headers)
+    if (request.method, request.path) == transfers.UPLOAD:
+        return await _upload(request, connection, views)
     if refused := await _read_body(request, connection):
         # Most clients write the whole body before they read. aiohttp reads on, or they would get a broken pipe.
         connection.discard_body()
@@ -41,13 +48,21 @@ async def exchange(request: web.BaseRequest, views: Views) -> web.StreamResponse
         connection.set_buffered(0)
 
 
+async def _upload(request: web.BaseRequest, connection: Connection, views: Views) -> web.StreamResponse:
+    """Its view reads the body. Any refusal may come before the end of that."""
+    if read := _for_django(request, connection):
+        read.META[BODY] = transfers.receive(request, connection)
+    answer = await views.answer(read) if read else refusal(*BROKEN)
+    connection.discard_body()
+    return await _write(request, connection, answer, close=True)
+
+
 async def _read_body(request: web.BaseRequest, connection: Connection) -> tuple[int, str, str] | None:
     """Read it into `connection.body`, or return the refusal."""
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         return TOO_LARGE
     try:
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11:
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        await connection.ask_for_body(request)
         while (chunk := await request.content.readany()) and connection.step is not Step.DISCARDING:
             connection.body += chunk
             if len(connection.body) > MAX_REQUEST_BYTES:
@@ -81,14 +96,16 @@ async def _write(
 ) -> web.StreamResponse:
     cookies = [("Set-Cookie", cookie.OutputString()) for cookie in answer.cookies.values()]
     headers = [*answer.items(), *cookies, ("Server", "raven-reliability")]
-    body = answer.content
+    body = b"" if answer.streaming else answer.content
     connection.set_buffered(connection.buffered + len(body))
-    response = web.Response(status=answer.status_code, headers=headers)
+    response = web.StreamResponse(status=answer.status_code, headers=headers)
     response.headers.setdefault("Content-Length", str(len(body)))
     if close:
         response.force_close()
     with suppress(ConnectionError):
         await response.prepare(request)
+        if answer.streaming:
+            await transfers.send(response, cast(Any, answer).streaming_content, connection)
         for start in range(0, 0 if request.method == "HEAD" else len(body), PIECE_BYTES):
             await response.write(body[start : start + PIECE_BYTES])
             await request.writer.drain()

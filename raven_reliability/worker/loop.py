@@ -15,10 +15,13 @@ from outbox.db import clock
 from outbox.db.outages import OUTAGE, Locked
 from outbox.db.transitions import serving_many
 from outbox.db.wakeups import Sleeper
+from outbox.files import expiry
+from outbox.files.streams import Streams
 from raven_reliability.serving import vitals
 from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
+from raven_reliability.worker.fetches import Fetches
 from raven_reliability.worker.gathering import Gathering
 from raven_reliability.worker.listeners import Listeners
 from raven_reliability.worker.probes import Probes
@@ -43,7 +46,8 @@ class Loop:
         self.heartbeat, self.sleeper, self.tasks = OwnHeartbeat(Role.WORKER), Sleeper(), Tasks()
         self.calls = Calls(self.sleeper.wake)
         self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake)
-        self.sends = Sends(self.heartbeat.name, self.tasks, self.sleeper.wake)
+        self.sends = Sends(self.heartbeat.name, self.tasks, Streams(self.calls), self.sleeper.wake)
+        self.fetches = Fetches(self.tasks, Streams(self.calls), self.sleeper.wake)
         self.listeners = Listeners(self.heartbeat.name, self.tasks, self.calls)
         self.gathering = Gathering(self.tasks, self.sleeper.wake)
         self.probes = Probes(self.tasks, self.calls)
@@ -61,6 +65,7 @@ class Loop:
                 self.sends.outcomes.commit,
                 self.runs.verbs.commit,
                 self.gathering.results.commit,
+                self.fetches.results.commit,
                 self.runs.news.look,
                 self.calls.commit,
                 self._alert,  # before the claim, which may be what kills each worker
@@ -116,7 +121,8 @@ class Loop:
             return False
         self._next_beat_at = time.monotonic() + beat_seconds()
         now = self.heartbeat.beat()
-        self.runs.keep(now)
+        for holder in (self.runs, self.sends, self.fetches):
+            holder.keep(now)
         duties: list[Callable[[datetime], object]]
         if self._drain_until is None:
             duties = [self.listeners.keep, self.probes.start, sweep, partial(start_cancels, self.tasks, self.calls)]
@@ -129,9 +135,7 @@ class Loop:
     def _claim(self) -> bool:
         now = clock.now()
         if self._drain_until is None:
-            return _do_each(
-                partial(self.sends.claim, now), partial(self.gathering.claim, now), partial(self.runs.claim, now)
-            )
+            return _do_each(*(partial(one.claim, now) for one in (self.sends, self.gathering, self.fetches, self.runs)))
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 
@@ -145,7 +149,8 @@ class Loop:
         if self._drain_until is not None or time.monotonic() < self._next_purge_at:
             return False
         self._next_purge_at = time.monotonic() + PURGE_EVERY_SECONDS
-        if purged := retention.delete_some() + retention.erase_some() + backlog.forget_refusals(clock.now()):
+        purged = retention.delete_some() + retention.erase_some() + expiry.purge_some()
+        if purged := purged + backlog.forget_refusals(clock.now()):
             self._next_purge_at = time.monotonic() + PURGE_REST_SECONDS
         return bool(purged)
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any, cast
@@ -13,8 +13,10 @@ from aiohttp import ClientSession
 from django.conf import settings
 
 from outbox.base.errors import Fenced
+from outbox.base.files import Files
 from outbox.db import clock
 from outbox.db.isolation import BATCH_SIZE
+from outbox.files.streams import Streams
 from raven_reliability.worker.commits import READ_COST, Calls, Reports, Requests
 from raven_reliability.worker.news import News
 from raven_reliability.worker.tasks import Tasks
@@ -22,12 +24,12 @@ from turns.lifecycle import leases
 from turns.lifecycle.history import with_history
 from turns.models import Turn
 from turns.recovery.verdicts import hand_over
-from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result, Run, Runner
+from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result, Run
 from turns.runners.verbs import Answer, AnyVerb, Draft, LeaseStatus, Renew, Taken, Verb
 from turns.runs import claims
 from turns.runs.drafting import Drafts
 from turns.runs.results import finish
-from turns.runs.verbs import perform
+from turns.runs.verbs import as_uploader, perform
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -40,7 +42,7 @@ class Runs:
         self.held: set[str] = set()
         self.results: Reports[tuple[str, Result]] = Reports(finish, self._finished, wake)
         self.verbs: Requests[tuple[str, AnyVerb]] = Requests(perform, wake)
-        self.news, self._drafts = News(), Drafts(lambda lease_id, draft: self.verbs.ask((lease_id, draft)))
+        self.news, self.drafts = News(), Drafts(lambda lease_id, draft: self.verbs.ask((lease_id, draft)))
         self._left_to_lapse: set[str] = set()
         self._renewed_at = 0.0
 
@@ -51,7 +53,7 @@ class Runs:
                 asked_at = time.monotonic()
                 runs = with_history(claims.claim(name, self.holder, BATCH_SIZE, now), runner.history_length)
                 self.held.update(run.lease_id for run in runs)
-                self.tasks.start({run.lease_id: partial(self._run, runner, run, asked_at) for run in runs})
+                self.tasks.start({run.lease_id: partial(self._run, name, run, asked_at) for run in runs})
                 claimed |= bool(runs)
         return claimed
 
@@ -84,19 +86,9 @@ class Runs:
             self._left_to_lapse.add(lease_id)
         return self.held.discard(lease_id)
 
-    async def _run(self, runner: Runner, run: Run, asked_at: float, http: ClientSession) -> None:
-        async def line(verb: Verb[Answer]) -> Answer:
-            if isinstance(verb, Draft):
-                if run.shows_drafts:
-                    self._drafts.put(run.lease_id, verb)
-                return cast(Answer, Taken(id=run.lease_id))
-            if isinstance(verb, Renew) and verb.wait:
-                await self.news.wait(run.lease_id, verb.wait)
-            answer: Answer = await self.verbs.ask((run.lease_id, verb), verb.size + len(run.text) // READ_COST)
-            if isinstance(answer, LeaseStatus) and answer.cancelled:
-                raise Fenced("the turn was cancelled")
-            return answer
-
+    async def _run(self, agent: str, run: Run, asked_at: float, http: ClientSession) -> None:
+        runner = settings.AGENTS[agent]
+        line = _Line(self, run, Streams(self.calls, as_uploader(agent)))
         try:
             if time.monotonic() - asked_at > settings.LEASE_SECONDS:
                 await line(Renew())  # frozen since the claim: begin nothing under a lease that may be someone else's
@@ -111,9 +103,29 @@ class Runs:
             log.exception("run.crashed", extra={"fields": {"turn": run.turn_id}})
             result = Interrupted("internal_error")
         finally:
-            self._drafts.forget(run.lease_id)
+            self.drafts.forget(run.lease_id)
         said = result.text if isinstance(result, Reply | Question) and isinstance(result.text, str) else ""
         self.results.put((run.lease_id, result), len(said) + len(run.text) // READ_COST)
+
+
+@dataclass
+class _Line:
+    runs: Runs
+    run: Run
+    files: Files
+
+    async def __call__(self, verb: Verb[Answer]) -> Answer:
+        lease_id = self.run.lease_id
+        if isinstance(verb, Draft):
+            if self.run.shows_drafts:
+                self.runs.drafts.put(lease_id, verb)
+            return cast(Answer, Taken(id=lease_id))
+        if isinstance(verb, Renew) and verb.wait:
+            await self.runs.news.wait(lease_id, verb.wait)
+        answer: Answer = await self.runs.verbs.ask((lease_id, verb), verb.size + len(self.run.text) // READ_COST)
+        if isinstance(answer, LeaseStatus) and answer.cancelled:
+            raise Fenced("the turn was cancelled")
+        return answer
 
 
 def _earlier_handle(run: Run) -> Any:

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 from aiohttp import ClientSession
 from django.conf import settings
 
-from outbox.sending.attempts import claim_sends, ready_channels
+from outbox.base.files import Files
+from outbox.sending import uploads
+from outbox.sending.attempts import REPORT_SECONDS, claim_sends, ready_channels
 from outbox.sending.calls import make_attempt
 from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome, Outgoing, Transport
@@ -21,8 +24,9 @@ SLOW_SECONDS = 1
 
 
 class Sends:
-    def __init__(self, holder: str, tasks: Tasks, wake: Callable[[], None]) -> None:
-        self.holder, self.tasks = holder, tasks
+    def __init__(self, holder: str, tasks: Tasks, files: Files, wake: Callable[[], None]) -> None:
+        self.holder, self.tasks, self.files = holder, tasks, files
+        self._uploading: set[str] = set()
         self.in_flight: dict[str, tuple[str, float]] = {}
         self.outcomes: Reports[tuple[str, Outcome]] = Reports(record_outcomes, self._forget, wake)
 
@@ -34,14 +38,22 @@ class Sends:
             if transport and not transport.pulled and busy < SENDS_AT_ONCE:
                 messages = claim_sends(channel, self.holder, SENDS_AT_ONCE - busy, now)
                 self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
+                self._uploading.update(message.attempt_id for message in messages if message.file)
                 self.tasks.start({m.attempt_id: partial(self._send, transport, m, asked_at) for m in messages})
                 claimed |= bool(messages)
         return claimed
 
+    def keep(self, now: datetime) -> None:
+        if self._uploading:
+            uploads.renew(self._uploading, now, settings.SEND_TIMEOUT_SECONDS + REPORT_SECONDS)
+
     def _forget(self, report: tuple[str, Outcome], answer: object) -> None:
         """An attempt whose outcome could not be stored is left to lapse."""
         self.in_flight.pop(report[0], None)
+        self._uploading.discard(report[0])
 
     async def _send(self, transport: Transport, message: Outgoing, asked_at: float, http: ClientSession) -> None:
-        outcome = await make_attempt(transport, message, http, asked_at)
+        outcome = await make_attempt(
+            transport, replace(message, files=self.files) if message.file else message, http, asked_at
+        )
         self.outcomes.put((message.attempt_id, outcome), len(message.part.get("text", "")) // READ_COST)

@@ -10,9 +10,10 @@ from ninja import Router
 from pydantic import BaseModel, Field
 
 from outbox.api.access import caller, find_conversation
+from outbox.api.files import require_files
 from outbox.api.longpoll import WaitingRoom
 from outbox.api.routes import Poll
-from outbox.base.content import Attachments, Code, Id, Strict, Text, stored
+from outbox.base.content import Attachments, Code, File, Id, Strict, Text, stored
 from outbox.base.errors import Fenced, NotFound
 from outbox.db import clock
 from outbox.db.lock_waits import once_not_skipped
@@ -46,7 +47,7 @@ class ClaimedLease(BaseModel):
     run: int
     mode: Mode
     text: str = Field(description="In mode `answer`, the person's answer.")
-    attachments: list[dict[str, str]]
+    attachments: list[File]
     messages: list[Said] = Field(description="One by one. `text` and `attachments` join them.")
     prompt: str = Field(description="The messages as one text, with who is speaking and what they quote.")
     takes: list[str] = Field(description="In mode `resume`, the keys under which this run has taken messages.")
@@ -136,12 +137,14 @@ async def draft(request: HttpRequest, id: str, body: Draft = Draft()) -> Taken: 
 @router.post("/leases/{id}/emit", response=Emitted)
 async def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
     """Say something before the ending, once for each key in a run."""
+    await require_files(request, body.attachments)
     return await _perform(request, id, body)
 
 
 @router.post("/leases/{id}/ask", response=Taken)
 async def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
     """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
+    await require_files(request, body.attachments)
     question: dict[str, Any] = body.model_dump(exclude={"key"}) | {"attachments": stored(body.attachments)}
     return await _finish(request, id, Question(**question))
 
@@ -149,6 +152,7 @@ async def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
 @router.post("/leases/{id}/complete", response=Taken)
 async def complete(request: HttpRequest, id: str, body: Completion = Completion()) -> Taken:  # noqa: B008
     """End the turn, with a reply or in silence."""
+    await require_files(request, body.attachments)
     return await _finish(request, id, Reply(body.text or "", stored(body.attachments), body.unread))
 
 

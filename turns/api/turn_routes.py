@@ -9,6 +9,7 @@ from ninja.errors import ValidationError
 from pydantic import BaseModel, Field
 
 from outbox.api.access import caller, find, require_channel
+from outbox.api.files import require_files
 from outbox.base.content import Id, Strict, clean
 from outbox.base.errors import Refused
 from outbox.db.lock_waits import once_unlocked
@@ -68,6 +69,7 @@ class SeenRun(Strict):
 async def accept_message(request: HttpRequest, body: Incoming) -> Status[TurnStatus]:
     """Store a message. 201 comes after the commit; a repeat gets 200 and the same turn."""
     require_channel(request, body.channel)
+    await require_files(request, [*body.attachments, *(one for quote in body.quotes for one in quote.attachments)])
     admission = await accept_one(body, (body.channel, body.conversation))
     if isinstance(admission, Refused):
         raise admission

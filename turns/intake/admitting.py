@@ -2,9 +2,10 @@
 
 from django.conf import settings
 
-from outbox.base.content import stored
+from outbox.base.content import Attachment, stored
 from outbox.base.errors import BacklogFull, OverShare, Refused
 from outbox.db.batch import Batch
+from outbox.files import uses
 from outbox.ids import digest
 from outbox.messages.progress import show_progress
 from outbox.messages.queueing import open_delivery
@@ -16,7 +17,8 @@ from turns.intake.commands import obey
 from turns.intake.commands.reach import Reach
 from turns.intake.commands.stop import has_something_to_stop
 from turns.intake.follow_ups import is_for_us
-from turns.lifecycle import endings, questions
+from turns.intake.incoming import Heard
+from turns.lifecycle import endings, fetching, questions
 from turns.lifecycle.locking import delivery_of
 from turns.lifecycle.states import begin_run
 from turns.models import Turn
@@ -46,14 +48,17 @@ def admit_words(batch: Batch, arrival: Arrival, asking: Turn | None, behind: boo
         return turn
     if backlog.was_stopped(batch.get(Conversation, arrival.conversation_id), arrival.key_digest):
         endings.cancel_in_silence(batch, turn := _store(batch, arrival), "sender")  # its /stop has said so
+        _keep_files(batch, arrival, turn)
         return turn
     if for_us and _may_be_replayed(arrival):
         endings.park(batch, turn := _store(batch, arrival))
+        _keep_files(batch, arrival, turn)
         return turn
     if asking and may_answer(batch, arrival, asking):
         if (answer := questions.read_answer(asking, arrival.message.text)) is not None:
             endings.complete_ourselves(batch, turn := _store(batch, arrival), "answer", " ".join(caveats))
             questions.take_answer(batch, asking, turn.said | {"text": answer, "quotes": [], "omitted": False})
+            _keep_files(batch, arrival, asking)
             return turn
         if arrival.sender == asking.sender:
             for_us = True
@@ -84,10 +89,24 @@ def _queue(batch: Batch, arrival: Arrival, caveat: str) -> Turn:
     shares_a_run = bool(turn.merge_key and conversation.queued_turns and turn.merge_key == conversation.open_burst)
     conversation.open_burst = turn.merge_key
     begin_run(batch, turn)
+    _keep_files(batch, arrival, turn)
     if caveat:
         endings.tell(batch, turn, caveat, final=False)
     show_progress(batch, delivery_of(batch, turn), turn.ahead, shares_a_run=shares_a_run)
     return turn
+
+
+def _keep_files(batch: Batch, arrival: Arrival, turn: Turn) -> None:
+    """A platform's files have to be fetched. A client's are stored already, and its addresses are never opened."""
+    if not (arrival.message.attachments or arrival.message.quotes):
+        return
+    if isinstance(arrival.message, Heard):
+        return fetching.want_files(batch, turn)
+    given = [file for file in fetching.files_of(turn) if "id" in file]
+    kept = uses.use(batch, delivery_of(batch, turn), tuple(Attachment(**file) for file in given), turn.agent)
+    for file, described in zip(given, stored(kept), strict=True):
+        file.clear()
+        file.update(described)
 
 
 def _store(batch: Batch, arrival: Arrival) -> Turn:

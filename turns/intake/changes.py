@@ -3,7 +3,7 @@
 from outbox.base.content import stored
 from outbox.db.batch import Batch
 from turns.intake.incoming import Heard
-from turns.lifecycle import endings, merging
+from turns.lifecycle import endings, fetching, merging
 from turns.lifecycle.locking import merged_turns
 from turns.lifecycle.states import WAITING
 from turns.models import DELETED, Turn
@@ -19,6 +19,7 @@ def apply(batch: Batch, change: Heard, turn: Turn) -> None:
     elif change.sender == turn.sender and not change.unreadable and (change.text or change.attachments):
         # `text_digest` stays, so that the first form is still known as a repeat.
         turn.text, turn.attachments = change.text, stored(change.attachments) or turn.attachments
+        fetching.want_files(batch, turn)
 
 
 def _delete(batch: Batch, turn: Turn) -> None:

@@ -11,6 +11,7 @@ from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.models import Conversation
 from turns.intake.incoming import About, Wanted
+from turns.lifecycle import fetching
 from turns.lifecycle.locking import delivery_of, lock_turns
 from turns.lifecycle.states import WAITING
 from turns.models import Turn
@@ -63,7 +64,5 @@ def _store(batch: Batch, turn: Turn, found: About) -> None:
     if not delivery_of(batch, turn).erased:
         turn.about = known | more | {"quotes": [*more.get("quotes", []), *known.get("quotes", [])]}
     turn.gather_at = None
-    # The first in the queue may have been waiting for this, whether it is this turn or one that it will join.
-    unclaimed = Turn.objects.filter(conversation=turn.conversation_id, place__isnull=False, due_at__gt=batch.now)
-    for first in batch.load(unclaimed.filter(phase=Turn.Phase.QUEUED)):
-        first.due_at = batch.now
+    fetching.want_files(batch, turn)
+    fetching.stop_waiting(batch, turn)

@@ -23,7 +23,7 @@ class Burst:
     """The turns that could join a run."""
 
     turn_ids: list[str]
-    more_to_come: bool = False  # the next still waits for what it quotes
+    more_to_come: bool = False  # the next still waits for its files, or for what it quotes
 
 
 def burst_behind(batch: Batch, turn: Turn) -> Burst:

@@ -1,5 +1,7 @@
 """Ask the sender, and go on with the answer or without one. The caller holds the conversation's lock."""
 
+from copy import deepcopy
+
 from django.conf import settings
 
 from outbox.db import clock
@@ -53,7 +55,7 @@ def remind_once(turn: Turn) -> str:
 
 
 def take_answer(batch: Batch, turn: Turn, answer: Said) -> None:
-    turn.answer, turn.answer_state = answer, Turn.Answer.WAITING
+    turn.answer, turn.answer_state = deepcopy(answer), Turn.Answer.WAITING
     turn.started = False  # nothing that follows from the answer has started yet
     merging.forget_takes(batch, turn)
     _go_on(batch, turn)

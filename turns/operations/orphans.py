@@ -10,7 +10,7 @@ from outbox.db.batch import Batch
 from outbox.db.transitions import transition
 from outbox.messages.deliveries import touch
 from outbox.messages.states import State, move
-from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
+from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, FileUse, Message
 from outbox.sending.outcomes import close_attempt
 from turns.lifecycle import endings
 from turns.lifecycle.locking import lock_turns
@@ -55,7 +55,7 @@ def rename(batch: Batch, kind: str, old: str, new: str) -> None:
         Channel.objects.filter(name=new).delete()
         Channel.objects.filter(name=old).update(name=new)
     else:
-        for model in (Turn, Lease, RemoteCancel):
+        for model in (Turn, Lease, RemoteCancel, FileUse):
             model.objects.filter(agent=old).update(agent=new)
         AgentHold.objects.filter(id=old).delete()
     batch.note(f"{kind}.renamed", old=old, new=new)

@@ -10,8 +10,9 @@ from django.db.models import Exists, OuterRef, QuerySet
 from outbox.db import clock, wiping
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
+from outbox.files import uses
 from outbox.models import Conversation, DeliveryRecord, Message
-from turns.models import RemoteCancel, Turn
+from turns.models import Fetch, RemoteCancel, Turn
 
 BATCH_SIZE = 100
 MIGRATION_COPY_DAYS = 1  # time to see that an upgrade works
@@ -84,6 +85,8 @@ def _change_if_still_due(
 
 
 def _erase(ids: list[str]) -> None:
+    uses.end_uses(ids)
+    Fetch.objects.filter(turn__delivery__in=ids).delete()
     Turn.objects.filter(delivery__in=ids).update(
         text="",
         attachments=[],
@@ -104,6 +107,7 @@ def _delete(ids: list[str]) -> None:
     deliveries = DeliveryRecord.objects.filter(id__in=ids)
     owners = list(deliveries.values_list("turn_id", "conversation"))
     LogEntry.objects.filter(object_id__in=[*ids, *(turn for turn, _ in owners if turn)]).delete()
+    uses.end_uses(ids)
     deliveries.delete()
     in_use = DeliveryRecord.objects.filter(conversation=OuterRef("pk"))
     # Without its row, a conversation that had a /new would go back to its first session.

@@ -7,6 +7,8 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from outbox.base.content import File
+
 QUOTE_HEADINGS = {
     "thread": "Earlier in this thread",
     "reply": "In reply to a message",
@@ -25,7 +27,7 @@ class Quoted(TypedDict):
     sender: str
     sender_name: str
     text: str
-    attachments: list[dict[str, str]]
+    attachments: list[File]
 
 
 class Said(TypedDict):
@@ -36,12 +38,12 @@ class Said(TypedDict):
     sender_name: str
     direct: bool  # nobody else writes in this conversation
     text: str
-    attachments: list[dict[str, str]]
+    attachments: list[File]
     quotes: list[Quoted]
     omitted: bool  # there was more to quote, but it could not be read or is not allowed in
 
 
-def said(turn_id: str, sender: str, text: str, attachments: list[dict[str, str]], about: Any) -> Said:
+def said(turn_id: str, sender: str, text: str, attachments: list[File], about: Any) -> Said:
     """`about` is what a turn stores of the other fields."""
     about = about or {}
     return Said(
@@ -60,7 +62,7 @@ def joined_text(messages: Sequence[Said]) -> str:
     return "\n".join(filter(None, (message["text"] for message in messages)))
 
 
-def joined_attachments(messages: Sequence[Said]) -> list[dict[str, str]]:
+def joined_attachments(messages: Sequence[Said]) -> list[File]:
     return [file for message in messages for file in message["attachments"]]
 
 
@@ -73,13 +75,20 @@ def as_prompt(messages: Sequence[Said]) -> str:
     return "\n".join(filter(None, map(_rendered, messages)))
 
 
-def with_attachments(text: str, attachments: Sequence[dict[str, str]]) -> str:
+def with_attachments(text: str, attachments: Sequence[File]) -> str:
     """For agents that take only text, so that no attachment vanishes."""
-    lines = [
-        "[Attachment: {}]".format(" ".join(filter(None, map(file.get, ("name", "type", "url", "path")))))
-        for file in attachments
-    ]
-    return "\n".join(filter(None, [text, *lines]))
+    return "\n".join(filter(None, [text, *map(_named, attachments)]))
+
+
+def _named(file: File) -> str:
+    missing = f"(could not be fetched: {file['missing']})" if "missing" in file else ""
+    return "[Attachment: {}]".format(" ".join(filter(None, [*map(file.get, ("name", "type", "url", "path")), missing])))
+
+
+def files_in(messages: Sequence[Said]) -> list[File]:
+    """Every attachment, including those of what is quoted."""
+    said: list[Said | Quoted] = [one for message in messages for one in (*message["quotes"], message)]
+    return [file for one in said for file in one["attachments"]]
 
 
 def _rendered(message: Said) -> str:

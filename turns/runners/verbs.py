@@ -8,6 +8,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from pydantic import BaseModel, Field, computed_field, field_validator, model_validator
 
 from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, tail
+from outbox.base.files import Files
+from outbox.base.inlined import without_images
 from turns.runners.messages import Said, as_prompt
 
 MAX_DRAFT_LENGTH = 32_000
@@ -84,7 +86,7 @@ class Draft(Verb[Taken]):
     @field_validator("text")
     @classmethod
     def keep_the_end(cls, text: str | None) -> str | None:
-        return text and tail(text, MAX_DRAFT_LENGTH)
+        return text and tail(without_images(text), MAX_DRAFT_LENGTH)
 
     @field_validator("activity")
     @classmethod
@@ -126,5 +128,7 @@ AnyVerb = Verb[Any]
 
 
 class Line(Protocol):
+    files: Files  # to read the run's attachments, and to store what it makes
+
     async def __call__(self, verb: Verb[Answer], /) -> Answer:
         """Return once the verb is committed, waiting out any outage. Raise `Fenced` if the lease has ended."""

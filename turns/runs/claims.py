@@ -64,7 +64,12 @@ def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -
 def _still_due(batch: Batch, turn: Turn) -> bool:
     if not turn.due_at or turn.due_at > batch.now or batch.channels[turn.channel_id].paused:
         return False
-    if (turn.deadline_at and turn.deadline_at <= batch.now) or turn.gather_at or _must_run_alone(batch, turn):
+    if (
+        (turn.deadline_at and turn.deadline_at <= batch.now)
+        or turn.gather_at
+        or turn.fetching
+        or _must_run_alone(batch, turn)
+    ):
         turn.due_at = clock.after(batch.now, 1)  # past its deadline, it is the sweep's
         return False
     return True

@@ -20,6 +20,7 @@ from turns.recovery.verdicts import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
 from turns.runners.questions import CheckedQuestion
 from turns.runs.claims import note_started
+from turns.runs.verbs import with_files
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -69,7 +70,7 @@ def _take_reply(batch: Batch, lease: Lease, turn: Turn, reply: Reply) -> None:
         return _fail(batch, lease, turn, _fault_of(reply, error))
     history.trust(batch, turn)
     close_lease(batch, lease, "completed", "late" if lease.closed_at else "")
-    return endings.complete(batch, turn, words.text, words.attachments)
+    return endings.complete(batch, turn, *with_files(batch, lease, turn, words.text, words.attachments))
 
 
 def _take_question(batch: Batch, lease: Lease, turn: Turn, result: Question) -> None:
@@ -81,7 +82,8 @@ def _take_question(batch: Batch, lease: Lease, turn: Turn, result: Question) -> 
     note_started(batch, lease, turn)
     close_lease(batch, lease, "asked")
     turn.handle = turn.handle if question.handle is None else question.handle
-    return questions.ask(batch, turn, question)
+    text, attachments = with_files(batch, lease, turn, question.text, question.attachments)
+    return questions.ask(batch, turn, question.model_copy(update={"text": text or "?", "attachments": attachments}))
 
 
 def _fault_of(result: Reply | Question, error: ValidationError) -> str:

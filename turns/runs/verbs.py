@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from outbox.base.content import Attachments
 from outbox.base.errors import Fenced
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
+from outbox.files import uses
 from outbox.ids import digest
 from outbox.messages.drafts import show_drafts
 from outbox.messages.queueing import say
@@ -14,7 +16,7 @@ from outbox.models import Message
 from outbox.transport import MessageType, Part
 from turns.lifecycle import agent_holds, history
 from turns.lifecycle.locking import delivery_of, lock_leases, transport_of
-from turns.models import Lease, Turn
+from turns.models import PULL_WORKER, Lease, Turn
 from turns.runners.verbs import (
     AnyVerb,
     BlameHistory,
@@ -95,5 +97,17 @@ def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fence
     note_started(batch, lease, turn)
     confirm_answer(turn)
     if not repeated:
-        say(batch, delivery_of(batch, turn), MessageType.REPLY, verb.text, verb.attachments, key_digest=key_digest)
+        said = with_files(batch, lease, turn, verb.text, verb.attachments)
+        say(batch, delivery_of(batch, turn), MessageType.REPLY, *said, key_digest=key_digest)
     return Emitted(id=lease.id, repeated=repeated)
+
+
+def with_files(batch: Batch, lease: Lease, turn: Turn, text: str, attachments: Attachments) -> tuple[str, Attachments]:
+    """The API has checked a pull worker's ids. Any other agent's could come from a sender, who must not name files."""
+    only_of = None if lease.holder == PULL_WORKER else as_uploader(turn.agent)
+    return uses.prepare(batch, delivery_of(batch, turn), text, attachments, turn.agent, only_of)
+
+
+def as_uploader(agent: str) -> str:
+    """No client has such a name."""
+    return f"agent {agent}"

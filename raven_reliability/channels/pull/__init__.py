@@ -14,6 +14,7 @@ class Pull(Transport):
     after_unknown: AfterUnknown = "mark"
 
     pulled: ClassVar[bool] = True
+    uploads: ClassVar[bool] = True
 
     @property
     def unknown_policy(self) -> AfterUnknown:

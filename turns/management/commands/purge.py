@@ -7,6 +7,7 @@ from django.core.management.base import CommandError
 from django.db import transaction
 
 from outbox.db import wiping
+from outbox.files import expiry
 from outbox.management.base import OperatorCommand, with_progress
 from turns.operations import retention
 
@@ -29,6 +30,8 @@ class Command(OperatorCommand):
             return
         deleted = _in_batches(retention.delete_some, deleted, "Deleting")
         erased = _in_batches(retention.erase_some, erased, "Erasing")
+        while expiry.purge_some():
+            pass
         self.stdout.write(f"Deleted {deleted} deliveries, and erased the content of {erased}.")
         transaction.on_commit(_wipe)
 

@@ -1,0 +1,1 @@
+"""Stored files: their bytes, what uses them, and their end."""

@@ -1,0 +1,37 @@
+"""What is particular to a message that is a file: keeping its attempt, its steps, and its refusal."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from outbox.base.content import File
+from outbox.db import clock
+from outbox.db.batch import Batch
+from outbox.db.isolation import update_unlocked
+from outbox.messages.queueing import not_sent
+from outbox.messages.states import State, move, post_anew
+from outbox.models import Attempt, Message
+from outbox.transport import Step
+
+
+def renew(attempt_ids: Collection[str], now: datetime, seconds: float) -> None:
+    """A worker's upload is renewed while it goes on, so that after a crash nobody waits for its whole time limit."""
+    update_unlocked(
+        Attempt.objects.filter(id__in=attempt_ids, expires_at__isnull=False), expires_at=clock.after(now, seconds)
+    )
+
+
+def take_step(batch: Batch, message: Message, step: Step) -> None:
+    """No try so far has shown anything, so none has to be looked for."""
+    message.part = message.part | {"step": step.done}
+    post_anew(message)
+    message.lands_by = None
+    move(message, State.PENDING, "", batch.now)
+
+
+def name_instead(batch: Batch, message: Message, file: File, code: str) -> None:
+    """The platform will not take it. Its place goes to a notice, and the rest of the reply goes on."""
+    transport = batch.channels[message.channel_id].transport
+    (message.part, *_) = transport.plan(not_sent(transport, file["name"], code), ())
+    message.revision += 1  # other words need another idempotency key
+    post_anew(message)
+    move(message, State.PENDING, code, batch.now)
