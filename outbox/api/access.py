@@ -27,7 +27,8 @@ def caller(request: HttpRequest) -> Caller:
 
 
 def caller_name(request: HttpRequest) -> str:
-    return next(name for name, client in settings.CONFIG.clients.items() if client is caller(request))
+    client: object = caller(request)
+    return next(name for name, one in settings.CONFIG.clients.items() if one is client)
 
 
 def require_channel(request: HttpRequest, name: str) -> None:

@@ -10,7 +10,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from outbox.base.section import Section
-from raven_reliability.config.schema import AGENT_KINDS, CHANNEL_KINDS, NAME, Alerts, Client, Config, Retention, Server
+from raven_reliability.config.schema import (
+    AGENT_KINDS,
+    CHANNEL_KINDS,
+    NAME,
+    Alerts,
+    Client,
+    Config,
+    Files,
+    Retention,
+    Server,
+)
 from raven_reliability.errors import SetupError
 from turns.notices import Notices
 
@@ -23,6 +33,7 @@ SINGLE_TABLES: dict[str, type[Section]] = {
     "server": Server,
     "notices": Notices,
     "retention": Retention,
+    "files": Files,
     "alerts": Alerts,
 }
 NAMED_TABLES: dict[str, Mapping[str, type[Section]] | None] = {

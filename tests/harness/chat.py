@@ -15,6 +15,9 @@ class Platform(ChatTransport):
     has_buttons: ClassVar[bool] = True
     chunk_limit: ClassVar[int] = 2000
 
+    def can_fetch(self, url):
+        return url.startswith("platform:")
+
 
 class Chat:
     """What people write, and what they see of the bot's."""
@@ -62,7 +65,7 @@ class Chat:
             self.reactions.discard(key)
             self.posts.pop(key, None)
         else:
-            self.posts[key] = message.conversation, message.part["text"]
+            self.posts[key] = message.conversation, message.file["name"] if message.file else message.part["text"]
             if message.choices:
                 self.buttons[key] = message.key
 

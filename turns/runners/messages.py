@@ -87,8 +87,8 @@ def _named(file: File) -> str:
 
 def files_in(messages: Sequence[Said]) -> list[File]:
     """Every attachment, including those of what is quoted."""
-    said: list[Said | Quoted] = [one for message in messages for one in (*message["quotes"], message)]
-    return [file for one in said for file in one["attachments"]]
+    lists = [[*(quote["attachments"] for quote in message["quotes"]), message["attachments"]] for message in messages]
+    return [file for of_a_message in lists for files in of_a_message for file in files]
 
 
 def _rendered(message: Said) -> str:

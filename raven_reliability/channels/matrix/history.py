@@ -9,7 +9,7 @@ from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE, is_en
 
 # We cannot read the last three, but their senders are owed a notice.
 MESSAGES = ("m.room.message", "m.sticker", "m.room.encrypted", "m.poll.start", "org.matrix.msc3381.poll.start")
-WANTED = {"types": [*MESSAGES, "m.room.member", REDACTION, ENCRYPTION, TOMBSTONE]}
+WANTED: dict[str, list[str]] = {"types": [*MESSAGES, "m.room.member", REDACTION, ENCRYPTION, TOMBSTONE]}
 
 
 async def fill_gap(api: Api, room: str, timeline: Json, since: str) -> list[Any]:

@@ -63,6 +63,7 @@ def test_no_column_can_hold_content_unless_retention_knows_of_it():
     erased |= {"Turn.about", "Turn.prompt", "Turn.question_rules", "Turn.take_key"}
     erased |= {"Message.part", "Message.receipt", "DeliveryRecord.context", "RemoteCancel.handle"}
     erased |= {"DeferredMessage.message"}  # its row goes once it is a turn
+    erased |= {"StoredFile.name", "FileChunk.data", "Fetch.file"}
     ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
     ids |= {"Channel.cursor", "BackupStamp.paused_before", "Turn.empty_takes"}
 

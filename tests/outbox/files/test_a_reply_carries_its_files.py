@@ -1,0 +1,108 @@
+import base64
+
+import pytest
+
+from outbox.models import DeliveryRecord
+from outbox.sending.attempts import start_attempt
+from outbox.sending.outcomes import record_outcomes
+from outbox.sending.payload import payload_data
+from outbox.transport import Step
+from tests.conftest import DEFAULT_CONFIG
+from tests.factories import TurnFactory
+from tests.harness.files import content, store
+from tests.harness.steps import claim, complete, fresh, report, sends
+from tests.outbox.moves import one_send
+from turns.runners.base import Question, Reply
+from turns.runners.verbs import Draft
+from turns.runs.results import finish
+
+PNG = b"\x89PNG" + bytes(range(256)) * 200
+DATA_URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+
+
+def made(name, data=b"bytes"):
+    return {"id": store(data, name, uploader="agent assistant")["id"]}
+
+
+def end(chat, ending):
+    chat.write("hello")
+    (run,) = chat.claim()
+    chat.clock.advance(2)
+    chat.shown()
+    finish([(run.lease_id, ending)])
+
+
+def test_files_follow_their_text_and_come_before_a_question(chat):
+    end(chat, Reply("Here.", [made("a.txt"), made("b.txt")]))
+    assert chat.shown() == ["Here.", "a.txt", "b.txt"]
+    end(chat, Question("This one?", [made("c.txt")], choices=["Yes"]))
+    assert (chat.shown()[3:], len(chat.buttons)) == (["c.txt", "This one?"], 1)
+
+
+def test_a_file_alone_leaves_no_placeholder(chat):
+    end(chat, Reply("", [made("a.txt")]))
+    assert (chat.shown(), chat.reactions) == (["a.txt"], set())
+
+
+def test_a_file_that_the_platform_refuses_is_named_and_the_rest_goes(chat):
+    end(chat, Reply("", [made("big.zip"), made("b.txt")]))
+    report(one_send(), "rejected", code="too_large")
+    assert chat.shown() == ["I could not send the file big.zip (too_large).", "b.txt"]
+    assert DeliveryRecord.objects.get().state == "delivered"
+
+
+def test_an_upload_goes_on_from_its_last_stored_step(chat):
+    end(chat, Reply("", [made("a.txt")]))
+    record_outcomes([(one_send().attempt_id, Step(done={"file": "F1"}))])
+    report(one_send(), "unknown")
+    chat.clock.advance(60)
+    again = one_send()
+    assert (again.step, again.maybe_sent) == ({"file": "F1"}, True)
+
+
+def test_an_agent_cannot_send_a_file_of_another_conversation(chat):
+    theirs = store(b"secret", "secret.txt")
+    TurnFactory(conversation="theirs", attachments=[theirs])
+    complete(*chat.claim())
+    end(chat, Reply("Here.", [{"id": theirs["id"]}]))
+    assert chat.shown() == ["Here.\n\nI could not send the file file (gone)."]
+
+
+def test_an_adapter_gets_each_file_by_itself_with_time_to_send_it(db, pull):
+    file = store(bytes(1_000_000), "a.pdf")
+    TurnFactory(attachments=[{"id": file["id"]}])
+    (run,) = claim()
+    finish([(run.lease_id, Reply("Back.", run.attachments))])
+    report(text := one_send())
+    upload = one_send()
+    assert (run.attachments, payload_data(text)["attachments"], payload_data(upload)["attachments"]) == (
+        [file],
+        [],
+        [file],
+    )
+    assert (file["type"], upload.final, start_attempt(upload.attempt_id)) == ("application/pdf", True, 35)
+
+
+@pytest.mark.parametrize(("written", "left"), [("Look: ![a chart]({})", "Look: a chart"), ("{}", "")])
+def test_an_inlined_image_becomes_a_file_and_never_shows_in_a_draft(db, written, left):
+    turn = TurnFactory()
+    complete(*claim(), written.format(DATA_URL))
+    data = payload_data(one_send())
+    assert (data["text"], [content(file) for file in data["attachments"]], fresh(turn).reply) == (left, [PNG], left)
+    assert Draft(text=written.format(DATA_URL)[:5000]).text == left
+
+
+@pytest.mark.parametrize(
+    "written", ["```html\n<img src='{}'>\n```", "Use `{}` here.", "It begins data:image/png;base64, so"]
+)
+def test_a_data_url_in_code_stays_text(db, written):
+    TurnFactory()
+    complete(*claim(), text := written.format("data:image/png;base64,AAAA"))
+    assert one_send().part == {"text": text, "attachments": []}
+
+
+def test_with_a_full_store_the_text_still_goes(db, configure):
+    configure(f"{DEFAULT_CONFIG}[files]\nmax_store_mib = 0")
+    TurnFactory()
+    complete(*claim(), f"Look: {DATA_URL}")
+    assert [message.part["text"] for message in sends()] == ["Look:\n\nI could not send the file image (store_full)."]
