@@ -3,7 +3,21 @@ import json
 import sys
 from pathlib import Path
 
-from tests.benchmarks import acceptance, bridge, drain, history, idle, pickup, polls, render, slack, slow, soak, streams
+from tests.benchmarks import (
+    acceptance,
+    bridge,
+    drain,
+    files,
+    history,
+    idle,
+    pickup,
+    polls,
+    render,
+    slack,
+    slow,
+    soak,
+    streams,
+)
 from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
@@ -14,6 +28,7 @@ BENCHMARKS = {
     "crowd": slow.measure_crowd,
     "streams": streams.measure,
     "stream-rows": streams.measure_rows,
+    "files": files.measure,
     "pickup": pickup.measure,
     "polls": polls.measure,
     "slack": slack.measure,
