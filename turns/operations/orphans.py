@@ -9,6 +9,7 @@ from outbox.base.errors import WrongState
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
 from outbox.messages.deliveries import touch
+from outbox.messages.progress import withdraw_progress
 from outbox.messages.states import State, move
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending.outcomes import close_attempt
@@ -73,12 +74,13 @@ def abandon_deliveries(batch: Batch, ids: Sequence[str]) -> None:
     """Nothing can be said or cleaned up on their channel. Replies stay, to be redelivered should it return."""
     for delivery in batch.lock_rows(DeliveryRecord, ids):
         delivery.abandoned = True
+        withdraw_progress(batch, delivery)
         touch(batch, delivery.id)
     for message in batch.load(Message.objects.filter(delivery__in=ids)):
         if message.queued_at or message.state == State.FAILED:
             message.unknowns += message.is_in_flight
             move(message, State.CANCELLED if message.state == State.LAST_TRY else State.WITHDRAWN)
-        if message.is_indicator:
+        if message.showing:
             message.showing = Message.Showing.CLEARED
     for attempt in batch.load(Attempt.objects.filter(message__delivery__in=ids, expires_at__isnull=False)):
         close_attempt(batch, attempt, batch.get(Message, attempt.message_id), "unknown", "abandoned")

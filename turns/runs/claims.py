@@ -127,9 +127,8 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
 
 
 def _mode(turn: Turn) -> Mode:
-    if turn.answer_state == Turn.Answer.EXPIRED:
-        return "resume"
-    if turn.handle is not None and turn.runner.reattaches and turn.answer_state != Turn.Answer.WAITING:
+    reattaches = turn.runner.reattaches and turn.answer_state != Turn.Answer.WAITING
+    if turn.handle is not None and (reattaches or turn.answer_state == Turn.Answer.EXPIRED):
         return "resume"
     return "run" if turn.answer is None else "answer"
 

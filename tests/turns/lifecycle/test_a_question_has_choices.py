@@ -5,9 +5,10 @@ from tests.harness.service import TOKEN
 from tests.harness.steps import claim, deliver, fresh, report, sends
 from turns.intake.incoming import Click
 from turns.notices import Notices
+from turns.operations import orphans
 from turns.recovery import restoring
 from turns.recovery.sweep import sweep
-from turns.runners.base import Question
+from turns.runners.base import Interrupted, Question
 from turns.runs.results import finish
 
 NOTICES = Notices()
@@ -118,6 +119,24 @@ def test_an_agent_that_stops_waiting_is_resumed_and_never_run_anew(chat, clock):
         ["Where?", NOTICES.question_expired],
         {},
     )
+
+
+def test_a_run_that_lost_its_handle_after_an_expired_question_is_not_resumed(chat, clock, agent):
+    agent(kind="a2a", keys='url = "http://127.0.0.1:9"\nreplay_safe = true')
+    chat.configure()
+    ask(chat, expires_in=60, handle="task")
+    clock.advance(61)
+    sweep(clock.now())
+    finish([(claim()[0].lease_id, Interrupted("reset"))])
+    assert [(run.mode, run.text) for run in chat.claim()] == [("run", "deploy")]
+
+
+def test_a_channel_can_be_abandoned_with_buttons_still_to_remove(chat, settings):
+    ask(chat)
+    chat.write("/stop")
+    settings.CHANNELS = {}
+    orphans.abandon_deliveries(list(orphans.owed_on("shop").values_list("id", flat=True)))
+    assert not orphans.advice()
 
 
 def test_a_program_gets_numbered_lines_and_the_choices(db):
