@@ -4,18 +4,19 @@ from outbox.base.content import stored
 from outbox.db.batch import Batch
 from turns.intake.incoming import Heard
 from turns.lifecycle import endings, merging
-from turns.lifecycle.locking import merged_turns
-from turns.lifecycle.states import WAITING
+from turns.lifecycle.locking import delivery_of, merged_turns
+from turns.lifecycle.states import WAITING, can_retry
 from turns.models import DELETED, Turn
 
 
 def apply(batch: Batch, change: Heard, turn: Turn) -> None:
     """Anyone whom the platform lets may delete. Only the sender's own edit counts."""
     first = batch.get(Turn, turn.merged_into) if turn.merged_into else turn
-    if first.phase not in WAITING or first.started or first.question:
+    if first.started or first.question or not (first.phase in WAITING or can_retry(first, delivery_of(batch, first))):
         return
     if change.change == "deleted":
-        _delete(batch, turn)
+        if first.phase in WAITING:
+            _delete(batch, turn)
     elif change.sender == turn.sender and not change.unreadable and (change.text or change.attachments):
         # `text_digest` stays, so that the first form is still known as a repeat.
         turn.text, turn.attachments = change.text, stored(change.attachments) or turn.attachments

@@ -13,7 +13,7 @@ from outbox.db.tracking import Misuse
 from outbox.models import Conversation, DeliveryRecord
 from turns.lifecycle.fair_order import make_first_due
 from turns.lifecycle.locking import merged_turns
-from turns.models import INTERRUPTED, QUESTION, RunColumns, Turn
+from turns.models import DELETED, INTERRUPTED, QUESTION, RunColumns, Turn
 
 Phase = Turn.Phase
 State = Turn.State
@@ -60,12 +60,17 @@ WAIT_LIMIT = {
 RETRYABLE = {Phase.INTERRUPTED, Phase.FAILED, Phase.CANCELLED}
 # `state` adds nothing but its indexes.
 CAN_RETRY = Q(phase__in=RETRYABLE, state__in={PUBLIC_STATE[phase] for phase in RETRYABLE}, delivery__erased=False)
+CAN_RETRY &= ~Q(phase=Phase.CANCELLED, reason=DELETED)
 
 _NEW_RUN = {field.attname: field.get_default() for field in RunColumns._meta.fields}
 
 
 def can_retry(turn: Turn, delivery: DeliveryRecord) -> bool:
-    return turn.phase in RETRYABLE and not delivery.erased
+    return turn.phase in RETRYABLE and not (delivery.erased or was_deleted(turn))
+
+
+def was_deleted(turn: Turn) -> bool:
+    return turn.phase == Phase.CANCELLED and turn.reason == DELETED
 
 
 def begin_run(batch: Batch, turn: Turn) -> None:

@@ -10,7 +10,7 @@ from outbox.db.batch import Batch
 from outbox.db.transitions import transition
 from turns.lifecycle import endings
 from turns.lifecycle.locking import delivery_of, lock_turns
-from turns.lifecycle.states import can_retry
+from turns.lifecycle.states import can_retry, was_deleted
 from turns.models import Turn
 
 
@@ -34,6 +34,8 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
         return turn, False
     if delivery_of(batch, turn).erased:
         raise WrongState("the turn's text is past retention, and has been erased")
+    if was_deleted(turn):
+        raise WrongState("the turn's sender has deleted its message")
     if not can_retry(turn, delivery_of(batch, turn)):
         raise WrongState(f"the turn is {turn.state}; only an interrupted, failed or cancelled one can be retried")
     if turn.agent not in settings.AGENTS or batch.channels[turn.channel_id].name not in settings.CHANNELS:

@@ -1,10 +1,12 @@
 import pytest
 
+from outbox.base.errors import WrongState
 from outbox.models import DeliveryRecord
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, fresh, perform_one
 from turns.intake.accepting import accept
 from turns.lifecycle.history import with_history
+from turns.lifecycle.states import CAN_RETRY
 from turns.models import Turn
 from turns.operations import retention
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
@@ -228,6 +230,9 @@ def test_a_message_that_is_deleted_before_its_run_begins_never_runs(chat, clock,
     complete(run)
     assert (run.text, fresh(turns[which]).reason, chat.shown(), chat.reactions) == (left, "deleted", ["done"], set())
     assert chat.answer("/retry") == "There is nothing to retry."
+    assert not Turn.objects.filter(CAN_RETRY)
+    with pytest.raises(WrongState, match="deleted"):
+        retry_turn(turns[which].id, 1)
 
 
 def test_an_edit_counts_until_the_run_begins_and_only_from_the_sender(chat):
@@ -239,6 +244,21 @@ def test_an_edit_counts_until_the_run_begins_and_only_from_the_sender(chat):
     assert [run.text for run in chat.claim()] == ["restart staging"]
     chat.write("too late", change="edited", **where), chat.write(change="deleted", **where)
     assert (fresh(turn).text, fresh(turn).state, Turn.objects.count()) == ("restart staging", "running", 1)
+
+
+def test_a_message_that_is_stopped_in_time_and_then_edited_is_retried_as_edited(chat):
+    chat.write("restart prod", message_id="m"), chat.write("/stop")
+    chat.write("restart staging", message_id="m", change="edited"), chat.write("/retry")
+    assert [run.text for run in chat.claim()] == ["restart staging"]
+
+
+def test_an_edit_brings_no_text_back_after_erasure(chat, clock):
+    turn = chat.write("restart prod", message_id="m")
+    chat.answer("/stop")
+    clock.advance(31 * 86400)
+    retention.erase_some()
+    chat.write("restart staging", message_id="m", change="edited")
+    assert fresh(turn).text == ""
 
 
 def test_the_api_shows_a_merged_turn_as_the_turn_that_it_joined(db, agent, api):
