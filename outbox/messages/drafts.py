@@ -43,7 +43,7 @@ def show_working(batch: Batch, delivery_ids: set[str]) -> None:
 
 
 def show_waiting(batch: Batch, delivery_ids: set[str]) -> None:
-    """Their agent did not take the work, so it waits again."""
+    """Their agent did not take the work, or lost it, so it waits again."""
     for placeholder in placeholders(batch, delivery_ids).values():
         _redraw(
             batch, placeholder, batch.channels[placeholder.channel_id].transport.plan(settings.NOTICES.waiting, ())[0]

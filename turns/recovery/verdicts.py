@@ -10,9 +10,10 @@ from outbox.base.backoff import Backoff
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
+from outbox.messages.drafts import show_waiting
 from turns.lifecycle import endings, questions
 from turns.lifecycle.leases import close_lease, close_open_lease
-from turns.lifecycle.locking import lock_leases, lock_turns
+from turns.lifecycle.locking import lock_leases, lock_turns, transport_of
 from turns.lifecycle.states import CLOCK_RUNS, Phase, move
 from turns.models import Lease, Turn
 
@@ -56,6 +57,8 @@ def decide(batch: Batch, lease: Lease, turn: Turn, code: str, *, crashed: bool =
             # The first re-run is at once. Later ones are spread out, in case one turn is killing the others.
             wait = BETWEEN_RERUNS.after_tries(turn.lapses) if turn.lapses > 1 else 0
             move(batch, turn, Phase.REQUEUED, due_at=clock.after(batch.now, wait))
+            if transport_of(batch, turn).drafts:  # what the lost try had drafted must not mix with the next one's
+                batch.before_write(show_waiting, turn.delivery_id)
         case Verdict.PARK:
             endings.park(batch, turn)
         case Verdict.CRASH_LOOP | Verdict.DEADLINE:

@@ -7,6 +7,7 @@ from outbox.sending.payload import payload_data
 from tests.factories import TurnFactory
 from tests.harness.steps import claim, complete, perform_one, report, sends
 from tests.outbox.moves import lapse, one_send
+from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, NotSent
 from turns.runners.verbs import Draft
 from turns.runs import drafting
@@ -154,3 +155,19 @@ def test_a_flood_is_stored_as_its_first_words_and_its_last(monkeypatch):
 
     asyncio.run(flood())
     assert stored == [("first", None), ("999", "search")]
+
+
+def test_a_rerun_shows_nothing_of_the_try_that_was_lost(chat, clock, agent):
+    agent()
+    chat.configure()
+    chat.write("a")
+    perform_one(chat.claim()[0].lease_id, Draft(text="old half", activity="old tool"))
+    clock.advance(16)
+    chat.shown()
+    sweep(clock.now())
+    (rerun,) = chat.claim()
+    clock.advance(3)
+    assert chat.shown() == ["Working on it…"]
+    perform_one(rerun.lease_id, Draft(text="new"))
+    clock.advance(3)
+    assert chat.shown() == ["new\n\n(still writing…)"]
