@@ -151,3 +151,10 @@ def test_a_running_turn_whose_early_words_were_withdrawn_can_still_speak(then):
     complete(running)
 
     assert deliver() == [("reply", "early"), ("reply", "done")]
+
+
+def test_a_merged_turns_id_names_the_run_that_it_shares(chat):
+    first, second = chat.write("a"), chat.write("b")
+    chat.claim()
+    assert (run("cancel", second.id), fresh(first).state) == ("Cancelled 1; skipped 0.\n", "cancelled")
+    assert (run("retry", first.id, second.id), fresh(first).runs) == ("Retried 1; skipped 0.\n", 2)
