@@ -72,7 +72,7 @@ def accept(batch: Batch, messages: Sequence[Incoming], refused: Collection[Autho
 
 
 # For requests, each of which brings one message.
-accept_one: GroupCommit[Incoming, Admission] = GroupCommit(accept, size=lambda message: len(message.text))
+accept_one: GroupCommit[Incoming, Admission] = GroupCommit(accept, size=lambda message: message.size)
 
 
 def _repeat(batch: Batch, message: Incoming, turn: Turn) -> Admission:

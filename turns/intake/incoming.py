@@ -56,6 +56,10 @@ class Incoming(About):
     place: Label = Field("", description="Where in the conversation its reply goes. Only one place's messages merge.")
 
     @property
+    def size(self) -> int:
+        return len(self.text) + sum(len(quote.text) for quote in self.quotes)
+
+    @property
     def author(self) -> Author:
         return self.channel, self.conversation, self.sender or ""
 
