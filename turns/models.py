@@ -134,6 +134,10 @@ class Turn(RunColumns):
             models.Index(fields=["gather_at"], condition=Q(gather_at__isnull=False), name="turns_to_gather"),
             models.Index(fields=["merged_into"], condition=Q(merged_into__isnull=False), name="turns_merged"),
             models.Index(fields=["room", "accepted_at"], condition=Q(room__isnull=False), name="turns_by_room"),
+            models.Index(
+                fields=["room"], condition=Q(room__isnull=False, deadline_at__isnull=False), name="turns_open_by_room"
+            ),
+            models.Index(fields=["conversation"], condition=Q(phase="interrupted"), name="turns_interrupted"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="cancelled"), name="turns_cancelled"),

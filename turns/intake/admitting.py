@@ -26,9 +26,8 @@ FULL = "channel: too many turns are waiting; try later"
 
 def admit_command(batch: Batch, arrival: Arrival) -> Turn | Refused | None:
     assert arrival.command
-    reach = Reach(
-        arrival.conversation_id, arrival.threads, arrival.sender, arrival.message.direct, arrival.channel.transport
-    )
+    transport, is_direct = arrival.channel.transport, arrival.message.direct
+    reach = Reach(arrival.conversation_id, arrival.room, arrival.threads, arrival.sender, is_direct, transport)
     if not (_takes_place(batch, arrival) or (arrival.command == "stop" and has_something_to_stop(batch, reach))):
         return refuse(batch, arrival) if arrival.heard.addressed else None
     notice = "" if _may_be_replayed(arrival) else obey(batch, arrival.command, reach)

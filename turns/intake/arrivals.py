@@ -46,9 +46,9 @@ def read(batch: Batch, messages: Sequence[Incoming]) -> list[Arrival]:
             _find_its_conversation(batch, arrival, arrivals)
         elif not extra.forwarded and (command := command_in(message.text, channel.transport.commands)):
             arrival.command = command
-            if room and not extra.in_thread:
+            if room and not extra.in_thread and command not in reach.ONLY_HERE:
                 anyones = command == "stop" and arrival.sender in channel.transport.moderators
-                stored = reach.threads_of(room, None if anyones else arrival.sender, batch.now)
+                stored = reach.threads_for(command, room, None if anyones else arrival.sender, batch.now)
                 arrival.threads = frozenset({*stored, *(one.conversation_id for one in arrivals if one.room == room)})
         arrivals.append(arrival)
     return arrivals
@@ -61,7 +61,7 @@ def _find_its_conversation(batch: Batch, arrival: Arrival, earlier: list[Arrival
         question = Message.objects.filter(id=arrival.heard.click.question, channel=arrival.channel)
         found = list(question.values_list("conversation", flat=True))
     elif arrival.room:
-        in_room = reach.lately_in(arrival.room, batch.now).filter(message_id=message_id)
+        in_room = reach.of_note_in(arrival.room, batch.now).filter(message_id=message_id)
         same = [
             one
             for one in earlier

@@ -135,6 +135,20 @@ class Migration(migrations.Migration):
                 condition=models.Q(("room__isnull", False)), fields=["room", "accepted_at"], name="turns_by_room"
             ),
         ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("deadline_at__isnull", False), ("room__isnull", False)),
+                fields=["room"],
+                name="turns_open_by_room",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("phase", "interrupted")), fields=["conversation"], name="turns_interrupted"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="turn",
             constraint=models.UniqueConstraint(
