@@ -1,13 +1,12 @@
-"""A state machine over one room of a chat: bursts, takes, drafts, choices, edits, deletions and commands."""
+"""A seeded walk through one room of a chat: bursts, takes, drafts, choices, edits, deletions and commands."""
 
 from collections import Counter
 from contextlib import suppress
 from itertools import count
+from random import Random
 
-import hypothesis
+import pytest
 from django.db import transaction
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from outbox.base.errors import Fenced, WrongState
 from outbox.models import Conversation, DeliveryRecord
@@ -25,39 +24,50 @@ from turns.runs.results import finish
 
 DAY = 86400
 COMMANDS = ["/stop", "/retry", "/retry", "/status", "/resend", "/new"]
-events = st.tuples(
-    st.sampled_from([*["words"] * 8, "edited", "deleted", "deleted", "click", "1", *COMMANDS]),
-    st.sampled_from([*["ada"] * 6, "ben", "mo"]),
-    st.sampled_from(["thread", "thread", "thread", "room"]),
-    st.integers(0, 3),
-)
-endings = st.sampled_from(["reply", "reply", "ask", "ask", "approve", "fail", "not sent", "interrupted"])
-fates = st.sampled_from(["sent", "sent", "sent", "slow", "timed out", "lands late", "retry"])
+WHAT = [*["words"] * 8, "edited", "deleted", "deleted", "click", "1", *COMMANDS]
+WHO, WHERE = [*["ada"] * 6, "ben", "mo"], ["thread", "thread", "thread", "room"]
+ENDINGS = ["reply", "reply", "ask", "ask", "approve", "fail", "not sent", "interrupted"]
+FATES = ["sent", "sent", "sent", "slow", "timed out", "lands late", "retry"]
+EITHER = [False, True]
 
 
 def pick(items, back):
     return [items[-1 - back % len(items)]] if items else []
 
 
-class Room(RuleBasedStateMachine):
+class Room:
     def __init__(self, clock, settings, reached):
-        super().__init__()
         self.clock, self.settings, self.reached, self.numbers = clock, settings, reached, count()
         self.chat, self.written, self.questions, self.runs = Chat(settings, clock), [], [], []
         self.given = {}  # the turns whose words each lease's agent knows
         self.answered, self.replies, self.deleted = Counter(), set(), set()
         self.in_flight, self.posted = [], set()
-        self.scratch = transaction.atomic()
-        self.scratch.__enter__()
 
-    @initialize(safe=st.booleans())
+    def step(self, choose):
+        batch = [(choose(WHAT), choose(WHO), choose(WHERE), choose(range(4))) for _ in range(choose([1, 1, 2, 3]))]
+        ending = choose(ENDINGS), choose(EITHER), choose(FATES)
+        hear = self.hear, batch, choose(EITHER)
+        act, *arguments = choose(
+            [
+                hear,
+                hear,
+                (self.work, choose([None, None, "task"]), choose([None, "a", "b"]), choose(FATES)),
+                (self.end, choose([0, 0, 0, 1]), *ending),
+                (self.steer_end_and_hear_back, *ending, choose(["click", "1", "words"])),
+                (self.decide, choose(range(4)), choose([retry_turn, retry_turn, cancel_turn])),
+                (self.wait, choose([3, 20, 20, DAY + 1])),
+                (self.send, choose(FATES)),
+            ]
+        )
+        act(*arguments)
+        self.check_queues_and_merged_turns()
+
     def configure(self, safe):
         self.settings.AGENTS = {"assistant": PullAgent(kind="pull", replay_safe=safe)}
         self.chat.configure(moderators=["mo"], give_up_after_seconds=100 * DAY)
         Heartbeat.objects.create(name="web", role="web", seen_at=self.clock.now())
         self.hear([("words", "ada", "thread", 0)] * 2, then_claim=True)
 
-    @rule(batch=st.lists(events, min_size=1, max_size=3), then_claim=st.booleans())
     def hear(self, batch, then_claim):
         accept([heard for event in batch for heard in self.heard(*event)])
         self.deleted |= set(Turn.objects.filter(reason="deleted").values_list("id", flat=True))
@@ -73,7 +83,6 @@ class Room(RuleBasedStateMachine):
         self.written.append(str(next(self.numbers)))
         return [self.chat.heard(what, message_id=self.written[-1], **fields)]
 
-    @rule()
     def claim(self):
         self.advance(1)
         for run in claim():
@@ -89,7 +98,6 @@ class Room(RuleBasedStateMachine):
             assert not self.given[run.lease_id] & self.deleted
             self.runs.append(run)
 
-    @rule(handle=st.sampled_from([None, None, "task"]), key=st.sampled_from([None, "a", "b"]), fate=fates)
     def work(self, handle, key, fate):
         for run in pick(self.runs, 0):
             with suppress(Fenced):
@@ -101,7 +109,6 @@ class Room(RuleBasedStateMachine):
                     perform_one(run.lease_id, Start(handle=handle))
         self.send(fate)
 
-    @rule(back=st.sampled_from([0, 0, 0, 1]), how=endings, leaves_unread=st.booleans(), fate=fates)
     def end(self, back, how, leaves_unread, fate):
         for run in pick(self.runs, back):
             if Lease.objects.get(id=run.lease_id).outcome == "completed":
@@ -126,13 +133,19 @@ class Room(RuleBasedStateMachine):
         if fate:
             self.send(fate)
 
-    @rule(back=st.integers(0, 3), decision=st.sampled_from([retry_turn, retry_turn, cancel_turn]))
+    def steer_end_and_hear_back(self, how, leaves_unread, fate, reply):
+        """Chance alone seldom lines these steps up."""
+        self.hear([("words", "ada", "thread", 0)], then_claim=True)
+        self.work(None, "c", "sent")
+        self.end(0, how, leaves_unread, "sent")
+        self.send("sent"), self.send(fate)
+        self.hear([(reply, "ada", "thread", 0)], then_claim=True)
+
     def decide(self, back, decision):
         for turn in Turn.objects.filter(message_id__in=pick(self.written, back)):
             with suppress(WrongState):
                 decision(turn.id, turn.runs)
 
-    @rule(seconds=st.sampled_from([3, 20, 20, DAY + 1]))
     def wait(self, seconds):
         self.advance(seconds)
         Heartbeat.objects.update(seen_at=self.clock.now())
@@ -150,10 +163,6 @@ class Room(RuleBasedStateMachine):
             if (self.clock.now() - began).total_seconds() >= older_than:
                 self.in_flight.remove(call)
                 self.land(message, reported=fate == "slow")
-
-    @rule(fate=fates)
-    def go_on_sending(self, fate):
-        self.send(fate)
 
     def send(self, fate):
         messages = sends()
@@ -182,8 +191,7 @@ class Room(RuleBasedStateMachine):
         if reported:
             report(message, receipt=key)
 
-    @invariant()
-    def every_queue_has_one_head_and_merged_turns_follow_theirs(self):
+    def check_queues_and_merged_turns(self):
         columns = ("id", "conversation", "place", "phase", "state", "due_at", "merged_into")
         turns = {turn.id: turn for turn in Turn.objects.order_by("place").values_list(*columns, named=True)}
         for pk, length in Conversation.objects.values_list("id", "queued_turns"):
@@ -193,13 +201,6 @@ class Room(RuleBasedStateMachine):
         for turn in turns.values():
             assert (turn.phase == "merged") == bool(turn.merged_into)
             assert turn.state == turns[turn.merged_into or turn.id].state
-
-    def teardown(self):
-        try:
-            self.settle()
-        finally:
-            transaction.set_rollback(True)
-            self.scratch.__exit__(None, None, None)
 
     def settle(self):
         """The faults stop, and nobody writes again."""
@@ -211,7 +212,8 @@ class Room(RuleBasedStateMachine):
                     self.end(back, "reply", leaves_unread=False, fate=None)
                 ended = len(self.runs)
                 self.claim()
-        assert not Turn.objects.filter(ended_at=None) and not DeliveryRecord.objects.filter(settled_at=None)
+        assert not Turn.objects.filter(ended_at=None)
+        assert not DeliveryRecord.objects.filter(settled_at=None)
         completed = Turn.objects.filter(state="completed").exclude(phase="handled")
         assert self.answered == Counter(completed.values_list("id", flat=True)), "each is read once"
         shown, notices = [text for _, text in self.chat.posts.values()], self.settings.NOTICES
@@ -223,15 +225,15 @@ class Room(RuleBasedStateMachine):
         self.reached.update(word for row in Turn.objects.values_list("phase", "reason") for word in row)
 
 
-def test_every_message_is_read_once_and_nothing_is_stranded_whatever_the_order(db, clock, settings):
+@pytest.mark.parametrize("safe", EITHER, ids=["unsafe", "replay-safe"])
+def test_every_message_is_read_once_and_nothing_is_stranded_whatever_the_order(db, clock, settings, safe):
     reached = Counter()
-    budget = hypothesis.settings(
-        max_examples=20,
-        stateful_step_count=30,
-        deadline=None,
-        database=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    run_state_machine_as_test(hypothesis.seed(1)(lambda: Room(clock, settings, reached)), settings=budget)
+    for seed in range(12):
+        with transaction.atomic():
+            room, choose = Room(clock, settings, reached), Random(f"{safe} {seed}").choice
+            room.configure(safe)
+            for _ in range(25):
+                room.step(choose)
+            room.settle()
+            transaction.set_rollback(True)
     assert {"merged", "unread", "deleted", "answer", "resume", "sender"} <= set(reached), reached
