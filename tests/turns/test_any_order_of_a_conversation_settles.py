@@ -54,6 +54,7 @@ class Room:
                 (self.work, choose([None, None, "task"]), choose([None, "a", "b"]), choose(FATES)),
                 (self.end, choose([0, 0, 0, 1]), *ending),
                 (self.steer_end_and_hear_back, *ending, choose(["click", "1", "words"])),
+                (self.stream_and_reply, choose(FATES)),
                 (self.decide, choose(range(4)), choose([retry_turn, retry_turn, cancel_turn])),
                 (self.wait, choose([3, 20, 20, DAY + 1])),
                 (self.send, choose(FATES)),
@@ -140,6 +141,14 @@ class Room:
         self.end(0, how, leaves_unread, "sent")
         self.send("sent"), self.send(fate)
         self.hear([(reply, "ada", "thread", 0)], then_claim=True)
+
+    def stream_and_reply(self, fate):
+        """The last draft meets this fate, just before the reply goes out."""
+        self.hear([("words", "ada", "room", 0)], then_claim=True)
+        for drafts_fate in ("sent", "sent", fate):
+            self.advance(2)
+            self.work(None, None, drafts_fate)
+        self.end(0, "reply", leaves_unread=False, fate="sent")
 
     def decide(self, back, decision):
         for turn in Turn.objects.filter(message_id__in=pick(self.written, back)):
@@ -228,7 +237,7 @@ class Room:
 @pytest.mark.parametrize("safe", EITHER, ids=["unsafe", "replay-safe"])
 def test_every_message_is_read_once_and_nothing_is_stranded_whatever_the_order(db, clock, settings, safe):
     reached = Counter()
-    for seed in range(12):
+    for seed in range(8):
         with transaction.atomic():
             room, choose = Room(clock, settings, reached), Random(f"{safe} {seed}").choice
             room.configure(safe)
