@@ -50,7 +50,9 @@ def admit_words(batch: Batch, arrival: Arrival, asking: Turn | None, behind: boo
         endings.park(batch, turn := _store(batch, arrival))
         return turn
     if asking and may_answer(batch, arrival, asking):
-        if (answer := questions.read_answer(asking, arrival.message.text)) is not None:
+        # A moderator talks to other people too, so their words count only if they are a choice or are addressed to us.
+        any_words = arrival.sender == asking.sender or arrival.heard.addressed
+        if (answer := questions.read_answer(asking, arrival.message.text, any_words)) is not None:
             endings.complete_ourselves(batch, turn := _store(batch, arrival), "answer", " ".join(caveats))
             questions.take_answer(batch, asking, turn.said | {"text": answer, "quotes": [], "omitted": False})
             return turn

@@ -35,13 +35,13 @@ def choices_of(turn: Turn) -> list[str]:
     return list((turn.question_rules or {}).get("choices", []))
 
 
-def read_answer(turn: Turn, text: str) -> str | None:
+def read_answer(turn: Turn, text: str, any_words: bool) -> str | None:
     """What the agent is to get: a choice in its own words, or else the text. None if that is no answer."""
     choices, typed = choices_of(turn), text.strip().casefold()
     # A choice's words come before its number, since the choices may be numbers themselves.
     named = {f"{number}{end}": one for number, one in enumerate(choices, 1) for end in ("", ".", ")")}
     named |= {f"{one.casefold()}{end}": one for end in (".", "!", "") for one in choices}
-    return named.get(typed, None if choices and turn.question_rules["only_choices"] else text)
+    return named.get(typed, text if any_words and not (choices and turn.question_rules["only_choices"]) else None)
 
 
 def remind_once(turn: Turn) -> str:

@@ -30,6 +30,11 @@ def test_stop_ends_all_of_its_senders_turns_and_says_what_goes_on(chat):
     assert [fresh(turn).state for turn in (deploy, bens, correction)] == ["cancelled", "accepted", "cancelled"]
 
 
+def test_a_burst_that_is_stopped_before_it_runs_is_retried_whole(chat):
+    chat.write("can you restart"), chat.write("staging"), chat.write("/stop"), chat.write("/retry")
+    assert [run.text for run in chat.claim()] == ["can you restart\nstaging"]
+
+
 def test_a_moderator_stops_anyones(chat):
     chat.configure(moderators=["mo"])
     turn = chat.write("deploy")

@@ -49,7 +49,9 @@ def test_only_the_first_click_of_the_asker_on_the_open_question_counts(chat):
 
 def test_a_moderator_may_answer_and_the_agent_learns_who_did(chat):
     chat.configure(moderators=["mo"])
-    click(chat, ask(chat), sender="mo")
+    key = ask(chat)
+    assert not chat.write("lunch, anyone?", sender="mo", addressed=False)
+    click(chat, key, sender="mo")
     assert chat.claim()[0].messages[0]["sender"] == "mo"
 
 

@@ -7,8 +7,9 @@ from outbox.db.batch import Batch
 from outbox.models import Conversation
 from turns.intake import backlog
 from turns.intake.commands.reach import Reach, load
-from turns.lifecycle import endings
+from turns.lifecycle import endings, merging
 from turns.lifecycle.quoting import quoted
+from turns.lifecycle.states import WAITING
 from turns.models import Turn
 
 
@@ -22,6 +23,12 @@ def stop(batch: Batch, reach: Reach) -> str:
     notices, only_latest = settings.NOTICES, reach.transport.while_busy == "queue"
     oldest_first = _stoppable(reach).order_by("accepted_at", "number")
     turns = load(batch, oldest_first.reverse(), 1) if only_latest else load(batch, oldest_first)
+    for turn in turns:
+        # A burst is one request, which a /retry must bring back whole.
+        if turn.phase in WAITING and turn.runs == 1 and not turn.claimed_at and not only_latest:
+            merging.merge(batch, turn, merging.burst_behind(batch, turn).turn_ids)
+    turns = [turn for turn in turns if not turn.merged_into]
+    batch.flush()
     had_refused = backlog.stop_refused(batch.get(Conversation, reach.conversation_id), reach.sender)
     left = reach.everyones().filter(place__isnull=False).exclude(id__in=[turn.id for turn in turns]).count()
     what_is_left = [notices.not_stopped.replace("{count}", str(left))] if left and (turns or not only_latest) else []
