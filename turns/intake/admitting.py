@@ -28,9 +28,8 @@ FULL = "channel: too many turns are waiting; try later"
 
 def admit_command(batch: Batch, arrival: Arrival) -> Turn | Refused | None:
     assert arrival.command
-    reach = Reach(
-        arrival.conversation_id, arrival.threads, arrival.sender, arrival.message.direct, arrival.channel.transport
-    )
+    transport, is_direct = arrival.channel.transport, arrival.message.direct
+    reach = Reach(arrival.conversation_id, arrival.room, arrival.threads, arrival.sender, is_direct, transport)
     if not (_takes_place(batch, arrival) or (arrival.command == "stop" and has_something_to_stop(batch, reach))):
         return refuse(batch, arrival) if arrival.heard.addressed else None
     notice = "" if _may_be_replayed(arrival) else obey(batch, arrival.command, reach)
@@ -55,7 +54,9 @@ def admit_words(batch: Batch, arrival: Arrival, asking: Turn | None, behind: boo
         _keep_files(batch, arrival, turn)
         return turn
     if asking and may_answer(batch, arrival, asking):
-        if (answer := questions.read_answer(asking, arrival.message.text)) is not None:
+        # A moderator talks to other people too, so their words count only if they are a choice or are addressed to us.
+        any_words = arrival.sender == asking.sender or arrival.heard.addressed
+        if (answer := questions.read_answer(asking, arrival.message.text, any_words)) is not None:
             endings.complete_ourselves(batch, turn := _store(batch, arrival), "answer", " ".join(caveats))
             questions.take_answer(batch, asking, turn.said | {"text": answer, "quotes": [], "omitted": False})
             _keep_files(batch, arrival, asking)
