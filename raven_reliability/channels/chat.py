@@ -61,6 +61,7 @@ class Download:
     pieces: AsyncIterable[bytes]  # they must end in an error if the file is cut short
     size: int | None = None  # if the platform says
     type: str = ""
+    name: str = ""  # for a file whose message did not give one
 
 
 class ChatTransport(Transport):

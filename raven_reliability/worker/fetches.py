@@ -81,8 +81,8 @@ class Fetches:
             self._chats[fetch.channel].download(file["url"], http) as download,
         ):
             limit.reschedule(asyncio.get_running_loop().time() + time_limit(largest))
-            type = file.get("type") or download.type
-            return await self.files.write(file.get("name", ""), type, _unless_stalled(download.pieces), download.size)
+            name, type = file.get("name") or download.name, file.get("type") or download.type
+            return await self.files.write(name, type, _unless_stalled(download.pieces), download.size)
 
 
 async def _unless_stalled(pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
