@@ -31,10 +31,10 @@ class Reading:
         listed = sources if isinstance(sources, list) else [sources] if sources else []
         return joined((self.part(read, source) for source in listed), gap)
 
-    def attach(self, url: str, type: str | None = None, name: str | None = None) -> None:
+    def attach(self, url: str, type: str | None = None, name: str | None = None, missing: str | None = None) -> None:
         if len(self.files) >= MAX_ATTACHMENTS:
             raise ValueError("too many files")
-        self.files.append(Attachment(url=url, type=type, name=name[:MAX_ID_LENGTH] if name else None))
+        self.files.append(Attachment(url=url, type=type, name=name[:MAX_ID_LENGTH] if name else None, missing=missing))
 
     def heard(self, text: str, *, mentioned: bool, **envelope: Any) -> Heard:
         """An empty message must have held something that we cannot read, unless it was only a mention of us."""

@@ -7,10 +7,11 @@ import json
 import time
 from collections import defaultdict
 from itertools import count
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 from aiohttp import web
 
+from tests.fakes.file_host import FileHost
 from tests.fakes.server import FakeServer
 
 BOT, PERSON, TEAM = "UBOT", "UPERSON", "T1"
@@ -21,6 +22,8 @@ NEEDS = {
     "reactions": "reactions:write",
     "conversations": "channels:history",
     "users": "users:read",
+    "files": "files:write",
+    "files.info": "files:read",
 }
 # Calls in seconds, with as much again allowed as a burst. Posts are counted for each channel.
 LIMITS = {"chat.postMessage": (3, 3), "reactions.remove": (20, 60)} | dict.fromkeys(
@@ -52,6 +55,10 @@ def signed(body, secret=SIGNING_SECRET, age=0):
     return {"X-Slack-Request-Timestamp": timestamp, "X-Slack-Signature": f"v0={digest}"}
 
 
+def login_page():
+    return web.Response(text="<!DOCTYPE html><title>Sign in | Slack</title>", content_type="text/html")
+
+
 def _buttons(message):
     return [one for block in message.get("blocks") or () if block["type"] == "actions" for one in block["elements"]]
 
@@ -67,6 +74,9 @@ class FakeSlack(FakeServer):
         super().__init__()
         self.messages, self.faults, self._times = defaultdict(list), defaultdict(list), defaultdict(list)
         self.scopes = {"chat:write", "reactions:write", "app_mentions:read", "users:read", *HISTORY}
+        self.scopes |= {"files:read", "files:write"}
+        self.files, self.contents, self.files_url = {}, {}, self.url
+        self.host = FileHost()
         self.names = {PERSON: "Ada", BOT: "assistant"}
         self.requests, self.sockets, self.acks = [], [], []
         self.keeps_metadata, self.page_size, self._last, self._envelopes = True, 200, 0, count()
@@ -90,6 +100,20 @@ class FakeSlack(FakeServer):
         """Put a message in the history, and return its event."""
         self.messages[channel].append({"type": "message", "user": PERSON, "text": text, "ts": self._now()} | fields)
         return self._event(channel, **self.messages[channel][-1])
+
+    def file(self, name, data, type="application/octet-stream"):
+        """Keep a file, and return what a message's `files` say of it. `data` is only a size until it is uploaded."""
+        file_id, is_whole = f"F{len(self.files):04}", isinstance(data, bytes)
+        url = f"{self.files_url}/files-pri/{TEAM}-{file_id}/{quote(name)}"
+        described = {"name": name, "mimetype": type, "size": len(data) if is_whole else data, "url_private": url}
+        self.files[file_id] = {"id": file_id, **described}
+        self.contents[file_id] = data if is_whole else None
+        return self.files[file_id]
+
+    def shown_files(self, channel):
+        """The name, bytes and comment of each of the bot's files."""
+        ours = [one for one in self.messages[channel] if one.get("user") == BOT]
+        return [(file["name"], self.contents[file["id"]], one["text"]) for one in ours for file in one.get("files", ())]
 
     def edit(self, channel, ts, text=None, **fields):
         """A person's edit or, with no `text`, a change that Slack makes by itself, such as adding a preview."""
@@ -152,6 +176,8 @@ class FakeSlack(FakeServer):
     async def handle(self, request):
         if request.path == "/socket":
             return await self._socket(request)
+        if request.path.startswith(("/files-pri/", "/upload/")):
+            return await self._file_host(request)
         method, arguments = request.path.removeprefix("/api/"), arguments_of(await request.read())
         self.requests.append((method, arguments))
         if self.sends_fail_with and method in ("chat.postMessage", "chat.update"):
@@ -163,7 +189,7 @@ class FakeSlack(FakeServer):
         try:
             if request.headers.get("Authorization") != f"Bearer {APP_TOKEN if 'apps' in method else BOT_TOKEN}":
                 raise Refused("invalid_auth")
-            if NEEDS.get(method.split(".")[0]) not in {None, *self.scopes}:
+            if NEEDS.get(method, NEEDS.get(method.split(".")[0])) not in {None, *self.scopes}:
                 raise Refused("missing_scope")
             if fault not in (None, "landed"):
                 raise Refused(fault)
@@ -173,6 +199,43 @@ class FakeSlack(FakeServer):
         if fault in ("lost", "landed"):
             return web.Response(status=503)
         return web.json_response(answer, headers={"X-OAuth-Scopes": ",".join(self.scopes)})
+
+    async def _file_host(self, request):
+        file = self.files[request.path.split("/")[2].rpartition("-")[2]]
+        if request.method == "GET":
+            if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}" or "files:read" not in self.scopes:
+                return login_page()
+            return await self.host.serve(request, self.contents[file["id"]], file["mimetype"])
+        data = await request.read()
+        if fault := self.faults["upload"] and self.faults["upload"].pop(0):
+            return web.Response(status=fault)
+        if not request.content_length == len(data) == file["size"]:
+            return web.Response(status=400)
+        self.contents[file["id"]] = data
+        return web.Response(text=f"OK - {len(data)}")
+
+    def _files_getuploadurlexternal(self, filename, length):
+        if not int(length):
+            raise Refused("invalid_arguments")
+        file = self.file(filename, int(length))
+        return {"file_id": file["id"], "upload_url": f"{self.files_url}/upload/{file['id']}"}
+
+    def _files_completeuploadexternal(self, files, channel_id, thread_ts=None, initial_comment=""):
+        """It works once for each id."""
+        file = self.files[files[0]["id"]]
+        if "shares" in file or self.contents[file["id"]] is None:
+            raise Refused("file_not_found")
+        thread = {"thread_ts": thread_ts} if any(one["ts"] == thread_ts for one in self.messages[channel_id]) else {}
+        message = self.store(channel_id, initial_comment, user=BOT, files=[dict(file)], **thread)
+        file["shares"] = {
+            "public" if channel_id[0] == "C" else "private": {channel_id: [{"ts": message["ts"]} | thread]}
+        }
+        return {"files": files}
+
+    def _files_info(self, file):
+        if file not in self.files:
+            raise Refused("file_not_found")
+        return {"file": self.files[file]}
 
     def _too_fast(self, method, arguments):
         calls, seconds = LIMITS.get(method, (1000, 1))

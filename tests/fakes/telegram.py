@@ -9,6 +9,7 @@ from itertools import count
 
 from aiohttp import web
 
+from tests.fakes.file_host import FileHost
 from tests.fakes.server import FakeServer
 
 PERSON = 7
@@ -46,10 +47,12 @@ async def arguments_of(request):
     if request.content_type == "application/json":
         return await request.json()
     form = await request.post()
-    plain = ("text", "parse_mode", "action", "document", "file_id")
-    return {
-        key: getattr(value, "filename", value) if key in plain else json.loads(value) for key, value in form.items()
-    }
+    plain = ("text", "parse_mode", "action", "document", "file_id", "caption")
+    arguments = {key: getattr(one, "filename", one) if key in plain else json.loads(one) for key, one in form.items()}
+    if isinstance(document := form.get("document"), web.FileField):
+        with document.file:
+            arguments["bytes"] = document.file.read()
+    return arguments
 
 
 class FakeTelegram(FakeServer):
@@ -74,6 +77,7 @@ class FakeTelegram(FakeServer):
         self.conflicts = self.floods = self.served = 0
         self.menu, self.has_drafts, self.spinning = [], True, set()  # the last: clicks that await their answer
         self._written, self._posted, self._drafts = {}, {}, {}
+        self.files, self.host, self.largest_upload = {}, FileHost(), 50 * 2**20
         self._poll, self._sent_at, self._kinds = None, [], None
 
     def config(self, url=None, name="shop", allow_from='["*"]', extra=""):
@@ -96,6 +100,15 @@ class FakeTelegram(FakeServer):
         self._written[chat] = message
         self.push(message=message)
         return message
+
+    def file(self, data, **fields):
+        """Keep a file, and return what a message says of it."""
+        self.files[file_id := f"file{len(self.files):04}"] = data
+        return {"file_id": file_id, "file_size": len(data), **fields}
+
+    def shown_files(self, chat=PERSON):
+        """The name, bytes and caption of each of the bot's files."""
+        return [(one["document"], one["bytes"], one.get("caption", "")) for one in self.sent[chat] if "bytes" in one]
 
     def edit(self, chat, text, message=None):
         """A person changes a message that `write` returned, by default the chat's latest."""
@@ -151,6 +164,8 @@ class FakeTelegram(FakeServer):
         return [arguments for name, arguments in self.log if name == method]
 
     async def handle(self, request):
+        if request.path.startswith(f"/file/bot{self.token}/documents/"):
+            return await self.host.serve(request, self.files[request.path.rpartition("/")[2]])
         token, _, method = request.path.removeprefix("/bot").partition("/")
         arguments = await arguments_of(request)
         self.log.append((method, arguments))
@@ -203,7 +218,7 @@ class FakeTelegram(FakeServer):
         if method in ("deleteWebhook", "setMyCommands", "answerCallbackQuery"):
             return True
         if method == "getFile":
-            raise Refused(400, "Bad Request: file is too big")
+            return self._get_file(arguments["file_id"])
         chat = arguments["chat_id"]
         if chat in self.upgraded:
             words = "Bad Request: group chat was upgraded to a supergroup chat"
@@ -216,6 +231,10 @@ class FakeTelegram(FakeServer):
         if method == "sendMessage":
             return self._send(chat, arguments)
         if method == "sendDocument":
+            if arguments.get("bytes") == b"":
+                raise Refused(400, "Bad Request: file must be non-empty")
+            if len(arguments.get("bytes", b"")) > self.largest_upload:
+                raise Refused(413, "Request Entity Too Large")
             return self._send(chat, arguments | {"text": arguments["document"]})
         if method == "sendMessageDraft" and self.has_drafts:
             self._draft(chat, arguments)
@@ -229,6 +248,13 @@ class FakeTelegram(FakeServer):
         elif method != "sendChatAction":
             raise Refused(404, "Not Found")
         return True
+
+    def _get_file(self, file_id):
+        if file_id not in self.files:
+            raise Refused(400, "Bad Request: invalid file_id")
+        if (size := len(self.files[file_id])) > 20 * 2**20:
+            raise Refused(400, "Bad Request: file is too big")
+        return {"file_id": file_id, "file_size": size, "file_path": f"documents/{file_id}"}
 
     def _draft(self, chat, arguments):
         if chat < 0 or not arguments["draft_id"]:

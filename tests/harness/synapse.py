@@ -17,6 +17,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from tests.harness.waiting import free_port, until
 
 SHARED_SECRET = "for-tests"
+LARGEST_UPLOAD = 2 * 2**20
 PLENTY = {"per_second": 1000, "burst_count": 1000}
 
 
@@ -37,6 +38,7 @@ class Synapse:
             "federation_domain_whitelist": [],
             "bcrypt_rounds": 4,
             "presence": {"enabled": False},
+            "max_upload_size": LARGEST_UPLOAD,
             "rc_message": PLENTY,
             "rc_room_creation": PLENTY,
             "rc_login": {"address": PLENTY, "account": PLENTY},
@@ -62,11 +64,14 @@ class Synapse:
         shutil.rmtree(self.folder)
 
     def call(self, method, path, body=None, token=None):
+        return json.loads(self.request(method, path, None if body is None else json.dumps(body).encode(), token))
+
+    def request(self, method, path, data, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        request = Request(self.url + path, None if body is None else json.dumps(body).encode(), headers, method=method)
+        request = Request(self.url + path, data, headers, method=method)
         try:
             with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
-                return json.load(response)
+                return response.read()
         except HTTPError as error:
             raise OSError(f"{method} {path}: {error.code} {error.read()}") from None
 
@@ -114,6 +119,22 @@ class User:
 
     def say(self, room, text, extra=None):
         return self.send(room, {"msgtype": "m.text", "body": text, **(extra or {})})
+
+    def upload(self, data):
+        return json.loads(self.server.request("POST", "/_matrix/media/v3/upload", data, self.token))["content_uri"]
+
+    def share(self, room, name, data, type="image/png", extra=None):
+        file = {"msgtype": "m.file", "url": self.upload(data), "filename": name, "info": {"mimetype": type}}
+        return self.say(room, name, file | (extra or {}))
+
+    def files(self, room, sender):
+        """The name, bytes and caption of each."""
+        found = []
+        for file in (event["content"] for event in self.events(room, sender) if "url" in event["content"]):
+            path = f"/_matrix/client/v1/media/download/{file['url'].removeprefix('mxc://')}"
+            caption = file["body"].removesuffix(file["filename"]).strip()
+            found.append((file["filename"], self.server.request("GET", path, None, self.token), caption))
+        return found
 
     def edit(self, room, event_id, text):
         relation = {"rel_type": "m.replace", "event_id": event_id}

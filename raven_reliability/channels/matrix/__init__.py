@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -13,8 +14,8 @@ from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
 from outbox.transport import MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
-from raven_reliability.channels.chat import ChatTransport, Inlet
-from raven_reliability.channels.matrix import rendering
+from raven_reliability.channels.chat import ChatTransport, Download, Inlet
+from raven_reliability.channels.matrix import media, rendering
 from raven_reliability.channels.matrix.allowance import Allowance
 from raven_reliability.channels.matrix.api import Api
 from raven_reliability.channels.matrix.gathering import Gathering
@@ -90,6 +91,12 @@ class Matrix(ChatTransport):
     async def gather(self, wanted: Wanted, http: ClientSession) -> About:
         place = Place.read(wanted.conversation, wanted.context)
         return await Gathering(self, self.api(http), place, wanted).fetch() if place else About(omitted=True)
+
+    def can_fetch(self, url: str) -> bool:
+        return bool(media.MXC.fullmatch(url))
+
+    def download(self, url: str, http: ClientSession) -> AbstractAsyncContextManager[Download]:
+        return media.download(self.api(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         api = self.api(http)

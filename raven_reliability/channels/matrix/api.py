@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from aiohttp import ClientResponse, ClientSession, ClientTimeout
+from aiohttp import ClientResponse, ClientSession, ClientTimeout, Payload
 from yarl import URL
 
 from outbox.base.content import as_code
@@ -69,14 +69,21 @@ class Api:
     homeserver: str
     token: str = field(repr=False)
 
-    async def call(self, method: str, *path: str, body: Json | None = None, version: str = "v3", **query: Any) -> Json:
+    def url(self, *path: str) -> URL:
         steps = "/".join(quote(step, safe="") for step in path)
-        url = URL(f"{str(URL(self.homeserver)).rstrip('/')}/_matrix/client/{version}/{steps}", encoded=True)
+        return URL(f"{str(URL(self.homeserver)).rstrip('/')}/_matrix/{steps}", encoded=True)
+
+    async def call(self, method: str, *path: str, body: Json | None = None, version: str = "v3", **query: Any) -> Json:
+        given = {key: value for key, value in query.items() if value is not None}
+        url = self.url("client", version, *path).with_query(given)
+        return await self.request(method, url, None if body is None else encode(body), "application/json")
+
+    async def request(self, method: str, url: URL, data: bytes | Payload | None, type: str) -> Json:
         async with self.http.request(
             method,
-            url.with_query({key: value for key, value in query.items() if value is not None}),
-            data=None if body is None else encode(body),
-            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
+            url,
+            data=data,
+            headers={"Authorization": f"Bearer {self.token}", "Content-Type": type},
             allow_redirects=False,
             timeout=TIMEOUTS,
         ) as response:

@@ -9,6 +9,7 @@ from typing import Any
 from outbox.base.content import MAX_ID_LENGTH
 from raven_reliability.channels.matrix import mentions
 from raven_reliability.channels.matrix.api import Json, dig
+from raven_reliability.channels.matrix.media import ENCRYPTED, FILES
 from raven_reliability.channels.matrix.places import Place
 from raven_reliability.channels.matrix.rendering import TAG
 from raven_reliability.channels.matrix.rooms import ENCRYPTION
@@ -16,7 +17,6 @@ from raven_reliability.channels.reading import Reading, string
 from turns.intake.incoming import Heard
 
 REDACTION = "m.room.redaction"
-FILES = ("m.image", "m.file", "m.audio", "m.video")
 FRESH_MILLISECONDS = 2000
 MOST_AUTHORS = 200
 
@@ -147,7 +147,7 @@ def _attach(reading: Reading, content: Json) -> str:
     if content.get("msgtype") == "m.location":
         reading.attach(content["geo_uri"])
     else:
-        address = content.get("url") or dig(content, "file", "url")
+        address = content["file"]["url"] + ENCRYPTED if content.get("file") else content["url"]
         reading.attach(address, dig(content, "info", "mimetype"), content.get("filename") or content["body"])
     return ""
 

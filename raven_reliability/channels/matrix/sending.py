@@ -12,10 +12,11 @@ from outbox.base.http import NEVER_LEFT
 from outbox.sending.calls import marked_as_repeat
 from outbox.transport import CANNOT_EDIT, INDICATORS, Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
-from raven_reliability.channels.matrix import notifying, rendering, rooms
+from raven_reliability.channels.matrix import media, notifying, rendering, rooms
 from raven_reliability.channels.matrix.api import Api, Json, dig, string_in
 from raven_reliability.channels.matrix.places import Place
 from raven_reliability.channels.matrix.rendering import TAG
+from raven_reliability.channels.transfers import upload_unseen
 
 EYES = "👀"
 # Synapse forgets a transaction id after 24 hours.
@@ -25,6 +26,7 @@ MOST_EVENTS_READ = 1000
 DRAFT_SECONDS = 3  # the answer waits behind it
 ENCRYPTED = Outcome(outcome="rejected", code="room_encrypted")
 UPGRADED = Outcome(outcome="rejected", code="room_upgraded")
+GOES_ROUND = Outcome(outcome="rejected", code="too_many_rounds")
 WAITS_TO_JOIN = Outcome(outcome="blocked", code="room_upgraded", scope="conversation")
 
 
@@ -95,6 +97,10 @@ class Send:
         until the earlier try can no longer land, and mark it whenever a search fails. The id makes both needless.
         """
         message = self.message
+        if message.file and not message.step:
+            return await self._check_room() or await upload_unseen(
+                message, media.upload(self.api, message, message.file)
+            )
         if message.maybe_sent:
             try:
                 if event_id := await self._find_post(message.key, message.first_tried_at):
@@ -105,6 +111,11 @@ class Send:
         if outcome := await self._check_room():
             return outcome
         extra = {TAG: message.key, **self.place.relation}
+        if message.file:
+            if await notifying.must_withhold_files(self.api, self.place, self.sender_is_named):
+                return GOES_ROUND
+            body = media.content(message, message.file) | extra | notifying.mention(message, self.place)
+            return await self._put("send", "m.room.message", message.key, body=body)
         extra |= await notifying.fields(self.api, message, self.place, self.sender_is_named)
         return await self._send_text(message.key, *(content | extra for content in _contents(message)))
 

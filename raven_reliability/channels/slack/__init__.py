@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -14,8 +14,9 @@ from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing, Part
 from raven_reliability.channels.answers import UNREADABLE_CONTEXT
-from raven_reliability.channels.chat import ChatTransport, Hooked, Inlet
+from raven_reliability.channels.chat import ChatTransport, Download, Hooked, Inlet
 from raven_reliability.channels.reading import UNREADABLE
+from raven_reliability.channels.slack import downloading
 from raven_reliability.channels.slack.api import Api, Bot
 from raven_reliability.channels.slack.catching_up import CatchUp
 from raven_reliability.channels.slack.events import Reader, authorization, is_signed, read_request
@@ -28,6 +29,7 @@ from raven_reliability.channels.slack.names import Names
 from raven_reliability.channels.slack.places import Place
 from raven_reliability.channels.slack.posting import Pause, Posting
 from raven_reliability.channels.slack.socket_mode import connected
+from raven_reliability.channels.slack.uploading import Uploading
 from turns.intake.incoming import About, Wanted
 
 RECEIPT = re.compile(r"[0-9]{10}\.[0-9]{6}")
@@ -77,6 +79,12 @@ class Slack(ChatTransport):
 
     def public_receipt(self, receipt: Any) -> str:
         return receipt if isinstance(receipt, str) and RECEIPT.fullmatch(receipt) else ""
+
+    def can_fetch(self, url: str) -> bool:
+        return downloading.is_slacks(url, self.api_url)
+
+    def download(self, url: str, http: ClientSession) -> AbstractAsyncContextManager[Download]:
+        return downloading.download(self._api(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         findings = await examine_bot(self._api(http))
@@ -150,7 +158,8 @@ class Slack(ChatTransport):
         return Api(http, self.api_url, self.bot_token)
 
     def _posting(self, message: Outgoing, http: ClientSession) -> Posting | None:
+        kind = Uploading if message.file else Posting
         try:
-            return Posting(message, Place.of(message), self._api(http), self.pacer, self.edit_pause, self.identity.get)
+            return kind(message, Place.of(message), self._api(http), self.pacer, self.edit_pause, self.identity.get)
         except ValueError:
             return None

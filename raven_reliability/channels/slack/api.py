@@ -11,7 +11,7 @@ from outbox.base.secret import Secret
 from outbox.transport import Outcome
 from raven_reliability.channels.answers import SENT, Refusal, read_object
 
-TAKES_JSON = {"chat.postMessage", "chat.update"}
+TAKES_JSON = {"chat.postMessage", "chat.update", "files.completeUploadExternal"}
 THROTTLED = {"ratelimited", "rate_limited"}
 THROTTLED_SECONDS = 5  # if Slack names no time
 NOT_SENT = {"request_timeout", "org_login_required", "team_added_to_org", "external_channel_migrating", "http_408"}

@@ -4,6 +4,7 @@ from typing import Any
 
 from outbox.base.content import MAX_TEXT_BYTES
 from raven_reliability.channels.reading import LEFT_OUT, Reading, joined, labelled, quoted, string, table
+from raven_reliability.channels.slack.downloading import FILE
 from raven_reliability.channels.slack.mrkdwn import as_written
 from raven_reliability.channels.slack.names import name_in
 from turns.intake.incoming import MAX_QUOTES, Quote
@@ -37,9 +38,14 @@ class Content(Reading):
 
     def _file(self, file: Json) -> str:
         """A file from another workspace comes with nothing but its id."""
-        url = file.get("url_private") or file.get("url_private_download") or file.get("permalink")
-        self.attach(url or f"slack-file:{file['id']}", file.get("mimetype"), file.get("name") or file.get("title"))
+        url = file.get("url_private") or file.get("url_private_download") or f"slack-file:{file['id']}"
+        attach = self._link if file.get("is_external") else self.attach
+        attach(url, file.get("mimetype"), file.get("name") or file.get("title"))
         return ""
+
+    def _link(self, url: str, type: str | None = None, name: str | None = None) -> None:
+        """Its sender chose this address. It may name a file that we can read and they cannot."""
+        self.attach(url, type, name, missing="not_shared" if FILE.fullmatch(url) else None)
 
     def _attachment(self, attachment: Json) -> str:
         if any(map(attachment.get, FORWARDS)):
@@ -63,7 +69,7 @@ class Content(Reading):
         fields = [joined([field.get("title"), field.get("value")], ": ") for field in attachment.get("fields") or []]
         text = as_written(joined([attachment.get("pretext", ""), title, attachment.get("text", ""), *fields], "\n"))
         if attachment.get("image_url"):
-            self.attach(attachment["image_url"])
+            self._link(attachment["image_url"])
         words = joined([text, self.extras(attachment, text)])
         if words or len(self.files) > files_before:
             return words
@@ -95,7 +101,7 @@ class Content(Reading):
             case {"type": "emoji"}:
                 return f":{block['name']}:"
             case {"image_url": url}:
-                self.attach(url, name=block.get("alt_text"))
+                self._link(url, name=block.get("alt_text"))
                 return ""
             case {"user_id": name} | {"usergroup_id": name} | {"range": name}:
                 return f"@{name}"

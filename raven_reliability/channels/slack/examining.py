@@ -12,6 +12,8 @@ SCOPES = {
     "groups:history": "private channels cannot be read back",
     "mpim:history": "group messages cannot be read back",
     "users:read": "the agent gets members' ids instead of their names",
+    "files:read": "the agent gets no files",
+    "files:write": "the agent's files cannot be sent",
 }
 # A bot's token cannot read the app's settings.
 INTERACTIVITY = Finding(True, "buttons need Interactivity & Shortcuts turned on in the app, which cannot be checked")

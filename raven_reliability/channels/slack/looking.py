@@ -71,6 +71,8 @@ class Look:
                 raise
             # Its first message was deleted, so whatever we posted there went to the top level.
             return await cls.at(place.model_copy(update={"thread_ts": None}), api, bot, key, first_tried_at)
+        # Our files have no tag and no words, so they could pass for a post of emoji alone.
+        posts = [post for post in posts if not (post.get("files") and bot.wrote(post))]
         return cls(place, bot, sorted(posts, key=instant), whole, key, tried_at)
 
     def ordered_message(self, text: str) -> str | None:

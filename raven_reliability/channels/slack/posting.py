@@ -71,7 +71,7 @@ class Posting:
                     return CANNOT_EDIT
                 return await self._paced(partial(self._edit, ts), EDITS)
         indicators = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []
-        return await self._paced(self._post, Rate(f"post {self.place.channel}", 1, 1, burst=3), *indicators)
+        return await self._paced(self._post, self._posts, *indicators)
 
     async def find(self) -> Outcome | None:
         message = self.message
@@ -88,6 +88,10 @@ class Posting:
         if ts and look.place.thread_ts != self.place.thread_ts:  # it strayed to the top level
             return None if await self._delete_stray(ts) else Outcome(outcome="retry", code="stray_post")
         return self._posted(ts) if ts else None
+
+    @property
+    def _posts(self) -> Rate:
+        return Rate(f"post {self.place.channel}", 1, 1, burst=3)
 
     async def _look(self, sought: Outgoing | Indicator) -> Look:
         return await Look.at(self.place, self.api, await self.identify(self.api), sought.key, sought.first_tried_at)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -12,9 +13,9 @@ from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT
-from raven_reliability.channels.chat import ChatTransport, Inlet
+from raven_reliability.channels.chat import ChatTransport, Download, Inlet
 from raven_reliability.channels.pacing import Rate
-from raven_reliability.channels.telegram import calls, menu, polling, rendering
+from raven_reliability.channels.telegram import calls, files, menu, polling, rendering
 from raven_reliability.channels.telegram.api import Bot
 from raven_reliability.channels.telegram.examining import examine_bot
 from raven_reliability.channels.telegram.places import Place
@@ -97,6 +98,12 @@ class Telegram(ChatTransport):
             await polling.poll(bot, Reader(inlet.channel, account, self.allows), inlet)
         finally:
             registering.cancel()
+
+    def can_fetch(self, url: str) -> bool:
+        return url.startswith(files.REFERENCE)
+
+    def download(self, url: str, http: ClientSession) -> AbstractAsyncContextManager[Download]:
+        return files.download(self._bot(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         return await examine_bot(self._bot(http), [*self.allow_from, *self.moderators])

@@ -33,10 +33,19 @@ CODES = {
     "reaction_empty": "no_reaction",
     "reaction_invalid": "no_reaction",
     "not modified": "not_modified",
+    "file is too big": "over_20_mb",
+    "temporarily unavailable": "file_unavailable",
     "webhook": "webhook_set",
     "logged out": "logged_out",
 }
-STATUS_CODES = {400: "bad_request", 401: "bad_token", 403: "forbidden", 409: "another_poller", 429: "rate_limited"}
+STATUS_CODES = {
+    400: "bad_request",
+    401: "bad_token",
+    403: "forbidden",
+    409: "another_poller",
+    413: "too_large",
+    429: "rate_limited",
+}
 
 
 class ChatMoved(Refusal):
@@ -82,8 +91,10 @@ class Bot:
 
     async def call(self, method: str, **arguments: Any) -> Any:
         """Return the result, or raise Refusal. An argument that is None is left out."""
-        given = {key: value for key, value in arguments.items() if value is not None}
-        async with self.http.post(f"{self.url}/{method}", json=given, allow_redirects=False) as response:
+        return await self.post(method, json={key: value for key, value in arguments.items() if value is not None})
+
+    async def post(self, method: str, **body: Any) -> Any:
+        async with self.http.post(f"{self.url}/{method}", allow_redirects=False, **body) as response:
             answer = await read_object(response, MAX_ANSWER_BYTES) or {}
         if response.status == 200 and answer.get("ok") is True:
             return answer.get("result")

@@ -6,6 +6,7 @@ from outbox.transport import Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, Refusal
 from raven_reliability.channels.telegram.api import Bot, ChatMoved
 from raven_reliability.channels.telegram.buttons import NO_BUTTONS, keyboard
+from raven_reliability.channels.telegram.files import send_document
 from raven_reliability.channels.telegram.places import Place
 from raven_reliability.channels.telegram.rendering import plain, render
 
@@ -27,13 +28,15 @@ async def _post(bot: Bot, message: Outgoing, place: Place) -> dict[str, Any]:
         "chat_id": place.chat_id,
         "message_thread_id": place.topic_id,
         "direct_messages_topic_id": place.direct_topic_id,
-        "link_preview_options": {"is_disabled": True},  # or Telegram would fetch any address that an agent writes
     }
     if place.is_group and place.message_id and not message.index:
         arguments["reply_parameters"] = {"message_id": place.message_id, "allow_sending_without_reply": True}
     if message.choices:
         arguments["reply_markup"] = keyboard(message.key, message.choices)
-    result = await send_text(bot, "sendMessage", message, **arguments)
+    if message.file:
+        result = await send_document(bot, message, **arguments)
+    else:  # with previews, Telegram would fetch any address that an agent writes
+        result = await send_text(bot, "sendMessage", message, link_preview_options={"is_disabled": True}, **arguments)
     number = result.get("message_id") if isinstance(result, dict) else None
     return {"chat_id": place.chat_id, "message_id": number if type(number) is int else None}
 

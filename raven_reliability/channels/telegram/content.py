@@ -5,6 +5,7 @@ from textwrap import indent
 from typing import Any
 
 from raven_reliability.channels.reading import Reading, joined, labelled, quoted, string, table
+from raven_reliability.channels.telegram.files import REFERENCE
 
 Json = dict[str, Any]
 
@@ -20,6 +21,8 @@ FILES = {
     "document": None,
     "sticker": None,
 }
+# For a file that has no name, so that it opens once it is saved.
+ENDINGS: dict[str | None, str] = {"image/jpeg": ".jpg", "video/mp4": ".mp4", "audio/ogg": ".ogg", "audio/mpeg": ".mp3"}
 # What has no words of its own is named, with these of its fields.
 DESCRIBED = {
     "sticker": ("emoji",),
@@ -72,8 +75,8 @@ class Content(Reading):
         """A file's download address holds the token, so the reference is its id."""
         if kind := next((kind for kind in FILES if holder.get(kind)), None):
             file = holder[kind][-1] if kind == "photo" else holder[kind]  # a photo's sizes end with the largest
-            type, name = file.get("mime_type") or FILES[kind], file.get("file_name") or kind
-            self.attach(f"telegram-file:{file['file_id']}", type, name)
+            type = file.get("mime_type") or FILES[kind]
+            self.attach(f"{REFERENCE}{file['file_id']}", type, file.get("file_name") or kind + ENDINGS.get(type, ""))
         return ""
 
     def _blocks(self, holder: Json) -> str:

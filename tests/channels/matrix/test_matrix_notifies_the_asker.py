@@ -89,6 +89,7 @@ def test_a_foreign_bot_that_answers_every_text_with_a_mention_runs_dry_though_we
 def notifies(history, named=False):
     """`history` is oldest first: seconds that pass, "us" for an ending, "quiet" for one held back, and "them"."""
     contents = {"us": {TAG: "k", "msgtype": "m.text"}, "quiet": {notifying.QUIET_FOR: "them"}, "them": {"body": "hi"}}
+    contents["file"] = {TAG: "k", "msgtype": "m.file"}
     events, seconds = [], 1
     for step in history:
         if step in contents:
@@ -122,8 +123,11 @@ HASTY, SLOW = ["us", 1, "them"], ["us", 60, "them"]
         ([*SLOW * 20, "quiet", 20, "them"], False, True),
         ([*SLOW * 20, "quiet", 20, "them", *SLOW], False, True),
         ([*HASTY * 5, "quiet", 1, "them"], False, False),
+        (["file", 60, "them"] * 20, False, False),
+        ([*SLOW * 20, "file", "quiet", 20, "them"], False, False),
+        ([*["file", 60, "them"] * 20, "quiet", 20, "them"], False, True),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_only_a_long_row_of_rounds_costs_a_notification_and_a_person_gets_the_next(history, named, expected):
     assert notifies(history, named) == expected
