@@ -98,13 +98,13 @@ def test_a_thread_under_our_own_announcement_brings_it_and_a_long_one_its_latest
 
 def test_a_reply_brings_even_a_strangers_message_and_its_file_and_runs_without_if_that_fails(rig):
     room, _ = group(rig)
-    picture = {"msgtype": "m.image", "url": "mxc://localhost/a", "filename": "a.png"}
+    picture = {"msgtype": "m.image", "url": rig.person.upload(b"a picture"), "filename": "a.png"}
     source = joined(rig, room, "stranger").call_me("Cy").say(room, "!stop", picture)
     reply = {"m.relates_to": {"m.in_reply_to": {"event_id": source}}}
     rig.person.say(room, f"{rig.bot.id}: what is this?", reply)
     message = answer(rig)
     assert (message["text"], quotes(message)) == ("what is this?", [("reply", "Cy", "!stop")])
-    assert message["quotes"][0]["attachments"] == [{"url": "mxc://localhost/a", "name": "a.png"}]
+    assert [(file["name"], file["size"]) for file in message["quotes"][0]["attachments"]] == [("a.png", 9)]
     rig.fail("/event/", error(502))
     rig.person.say(room, f"{rig.bot.id}: again?", reply)
     message = answer(rig)

@@ -125,13 +125,14 @@ def test_broken_edits_notices_quotes_and_our_own_words_are_not_heard(rig):
     assert {turn.conversation.address for turn in Turn.objects.all()} == {room}
 
 
-def test_a_file_arrives_as_a_reference_and_the_agent_is_told_of_one_that_cannot(rig):
+def test_the_agent_is_told_of_a_file_that_is_not_there_and_of_a_place_that_cannot_be_read(rig):
     room = rig.person.room_with(rig.bot)
     rig.start()
     rig.person.say(room, "look", {"msgtype": "m.image", "url": "mxc://localhost/a", "filename": "a.png", "info": []})
     rig.person.say(room, "here", {"msgtype": "m.location", "geo_uri": "geo:" + "1" * 3000})
     assert heard_before_the_end(rig, room) == ["look", "here\n\n[Part of this message could not be read.]"]
-    assert Turn.objects.get(text="look").attachments == [{"url": "mxc://localhost/a", "name": "a.png"}]
+    (file,) = rig.until(Turn.objects.filter(text="look", fetching=0).first).attachments
+    assert file == {"url": "mxc://localhost/a", "name": "a.png", "missing": "not_found"}
 
 
 def test_content_that_cannot_be_read_gets_a_notice(rig):

@@ -27,6 +27,7 @@ def all_are_delivered():
 
 
 def photo(telegram, chat, number, **fields):
+    telegram.files[f"p{number}"] = b"a photo"
     telegram.write(chat, photo=[{"file_id": f"p{number}"}], media_group_id="9", **fields)
 
 
@@ -86,13 +87,14 @@ def test_an_album_for_nobody_is_let_go_and_holds_up_no_one(start, telegram):
 @pytest.mark.parametrize("order", [1, -1], ids=["comment first", "forward first"])
 def test_a_forward_joins_its_comment_in_a_group_and_a_later_one_does_not(start, telegram, order):
     run_until, date = start(PULL), int(time.time())
+    telegram.files["f"] = b"a photo"
     for fields in [{"text": "@raven_bot true?"}, {"caption": "Rain", "photo": [{"file_id": "f"}], **ADA}][::order]:
         telegram.write(GROUP, date=date, **fields)
         run_until(is_stored(telegram))
     telegram.write(GROUP, "A joke", date=date + 60, **ADA)
     run_until(is_stored(telegram))
     (run,) = run_until(claim)
-    forward = "[Forwarded, from Ada]\n> Rain\n> [Attachment: photo image/jpeg telegram-file:f]"
+    forward = "[Forwarded, from Ada]\n> Rain\n> [Attachment: photo.jpg image/jpeg telegram-file:f]"
     assert (run.text, forward in run.prompt, Turn.objects.count()) == ("true?", True, 2)
 
 
@@ -144,7 +146,7 @@ def test_a_flood_of_drafts_in_many_chats_leaves_room_for_an_answer(configure, te
     channel = configure(f"[agents.assistant]\n{PULL}\n{telegram.config()}").channels["shop"]
 
     def outgoing(type, chat, key):
-        fields = {"part": {"text": "words", "draft": True}, "context": {}, "preface": "", "choices": ()}
+        fields = {"part": {"text": "words", "draft": True}, "context": {}, "preface": "", "choices": (), "file": None}
         return SimpleNamespace(type=type, conversation=str(chat), key=key, **fields)
 
     async def flood():
