@@ -117,7 +117,9 @@ def announce(
     conversation_id = conversation_key(row, address)
     if not batch.lock([conversation_id], skip_locked=False):
         create_conversations(batch, [(row, address)])
-    key_digest, content_digest = digest(conversation_id, key), digest(text, stored(attachments))
+    # A program that repeats its call uploads its file again, and so gets another id for it.
+    files = [file | {"id": ""} if {"id", "name", "size"} <= file.keys() else file for file in stored(attachments)]
+    key_digest, content_digest = digest(conversation_id, key), digest(text, files)
     if known := DeliveryRecord.objects.filter(key_digest=key_digest).first():
         if known.content_digest != content_digest:
             raise KeyReused("key: already used in this conversation for other content")

@@ -108,6 +108,9 @@ def _keep_files(batch: Batch, arrival: Arrival, turn: Turn) -> None:
     for file, described in zip(given, stored(kept), strict=True):
         file.clear()
         file.update(described)
+    for file in turn.attachments:
+        if "missing" in file:
+            fetching.tell_of_missing(batch, turn, file, file["missing"])
 
 
 def _store(batch: Batch, arrival: Arrival) -> Turn:

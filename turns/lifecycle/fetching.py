@@ -97,9 +97,13 @@ def _finish(batch: Batch, turn: Turn, fetch: Fetch, result: File | Unavailable) 
     else:
         _update(turn, fetch.file["url"], {"missing": result.code})
         if turn.place is not None:
-            name = transport_of(batch, turn).as_text(safe_name(fetch.file.get("name", "")))
-            endings.tell(batch, turn, settings.NOTICES.about_file("file_not_fetched", name, result.code), final=False)
+            tell_of_missing(batch, turn, fetch.file, result.code)
     stop_waiting(batch, turn)
+
+
+def tell_of_missing(batch: Batch, turn: Turn, file: File, code: str) -> None:
+    name = transport_of(batch, turn).as_text(safe_name(file.get("name", "")))
+    endings.tell(batch, turn, settings.NOTICES.about_file("file_not_fetched", name, code), final=False)
 
 
 def _update(turn: Turn, url: str, changes: File) -> None:
