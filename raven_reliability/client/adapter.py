@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raven_reliability.client.claims import Source, serve_claims
-from raven_reliability.client.connection import BAD_INPUT, Client, Refused
+from raven_reliability.client.connection import BAD_INPUT, Client
 from raven_reliability.client.messages import Attachment
+from raven_reliability.client.wire import Refused
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -25,6 +27,7 @@ class Outgoing:
     maybe_sent: bool
     turn_id: str | None
     delivery_id: str
+    expires_in: float = 0  # the seconds that `send` has. A file's size adds to them
     draft: bool = False  # of `progress`: its text is the answer so far
     activity: str = field(default="", repr=False)  # of `progress`: what the agent is doing
     choices: Sequence[str] = field(default=(), repr=False)  # of a question, whose text also lists them
@@ -44,15 +47,26 @@ Send = Callable[[Outgoing], Awaitable[Outcome | None]]
 
 
 async def deliver(
-    client: Client, channel: str, send: Send, *, concurrency: int = 16, stop: asyncio.Event | None = None
+    client: Client,
+    channel: str,
+    send: Send,
+    *,
+    concurrency: int = 16,
+    stop: asyncio.Event | None = None,
+    least_upload_seconds: float = 0,
 ) -> None:
     """Call `send` for each message. Returning None means sent; raising, or running out of time, means unknown."""
 
     async def attempt(claim: dict[str, Any]) -> None:
         path = f"/attempts/{claim['id']}"
         try:
-            started = await client.call("POST", f"{path}/start")
-            outcome = await _send(send, _outgoing(claim), started["expires_in"])
+            given = (await client.call("POST", f"{path}/start"))["expires_in"]
+            seconds = max(given, least_upload_seconds if claim["data"]["attachments"] else 0)
+            renewing = asyncio.create_task(_renew(client, path, given, seconds))
+            try:
+                outcome = await _send(send, _outgoing(claim | {"expires_in": seconds}))
+            finally:
+                renewing.cancel()
             await _report(client, f"{path}/result", outcome)
         except Refused as refusal:
             # 409: the claim has lapsed, and the message will be offered again. 404: a newer draft has replaced it.
@@ -67,9 +81,17 @@ def _outgoing(claim: dict[str, Any]) -> Outgoing:
     return Outgoing(**{name: values[name] for name in Outgoing.__dataclass_fields__ if name in values})
 
 
-async def _send(send: Send, message: Outgoing, seconds: float) -> Outcome:
+async def _renew(client: Client, path: str, given: float, seconds: float) -> None:
+    """Each `start` gives the time anew, so the message is not offered again while its upload goes on."""
+    with suppress(Refused):
+        while seconds > given:
+            await asyncio.sleep(given / 3)
+            await client.call("POST", f"{path}/start")
+
+
+async def _send(send: Send, message: Outgoing) -> Outcome:
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(message.expires_in):
             return await send(message) or Outcome("sent")
     except Exception as error:
         log.warning("Sending %s raised %s.", message.key, type(error).__name__)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from raven_reliability.client.connection import Client, Refused
+from raven_reliability.client.connection import Client
+from raven_reliability.client.wire import Refused
 
 MAX_CLAIMS = 1000
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Generator
 from contextlib import suppress
 
-from raven_reliability.client.connection import Refused
 from raven_reliability.client.lease import Lease, LeaseLost
+from raven_reliability.client.wire import Refused
 
 EVERY_SECONDS = 0.5  # the service stores one a second
 SHOWN_LENGTH = 32_000  # of a text's end. The service marks the cut if it is given more

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from raven_reliability.client.connection import BAD_INPUT, Refused
+from raven_reliability.client.connection import BAD_INPUT
+from raven_reliability.client.files import Offered
 from raven_reliability.client.job import Job
-from raven_reliability.client.messages import Attachment
+from raven_reliability.client.wire import Refused
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -23,7 +24,7 @@ class Ending:
 @dataclass(frozen=True, repr=False)
 class Reply(Ending):
     text: str = ""
-    attachments: Sequence[Attachment] = ()
+    attachments: Sequence[Offered] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +32,7 @@ class Question(Ending):
     """Wait for the sender. The answer comes as a new job, with mode `answer` and this `handle`."""
 
     text: str
-    attachments: Sequence[Attachment] = ()
+    attachments: Sequence[Offered] = ()
     handle: Any = None
     choices: Sequence[str] = ()
     only_choices: bool = False  # other words leave the question open

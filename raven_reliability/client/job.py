@@ -1,15 +1,20 @@
 """One claimed turn, as a worker's handler sees it."""
 
+import os
+import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self
 
 from raven_reliability.client.connection import Client
 from raven_reliability.client.drafts import Done, Drafts
+from raven_reliability.client.files import Offered, write_all
 from raven_reliability.client.inbox import Inbox
 from raven_reliability.client.lease import Lease
-from raven_reliability.client.messages import Attachment, Message, Taken
+from raven_reliability.client.messages import Attachment, Message, Quote, Taken
 
 
 @dataclass(repr=False, eq=False)
@@ -47,6 +52,29 @@ class Job:
     def from_claim(cls, client: Client, claim: dict[str, Any]) -> Self:
         return cls(client, **{each.name: claim[each.name] for each in fields(cls)[1:] if each.init})
 
+    @property
+    def files(self) -> list[Attachment]:
+        """Those of its attachments that can be read, including those of what is quoted."""
+        holders: list[Message | Quote] = []
+        for message in self.messages:
+            holders += [*message["quotes"], message]
+        return list({file["id"]: file for one in holders for file in one["attachments"] if "id" in file}.values())
+
+    def stream(self, file: Attachment) -> AsyncIterator[bytes]:
+        return self._client.stream(file)
+
+    async def save(self, file: Attachment, folder: str | os.PathLike[str] = ".") -> Path:
+        return await self._client.save(file, folder)
+
+    async def open(self, file: Attachment) -> BinaryIO:
+        """A whole copy, which is gone once it is closed."""
+        with ExitStack() as on_error:
+            copy = on_error.enter_context(tempfile.TemporaryFile())
+            await write_all(self._client.stream(file), copy)
+            copy.seek(0)
+            on_error.pop_all()
+        return copy
+
     async def start(self, handle: Any = None) -> None:
         """Effects may begin once this returns. Without a handle, only the first call costs a request."""
         if handle is not None or not self.started:
@@ -60,7 +88,7 @@ class Job:
         await self._lease.post("heartbeat", {"handle": handle})
         self.handle = self.handle if handle is None else handle
 
-    async def emit(self, text: str, *, key: str | None = None, attachments: Sequence[Attachment] = ()) -> None:
+    async def emit(self, text: str, *, key: str | None = None, attachments: Sequence[Offered] = ()) -> None:
         """Say something before the ending. Give a `key` if a resumed run may say it again."""
         await self._lease.post("emit", {"key": key or uuid.uuid4().hex, "text": text, "attachments": attachments})
         self.started = True

@@ -5,10 +5,15 @@ from typing import Literal, TypedDict
 
 
 class Attachment(TypedDict, total=False):
+    """A stored file, which has an `id`. Or a reference, whose `url` or `path` is never opened."""
+
+    id: str
     url: str
     path: str
     type: str
     name: str
+    size: int
+    missing: str  # why the file could not be had
 
 
 class Quote(TypedDict, total=False):
