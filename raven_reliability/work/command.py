@@ -12,6 +12,8 @@ from raven_reliability.client import Client, Failure, Job, Refused, Reply, work
 from raven_reliability.errors import SetupError
 from raven_reliability.work import process
 from raven_reliability.work.environment import Setup, ids
+from raven_reliability.work.files import RunFiles
+from raven_reliability.work.folders import remove_abandoned, temporary_folder
 
 log = logging.getLogger("raven_reliability.work")
 
@@ -24,6 +26,7 @@ def main(argv: list[str]) -> int:
     client = Client(setup.url, setup.token(options.agent))
     logs.configure("info", "text")
     logs.catch_the_uncaught()
+    remove_abandoned()
     try:
         asyncio.run(_serve(client, options, setup.inherited(options.pass_env)))
     except Refused as refusal:
@@ -54,8 +57,14 @@ async def _serve(client: Client, options: Namespace, env: dict[str, str]) -> Non
     async def answer(job: Job) -> Reply | Failure:
         if job.mode == "resume":  # another kind of worker left that handle, and running afresh could repeat effects
             return Failure("session_gone")
-        show = job.draft if job.shows_drafts else None
-        result = await process.run(options.command, job.prompt, env | ids(job), show, show_stderr=options.show_stderr)
+        async with temporary_folder() as folder:
+            files = RunFiles(folder)
+            prompt = "\n".join([job.prompt, *await files.bring(job)])
+            await job.start()
+            show, its_env = job.draft if job.shows_drafts else None, env | ids(job) | files.environment
+            result = await process.run(options.command, prompt, its_env, show, show_stderr=options.show_stderr)
+            if isinstance(result, Reply):
+                result = Reply(result.text, await asyncio.to_thread(files.left))
         code = result.code if isinstance(result, Failure) else None
         log.info("command.ended", extra={"fields": {"turn": job.turn_id, "code": code}})
         return result
@@ -67,7 +76,9 @@ async def _serve(client: Client, options: Namespace, env: dict[str, str]) -> Non
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with client:
-        working = asyncio.create_task(work(client, options.agent, answer, concurrency=options.concurrency, stop=stop))
+        working = asyncio.create_task(
+            work(client, options.agent, answer, concurrency=options.concurrency, defer_start=True, stop=stop)
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, drain)
         log.info("work.started", extra={"fields": {"agent": options.agent}})
