@@ -1,19 +1,23 @@
 """A conversation with the running service, as an adapter whose platform is this terminal."""
 
 import asyncio
+import os
 import re
 import uuid
 from urllib.parse import urlencode
 
+from rich.filesize import decimal
 from rich.text import Text
 
-from raven_reliability.client import Client, Outgoing, Refused, TurnStatus, deliver
+from raven_reliability.client import Attachment, Client, File, Outgoing, Refused, TurnStatus, deliver
 from raven_reliability.screen import Screen
 
 # An agent's words must not drive the terminal.
 CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 SPEAKERS = {"reply": ("agent", "green"), "question": ("agent asks", "cyan"), "notice": ("service", "yellow")}
 WATCH_SECONDS = 0.1
+SEND_FILE = re.compile(r"""/file\s+(?:"([^"]+)"|'([^']+)'|(\S+))\s*(.*)""")
+SAVE_FILE = re.compile(r"/save(?:\s+(\d{1,9}))?(?:\s+(.+))?")
 
 
 class Chat:
@@ -21,6 +25,7 @@ class Chat:
         self.client, self.channel, self.conversation, self.screen = client, channel, conversation, screen
         self._progress: dict[str, Outgoing] = {}  # by delivery
         self._waiting: list[str] = []  # turns that may go on once a question is answered
+        self._files: list[Attachment] = []  # those shown, which /save counts from 1
 
     async def run(self) -> None:
         """At the end of the input, wait for what is still owed. Piped lines go one at a time, so they can answer."""
@@ -36,13 +41,34 @@ class Chat:
             delivering.cancel()
 
     async def _say(self, line: str) -> TurnStatus | None:
-        try:
-            return await self.client.accept(self.channel, self.conversation, uuid.uuid4().hex, line, origin="chat")
-        except Refused as refusal:
-            if refusal.status not in (413, 422):
-                raise
-            self.screen.print(Text(f"Not accepted. {refusal.detail}", "red"))
+        if saving := SAVE_FILE.fullmatch(line.strip()):
+            await self._save(int(saving[1] or len(self._files)), saving[2] or ".")
             return None
+        try:
+            files = []
+            if sending := SEND_FILE.fullmatch(line.strip()):
+                path, line = sending[1] or sending[2] or sending[3], sending[4]
+                files.append(await self.client.upload(File(os.path.expanduser(path))))
+            key = uuid.uuid4().hex
+            return await self.client.accept(
+                self.channel, self.conversation, key, line, origin="chat", attachments=files
+            )
+        except (Refused, OSError, ValueError) as error:
+            if isinstance(error, Refused) and error.status not in (413, 422, 507):
+                raise
+            self.screen.print(Text(f"Not accepted. {_why(error)}", "red"))
+            return None
+
+    async def _save(self, number: int, folder: str) -> None:
+        if not 1 <= number <= len(self._files):
+            self.screen.print(Text("Not saved. There is no such file.", "red"))
+            return
+        try:
+            path = await self.client.save(self._files[number - 1], os.path.expanduser(folder))
+        except (Refused, OSError, ValueError) as error:
+            self.screen.print(Text(f"Not saved. {_why(error)}", "red"))
+        else:
+            self.screen.print(Text(f"  saved as {_harmless(str(path))}", "dim"))
 
     async def _watch(self, turn: TurnStatus | None, *, quietly: bool = False) -> None:
         """Until nothing more happens to it without a further line."""
@@ -77,8 +103,14 @@ class Chat:
         if message.conversation == self.conversation:
             self._note_progress(message)
         if message.type in SPEAKERS:
-            files = [f"[{file.get('url') or file.get('path')}]" for file in message.attachments]
+            files = [self._listed(file) for file in message.attachments]
             self.screen.print(self._spoken(message, message.type, "\n".join(filter(None, [message.text, *files]))))
+
+    def _listed(self, file: Attachment) -> str:
+        if "id" not in file:
+            return f"[{file.get('url') or file.get('path')}]"
+        self._files.append(file)
+        return f"[{file['name']}, {decimal(file['size'])}: /save {len(self._files)}]"
 
     def _note_progress(self, message: Outgoing) -> None:
         if message.type == "progress":
@@ -93,6 +125,10 @@ class Chat:
         speaker, colour = SPEAKERS[type]
         where = "" if message.conversation == self.conversation else " (in another conversation)"
         return Text.assemble((f"{speaker}{where}> ", f"bold {colour}"), _harmless(words))
+
+
+def _why(error: Exception) -> str:
+    return error.detail if isinstance(error, Refused) else f"{getattr(error, 'strerror', None) or 'Not a path'}."
 
 
 def _harmless(words: str) -> str:

@@ -85,3 +85,20 @@ def test_a_terminal_shows_the_answer_grow_while_a_correction_is_typed(make_servi
             chat.kill()
             os.close(keyboard)
             os.close(terminal)
+
+
+def test_a_file_is_sent_and_saved_beside_one_of_its_name(make_service, tmp_path):
+    service, data = make_service(BY_HAND, lease_seconds=60).start(), os.urandom(300_000)
+    (folder := tmp_path / "my files").mkdir()
+    (folder / "a.bin").write_bytes(data)
+    lines = f'/save\n/file {tmp_path}/absent\n/file "{folder}/a.bin" look\n/save 1 {folder}\n'
+
+    with ThreadPoolExecutor() as pool:
+        chat = pool.submit(service.command, "chat", input=lines)
+        lease = claim(service)
+        ((file_id,),) = service.rows("SELECT id FROM outbox_storedfile")
+        lease("complete", attachments=[{"id": file_id}])
+
+    for words in ("Not saved. There is no", "Not accepted. No such file", "[a.bin, 300.0 kB: /save 1]"):
+        assert words in chat.result().stdout
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"a.bin": data, "a-2.bin": data}

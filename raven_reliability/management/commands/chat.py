@@ -51,6 +51,7 @@ async def _chat(token: str, channel: str, conversation: str) -> None:
             raise SetupError(f"Nothing answers at {client.url}. Start it with `raven-reliability serve`.") from None
         if sys.stdin.isatty():
             print(f"Talking to the agent {settings.CHANNELS[channel].agent}. Type a message; Ctrl-D ends.")
+            print("/file PATH sends a file, and /save saves the last one that came.")
             if "help" in settings.CHANNELS[channel].commands:
                 print("/help lists the commands.")
         with open_screen() as screen:
