@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 
 from raven_reliability.bridge.host import Host, Inbound, Place
 from raven_reliability.bridge.names import channel_name
-from raven_reliability.client import Client, Refused
+from raven_reliability.client import Client, File, Refused
 from raven_reliability.client.connection import BAD_INPUT
 
 log = logging.getLogger("raven_reliability.bridge")
@@ -79,7 +79,7 @@ class Intake:
 
     async def announce(self, place: Place, key: str, text: str, file: str | None = None) -> None:
         channel, context = channel_name(self.agent, place.adapter), _storable(place).context
-        attachments: Any = [{"path": file}] if file else []
+        attachments = [File(file)] if file else []
         try:
             await retry_until_allowed(
                 lambda: self.client.announce(

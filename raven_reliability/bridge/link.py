@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,13 @@ from raven_reliability.bridge.inbound import Intake, retry_until_allowed
 from raven_reliability.bridge.names import channel_name
 from raven_reliability.bridge.runs import Runs
 from raven_reliability.client import Client, Outcome, Outgoing, Refused, deliver, work
+from raven_reliability.work.folders import remove_abandoned, temporary_folder
 
 DRAIN_SECONDS = 25
 RESTART_DRAIN_SECONDS = 5  # whoever types /restart probably has a turn that is stuck
 LAST_SENDS_SECONDS = 5
+# Even a small file can be slow, and one that is cut short may arrive all the same, and then again.
+LEAST_UPLOAD_SECONDS = 120
 
 
 class Link:
@@ -43,6 +46,7 @@ class Link:
 
     async def run(self) -> None:
         """Return after `leave`, once what is under way has finished or has had its time."""
+        remove_abandoned()
         # More than the gateway runs at once, so that /restart gets through when all of those are stuck.
         options: dict[str, Any] = {"concurrency": 2 * self.host.turns_at_once, "defer_start": True}
         async with asyncio.TaskGroup() as group:
@@ -69,7 +73,8 @@ class Link:
         while not (self.host.is_connected(adapter) or self._stop_sending.is_set()):
             await asyncio.sleep(0.05)
         channel, send = channel_name(self.agent, adapter), partial(self._send, adapter)
-        await retry_until_allowed(partial(deliver, self.client, channel, send, stop=self._stop_sending))
+        options: dict[str, Any] = {"stop": self._stop_sending, "least_upload_seconds": LEAST_UPLOAD_SECONDS}
+        await retry_until_allowed(partial(deliver, self.client, channel, send, **options))
 
     async def _send(self, adapter: str, message: Outgoing) -> Outcome | None:
         place = Place.of(adapter, message.conversation, message.context)
@@ -79,6 +84,18 @@ class Link:
             return None
         if not self.host.is_connected(adapter):
             return Outcome("blocked", "not_connected")
-        links = [file["url"] for file in message.attachments if "path" not in file]
-        files = [file["path"] for file in message.attachments if "path" in file]
-        return await self.host.send(place, "\n".join(filter(None, [message.text, *links])), files)
+        references = [file for file in message.attachments if "id" not in file]
+        text = "\n".join(filter(None, [message.text, *(file["url"] for file in references if "path" not in file)]))
+        paths = [file["path"] for file in references if "path" in file]
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(message.expires_in / 2):  # nothing is sent yet, so this is no `unknown`
+                    for file in message.attachments:
+                        if "id" in file:
+                            folder = await stack.enter_async_context(temporary_folder())
+                            paths.append(str(await self.client.save(file, folder)))
+            except Refused as refusal:
+                return Outcome("rejected", "gone") if refusal.status == 404 else Outcome("retry", refusal.code)
+            except OSError:
+                return Outcome("retry", "file_not_copied")
+            return await self.host.send(place, text, paths)

@@ -3,11 +3,12 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from raven_reliability.bridge.host import Host, Inbound, Place, TurnFailed
 from raven_reliability.bridge.inbound import RESTART
-from raven_reliability.client import Client, Failure, Job, Question, Refused, Reply
+from raven_reliability.client import Client, Failure, File, Job, Question, Refused, Reply
+from raven_reliability.work.folders import temporary_folder
 
 WATCH_SECONDS = 1
 
@@ -15,19 +16,35 @@ WATCH_SECONDS = 1
 class Run:
     """One turn of the gateway's. It is also that turn's `Reporter`."""
 
-    def __init__(self, job: Job, host: Host, message: Inbound) -> None:
+    def __init__(self, job: Job, host: Host, place: Place) -> None:
         self.job, self.handle = job, uuid.uuid4().hex
         self._questions: asyncio.Queue[str] = asyncio.Queue()
         self.answers: asyncio.Queue[str] = asyncio.Queue()
         self._one_question_at_a_time = asyncio.Lock()
-        self.task = asyncio.create_task(host.run(message, self))
+        self._folders = AsyncExitStack()
+        self.task = asyncio.create_task(self._run(host, place))
+
+    async def _run(self, host: Host, place: Place) -> str:
+        async with self._folders:
+            return await host.run(Inbound(place, self.job.sender, self.job.text, await self.paths(self.job)), self)
+
+    async def paths(self, job: Job) -> list[str]:
+        """Raven's adapters give paths of their own. A stored file is copied, for as long as this turn lasts."""
+        paths = []
+        for file in job.attachments:
+            if "id" in file:
+                folder = await self._folders.enter_async_context(temporary_folder())
+                paths.append(str(await job.save(file, folder)))
+            elif path := file.get("path") or file.get("url"):
+                paths.append(path)
+        return paths
 
     async def start(self) -> None:
         await self.job.start()
 
     async def say(self, text: str, files: Sequence[str]) -> None:
-        for path in files:  # each a message of its own, so that a retry repeats no earlier file
-            await self.job.emit("", attachments=[{"path": path}])
+        for path in files:  # stored by the time this returns, so Raven may then delete it
+            await self.job.emit("", attachments=[File(path)])
         if text.strip():
             await self.job.emit(text)
 
@@ -70,9 +87,10 @@ class Runs:
             self.stop(job.turn_id)  # an earlier run's question, if the turn was cancelled and retried at once
             run = self._begin(job)
         elif job.mode == "answer" and run and run.handle == job.handle:
+            paths = await run.paths(job)
             await job.keep(run.handle)
             run.job = job
-            run.answers.put_nowait("\n".join(filter(None, [job.text, *_paths(job)])))
+            run.answers.put_nowait("\n".join(filter(None, [job.text, *paths])))
         else:
             return Failure("session_gone")  # it died with an earlier gateway
         result = await run.next_result()
@@ -86,7 +104,7 @@ class Runs:
 
     def _begin(self, job: Job) -> Run:
         place = Place.of(job.channel.removeprefix(f"{self.agent}-"), job.conversation, job.context)
-        run = self._runs[job.turn_id] = Run(job, self.host, Inbound(place, job.sender, job.text, _paths(job)))
+        run = self._runs[job.turn_id] = Run(job, self.host, place)
         run.task.add_done_callback(lambda _: self._forget(run))
         return run
 
@@ -106,7 +124,3 @@ class Runs:
                 goes_on = turn["state"] in ("accepted", "running") or turn["reason"] == "question"
                 if not goes_on or turn["runs"] != job.run:
                     run.task.cancel()
-
-
-def _paths(job: Job) -> list[str]:
-    return [path for file in job.attachments if (path := file.get("path") or file.get("url"))]

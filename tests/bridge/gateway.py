@@ -1,9 +1,11 @@
 """A gateway that is not Raven, joined to a real service by the real bridge."""
 
 import asyncio
+import tempfile
 import threading
 from collections import defaultdict
 from itertools import count
+from pathlib import Path
 
 from raven_reliability.bridge.host import Inbound, Place, TurnFailed
 from raven_reliability.bridge.link import Link
@@ -14,7 +16,7 @@ _ids = count()
 
 
 class Gateway:
-    """Each word of a message is a step of its turn: think, tool, say, ask or fail. Any other is only echoed."""
+    """Each word of a message is a step of its turn: think, tool, say, ask, read or fail. Any other is only echoed."""
 
     adapters = tuple(MAX_LENGTHS)
     turns_at_once = 4
@@ -22,6 +24,7 @@ class Gateway:
     def __init__(self, service, token):
         self.sent, self.began, self.effects, self.stopped = defaultdict(list), [], [], []
         self.connected, self.refusals, self.may_go_on = set(self.adapters), {}, threading.Event()
+        self.upload_seconds, self.paths = 0, []
         self.link = Link(Client(service.url, token), "raven", self)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=asyncio.Runner(loop_factory=lambda: self._loop).run, args=[self._live()])
@@ -67,7 +70,13 @@ class Gateway:
                     await voice.start()
                     self.effects.append(message.text)
                 elif step == "say":
-                    await voice.say("early", ["/a.png", "/b.png"])
+                    with tempfile.TemporaryDirectory() as folder:
+                        paths = [Path(folder, name) for name in ("a.png", "b.png")]
+                        for path in paths:
+                            path.write_text(path.stem)
+                        await voice.say("early", list(map(str, paths)))
+                elif step == "read":
+                    words += self._read(message.files)
                 elif step == "ask":
                     words.append(await voice.ask("Sure?"))
                 elif step == "fail":
@@ -87,8 +96,13 @@ class Gateway:
         assert place.adapter in self.connected
         if refusal := self.refusals.get(place.chat_id):
             return refusal
-        self.sent[place.chat_id] += [*files, *filter(None, [text])]
+        self.sent[place.chat_id] += [*self._read(files), *filter(None, [text])]
+        await asyncio.sleep(self.upload_seconds if files else 0)  # it arrives, however long we wait to hear so
         return None
+
+    def _read(self, files):
+        self.paths += map(Path, files)
+        return [f"{Path(path).name}={Path(path).read_text()}" for path in files]
 
     async def stop_typing(self, place):
         pass

@@ -8,7 +8,7 @@ from raven_reliability.bridge.host import Place
 from raven_reliability.bridge.inbound import REFUSAL
 from raven_reliability.bridge.link import Link
 from raven_reliability.bridge.names import check_grants, config_lines
-from raven_reliability.client import Outcome
+from raven_reliability.client import File, Outcome
 from raven_reliability.errors import SetupError
 from tests.bridge.gateway import MAX_LENGTHS, Gateway
 from tests.harness.waiting import until
@@ -42,7 +42,7 @@ def hears(gateway, chat, text):
     until(lambda: text in "".join(gateway.sent[chat]), what=f"{text!r} in {chat}")
 
 
-def test_what_a_turn_says_and_what_cron_says_arrive_in_order_and_in_size(start):
+def test_what_a_turn_says_and_what_cron_says_arrive_in_order_and_in_size(start, tmp_path):
     gateway = start()
     gateway.connected.remove("telegram")
     gateway.hear("waits", "hello", adapter="telegram").result()
@@ -51,10 +51,11 @@ def test_what_a_turn_says_and_what_cron_says_arrive_in_order_and_in_size(start):
     gateway.hear("long", "word " * 60).result()
     gateway.hear("fails", "fail").result()
     gateway.hear("huge", "x" * 2**21).result()
-    gateway.call(gateway.link.announce(Place("weixin", "cron"), "Reminder", ["/c.png"])).result()
+    (tmp_path / "c.png").write_text("c")
+    gateway.call(gateway.link.announce(Place("weixin", "cron"), "Reminder", [str(tmp_path / "c.png")])).result()
 
-    until(lambda: gateway.sent["once"] == ["/a.png", "/b.png", "early", "say"])
-    until(lambda: gateway.sent["cron"] == ["/c.png", "Reminder"])
+    until(lambda: gateway.sent["once"] == ["a.png=a", "b.png=b", "early", "say"])
+    until(lambda: gateway.sent["cron"] == ["c.png=c", "Reminder"])
     hears(gateway, "long", "word " * 60)
     hears(gateway, "fails", NOTICES.failure("model_error"))
     hears(gateway, "huge", REFUSAL)
@@ -62,6 +63,25 @@ def test_what_a_turn_says_and_what_cron_says_arrive_in_order_and_in_size(start):
     assert (gateway.began.count("say"), gateway.sent["waits"]) == (1, [])
     gateway.connected.add("telegram")
     hears(gateway, "waits", "hello")
+
+
+def test_a_file_outlives_its_path_and_a_slow_upload_arrives_once(start, tmp_path):
+    gateway = start()
+    gateway.upload_seconds = 18
+    gateway.connected.remove("telegram")
+    (path := tmp_path / "slow.txt").write_text("figures")
+    gateway.call(gateway.link.announce(Place("telegram", "cron"), "After", [str(path)])).result()
+    path.unlink()
+    gateway.connected.add("telegram")
+    gateway.call(gateway.link.announce(Place("weixin", "lost"), "Still", [str(path)])).result()
+    stored = [File(b"in", "given.txt")]
+    gateway.call(gateway.link.client.accept("raven-weixin", "reads", "m", "read", attachments=stored)).result()
+
+    until(lambda: "After" in gateway.sent["cron"], 60)
+    assert gateway.sent["cron"] == ["slow.txt=figures", "After"]
+    assert gateway.sent["lost"] == [NOTICES.about_file("file_not_sent", "slow.txt", "unreadable"), "Still"]
+    assert gateway.sent["reads"] == ["read / given.txt=in"]
+    assert [path for path in gateway.paths if path.parent.exists()] == []
 
 
 def test_a_crash_is_unseen_before_a_tool_and_reported_after_one(start):

@@ -91,7 +91,8 @@ class Telegram(Adapter):
         kind = kind if kind in ("photo", "voice", "audio") else "document"
         try:
             with path.open("rb") as file:
-                await getattr(bot, f"send_{kind}")(**address, **{kind: file})
+                # The send's own time limit fits the file. The library's would cut a slow upload short.
+                await getattr(bot, f"send_{kind}")(**address, **{kind: file}, read_timeout=None, write_timeout=None)
         except (OSError, errors.BadRequest):
             await bot.send_message(**address, text=f"[Failed to send: {path.name}]")
 
