@@ -89,7 +89,7 @@ def test_an_answer_finished_after_the_lease_was_lost_is_still_offered(service, r
 
 def test_the_documented_adapter_and_worker_hold_a_conversation(make_service, spawn):
     page = (ROOT / "docs/client.md").read_text()
-    toml, worker, _, adapter, _ = re.findall(r"```(?:toml|python)\n(.*?)```", page, re.S)
+    toml, worker, _, adapter, *_ = re.findall(r"```(?:toml|python)\n(.*?)```", page, re.S)
     service = make_service(toml)
     service.env |= {"RAVEN_RELIABILITY_URL": service.url, "RAVEN_RELIABILITY_TOKEN": TOKEN}
     spawn([sys.executable, "-c", worker], service.start().env)
