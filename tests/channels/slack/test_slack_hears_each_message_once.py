@@ -286,7 +286,7 @@ def test_a_refused_token_makes_the_channel_unhealthy_until_it_is_taken(slack, st
     run_until(lambda: slack.sockets and not Channel.objects.get().deaf_code)
 
 
-@pytest.mark.parametrize("scope", ["reactions:write", "users:read"])
+@pytest.mark.parametrize("scope", ["reactions:write", "users:read", "files:read", "files:write"])
 def test_doctor_names_a_missing_scope_and_a_refused_token(slack, scope):
     async def faults():
         async with open_session() as http:
