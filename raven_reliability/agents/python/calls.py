@@ -11,15 +11,16 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, thread
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from raven_reliability.agents.python import endings, wire
+from raven_reliability.agents.python import endings, files, wire
 from raven_reliability.agents.python.drafts import Drafts
 from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
 from raven_reliability.agents.python.run import AgentRun
 from raven_reliability.client import LeaseLost
-from turns.runners.base import Failure, NotSent, Result
+from turns.runners.base import Failure, NotSent, Question, Reply, Result
 from turns.runners.verbs import Start
 
 log = logging.getLogger("raven_reliability.agents")
@@ -104,7 +105,11 @@ class Calls:
         entered, answer = self._enter(run) if self._is_async else await asyncio.to_thread(self._enter, run)
         if not entered:
             return NotSent("process_retired")
-        return endings.as_result(await answer if inspect.isawaitable(answer) else answer, run)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, Reply | Question) and files.are_offered(answer.attachments):
+            stored = await asyncio.to_thread(files.store_offered, self._line, run.lease_id, answer.attachments)
+            answer = replace(answer, attachments=stored)
+        return endings.as_result(answer, run)
 
     def _enter(self, run: AgentRun) -> tuple[bool, Any]:
         """Whether the function was called, and what it returned. `wire` says why this order matters."""

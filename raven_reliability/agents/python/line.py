@@ -15,6 +15,10 @@ from turns.runners import verbs
 from turns.runners.verbs import Answer, Verb
 
 
+class Declined(RuntimeError):
+    """The worker refused, with this code."""
+
+
 class Line:
     def __init__(self, worker: socket.socket) -> None:
         self._worker, self._sending = worker, threading.Lock()
@@ -34,10 +38,17 @@ class Line:
                 os._exit(1)
 
     def ask(self, lease_id: str, verb: Verb[Answer]) -> Future[Answer]:
+        return self._request("verb", lease_id, type(verb).__name__, verb.model_dump(mode="json"))
+
+    def transfer(self, lease_id: str, *step: object) -> Any:
+        """Wait for one step of `transfers`."""
+        return self._request("file", lease_id, step).result()
+
+    def _request(self, kind: str, lease_id: str, *details: object) -> Future[Any]:
         number = next(self._numbers)
         answer = self._asked[number] = Future()
         answer.set_running_or_notify_cancel()  # once said, it cannot be taken back
-        self.send(wire.encode("verb", lease_id, number, type(verb).__name__, verb.model_dump(mode="json")))
+        self.send(wire.encode(kind, lease_id, number, *details))
         return answer
 
     def listen(self, obey: Callable[[list[Any]], object]) -> NoReturn:
@@ -47,8 +58,10 @@ class Line:
                 match message:
                     case ["answer", number, name, fields]:
                         self._asked.pop(number).set_result(getattr(verbs, name)(**fields))
+                    case ["result", number, value]:
+                        self._asked.pop(number).set_result(value)
                     case ["refusal", number, code]:
-                        self._asked.pop(number).set_exception(LeaseLost() if code == "fenced" else RuntimeError(code))
+                        self._asked.pop(number).set_exception(LeaseLost() if code == "fenced" else Declined(code))
                     case _:
                         obey(message)
         finally:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from outbox.base.errors import Fenced, Refused
 from raven_reliability.agents.python import wire
 from raven_reliability.agents.python.launch import Launch
+from raven_reliability.agents.python.transfers import Transfers
 from turns.runners import base, verbs
 from turns.runners.base import Interrupted, NotSent, Result, Run
 from turns.runners.verbs import AnyVerb, Draft, Line, Renew
@@ -27,6 +28,7 @@ CHUNK_BYTES = 256 * 1024
 @dataclass(eq=False)
 class Call:
     line: Line
+    transfers: Transfers
     said: asyncio.Queue[tuple[int, AnyVerb] | Result] = field(default_factory=asyncio.Queue)
     unanswered: set[int] = field(default_factory=set)
     asides: set[asyncio.Task[None]] = field(default_factory=set)
@@ -34,6 +36,10 @@ class Call:
     entered: bool = False
     abandoned: bool = False  # nobody waits for it any more
     stuck: bool = False
+
+    def do_aside(self, work: Coroutine[Any, Any, None]) -> None:
+        self.asides.add(aside := asyncio.create_task(work))
+        aside.add_done_callback(self.asides.discard)
 
 
 class Process:
@@ -63,7 +69,7 @@ class Process:
         return self.load_failure
 
     async def call(self, run: Run, line: Line) -> Result:
-        call = self._calls[run.lease_id] = Call(line)
+        call = self._calls[run.lease_id] = Call(line, Transfers(line))
         try:
             if failure := await self.loaded():
                 return NotSent(failure)
@@ -107,8 +113,7 @@ class Process:
         """Verbs are passed on in order, and before the ending. Those that may be lost go aside, and hold up nothing."""
         call.unanswered.add(number)
         if isinstance(verb, Draft | Renew):
-            call.asides.add(aside := asyncio.create_task(self._pass_on(call, number, verb)))
-            aside.add_done_callback(call.asides.discard)
+            call.do_aside(self._pass_on(call, number, verb))
         else:
             call.said.put_nowait((number, verb))
 
@@ -116,10 +121,20 @@ class Process:
         try:
             answer = await call.line(verb)
         except Exception as error:
-            self._send("refusal", number, error.code if isinstance(error, Refused) else "internal_error")
+            self._refuse(number, error)
         else:
             self._send("answer", number, type(answer).__name__, answer.model_dump(mode="json"))
         call.unanswered.discard(number)
+
+    async def _transfer(self, call: Call, number: int, step: list[Any]) -> None:
+        try:
+            self._send("result", number, await call.transfers.step(step))
+        except Exception as error:
+            self._refuse(number, error)
+        call.unanswered.discard(number)
+
+    def _refuse(self, number: int, error: Exception) -> None:
+        self._send("refusal", number, error.code if isinstance(error, Refused) else "internal_error")
 
     def _abandon(self, lease_id: str, call: Call) -> None:
         call.abandoned = True
@@ -130,6 +145,7 @@ class Process:
             asyncio.get_running_loop().call_later(STOP_SECONDS, self._find_stuck, lease_id)
         for aside in call.asides:
             aside.cancel()
+        call.transfers.close()
         for number in call.unanswered:
             self._send("refusal", number, Fenced.code)
         self._changed()
@@ -224,11 +240,13 @@ class Process:
                 self._loaded.set()
             case ["loaded", _]:
                 self._fail_to_load("import_failed")
-            case ["verb", lease_id, number, name, fields]:
-                if (call := self._calls.get(lease_id)) and not call.abandoned:
-                    self._take_verb(call, number, getattr(verbs, name)(**fields))
-                else:
-                    self._send("refusal", number, Fenced.code)
+            case ["verb", lease_id, number, name, fields] if call := self._awaited(lease_id):
+                self._take_verb(call, number, getattr(verbs, name)(**fields))
+            case ["file", lease_id, number, step] if call := self._awaited(lease_id):
+                call.unanswered.add(number)
+                call.do_aside(self._transfer(call, number, step))
+            case ["verb" | "file", _, number, *_]:
+                self._send("refusal", number, Fenced.code)
             case ["entered", lease_id]:
                 if call := self._calls.get(lease_id):
                     call.entered = True
@@ -236,6 +254,9 @@ class Process:
                 self._end(lease_id, getattr(base, name)(**fields))
             case _:
                 raise ValueError
+
+    def _awaited(self, lease_id: str) -> Call | None:
+        return call if (call := self._calls.get(lease_id)) and not call.abandoned else None
 
     def _log(self, event: str, **fields: object) -> None:
         log.warning(event, extra={"fields": {"target": self._launch.target, **fields}})

@@ -2,14 +2,16 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, ClassVar
 
+from raven_reliability.agents.python import files
 from raven_reliability.agents.python.drafts import Drafts
 from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
 from raven_reliability.client import LeaseLost
 from turns.runners.base import Run
+from turns.runners.files import File
 from turns.runners.verbs import Emit
 
 
@@ -30,8 +32,12 @@ class AgentRun(Run):
     drafts: ClassVar[Drafts]
     inboxes: ClassVar[dict[str, Inbox]] = {}  # of the calls under way, by lease
 
-    def emit(self, text: str, key: str | None = None, attachments: Sequence[dict[str, str]] = ()) -> Any:
+    def emit(self, text: str, key: str | None = None, attachments: Sequence[File | dict[str, Any]] = ()) -> Any:
         """Say something before the ending. Give a `key` if a second run of the turn may say it again."""
+        if files.are_offered(attachments):
+            if asyncio._get_running_loop():
+                return asyncio.to_thread(self.emit, text, key, attachments)
+            attachments = files.store_offered(self._own_line(), self.lease_id, attachments)
         emit = Emit(key=key or uuid.uuid4().hex, text=text, attachments=attachments)
         answer = self._own_line().ask(self.lease_id, emit)
 
@@ -61,6 +67,21 @@ class AgentRun(Run):
             return inbox.take(wait)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # which leaves the thread's own loop alone
             return runner.run(inbox.take(wait))
+
+    def open(self, attachment: dict[str, Any]) -> Any:
+        """A stored attachment as a binary file: a copy, which is gone once it is closed."""
+        pieces = files.pieces_of(self._own_line(), self.lease_id, attachment)
+        return asyncio.to_thread(files.copy_of, pieces) if asyncio._get_running_loop() else files.copy_of(pieces)
+
+    def stream(self, attachment: dict[str, Any]) -> Any:
+        """A stored attachment's bytes, a piece at a time."""
+        pieces = files.pieces_of(self._own_line(), self.lease_id, attachment)
+
+        async def awaited() -> AsyncIterator[bytes]:
+            while piece := await asyncio.to_thread(next, pieces, b""):
+                yield piece
+
+        return awaited() if asyncio._get_running_loop() else pieces
 
     def _own_line(self) -> Line:
         if not (self.line and self.line.is_ours):

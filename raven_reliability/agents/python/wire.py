@@ -5,6 +5,7 @@
     ["loaded", problem or null]
                                                    ["call", lease, the fields of its Run]
     ["verb", lease, number, name, fields]          ["answer", number, name, fields] or ["refusal", number, code]
+    ["file", lease, number, a step of a transfer]  ["result", number, value] or ["refusal", number, code]
     ["entered", lease]                             ["stop", lease]
     ["ended", lease, name, fields]
 
