@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 
 from aiohttp import ClientSession
 
+from raven_reliability.agents.openai import wire
+from raven_reliability.agents.openai.images import as_reply
 from raven_reliability.agents.openai.server import History, Server
+from raven_reliability.agents.openai.showing import show
 from raven_reliability.agents.openai.wire import Trouble
 from raven_reliability.agents.openai.words import Words
-from turns.runners.base import Run
-from turns.runners.messages import as_prompt
+from turns.runners.base import Reply, Run
+from turns.runners.spool import Spool
 from turns.runners.verbs import Draft, Line, Renew, Take
 
 Value = TypeVar("Value")
@@ -26,13 +29,33 @@ class Asking:
         # After a crash or a NotSent, the claim itself brings what earlier leases took.
         self._messages = list(run.messages)
         self._steers_left = MOST_STEERS if replay_safe and run.steerable else 0
+        self._replay_safe, self._with_images = replay_safe, True
+        self.sent_images = False  # in the last call
 
-    async def ask(self, history: History) -> str | Trouble:
+    async def ask(self, history: History) -> Reply | Trouble:
+        answer = await self._ask(history)
+        if isinstance(answer, Trouble) and self.sent_images and self._may_be_the_images(answer):
+            self.leave_out_images()
+            return await self._ask(history)
+        return answer
+
+    def leave_out_images(self) -> None:
+        self._with_images = False
+
+    def _may_be_the_images(self, trouble: Trouble) -> bool:
+        """An agent with tools is asked again only if the server says so, which it does before it runs any."""
+        refused = trouble.refuses_the_request and trouble.code != wire.CONTEXT_TOO_LONG
+        return trouble.refuses_images or (self._replay_safe and (refused or trouble.code == wire.MODEL_ERROR))
+
+    async def _ask(self, history: History) -> Reply | Trouble:
         while True:
-            words = Words()
-            call = self._server.ask(self._http, as_prompt(self._messages), history, self._run.session, words.add)
-            if (answer := await _first(call, self._accompany(words))) is not None:
-                return answer
+            words, shown = Words(), await show(self._messages, self._line.files)
+            content = shown.content(with_images=self._with_images)
+            self.sent_images = not isinstance(content, str)
+            with Spool() as spool:
+                call = self._server.ask(self._http, spool, content, history, self._run.session, words.add)
+                if (answer := await _first(call, self._accompany(words))) is not None:
+                    return await as_reply(answer, spool, self._line.files)
             # The call is given up first, so no answer can come between a take and the call that uses it.
             took = await self._line(Take(key=f"{self._run.lease_id} {self._steers_left}"))
             self._messages += took.items

@@ -17,6 +17,7 @@ from raven_reliability.agents.openai.asking import Asking
 from raven_reliability.agents.openai.server import Server
 from raven_reliability.agents.openai.wire import CONNECTION_LOST, UNREACHABLE, Trouble
 from turns.runners.base import Failure, Interrupted, NotSent, Reply, Result, Run, Runner
+from turns.runners.spool import Spool
 from turns.runners.verbs import BlameHistory, Emit, Hold, Line
 
 BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
@@ -47,8 +48,8 @@ class OpenAI(Runner):
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         asking = Asking(self._server, run, http, line, replay_safe=self.replay_safe)
         answer = await asking.ask(run.history)
-        if isinstance(answer, str):
-            return Reply(answer)
+        if isinstance(answer, Reply):
+            return answer
         if answer.code in REFUSING_ALL and (code := await self.probe(http) or "") in REFUSING_ALL:
             await line(Hold(code=code))
             # A gateway can pass such an error on after its tools ran.
@@ -58,8 +59,11 @@ class OpenAI(Runner):
         # The history may be the cause, whatever the error says. It must not make every later turn fail too.
         if self.replay_safe:
             return await self._ask_with_less(answer, asking, run, http, line)
-        if run.history and (
-            answer.code == wire.CONTEXT_TOO_LONG or await self._is_about_the_request(answer, run, http)
+        # Images are the likelier cause. If it is the history, the next turn without any will show that.
+        if (
+            run.history
+            and not asking.sent_images
+            and (answer.code == wire.CONTEXT_TOO_LONG or await self._is_about_the_request(answer, run, http))
         ):
             await line(BlameHistory(sure=answer.refuses_the_request))
         return await self._give_up(answer, line)
@@ -73,13 +77,17 @@ class OpenAI(Runner):
             if self.deadline_seconds - run.seconds_left < patience or await self.probe(http):
                 return NotSent(trouble.code, trouble.retry_after)
         elif not trouble.refuses_the_request:
-            if history and await self._is_about_the_request(trouble, run, http):
+            if history and not asking.sent_images and await self._is_about_the_request(trouble, run, http):
                 await line(BlameHistory(sure=False))
             return await self._give_up(trouble, line)
-        while history and trouble not in (UNREACHABLE, CONNECTION_LOST):
-            history = history[(len(history) + 1) // 2 :]
-            if isinstance(answer := await asking.ask(history), str):
-                return Reply(answer)
+        while (history or asking.sent_images) and trouble not in (UNREACHABLE, CONNECTION_LOST):
+            if history:
+                history = history[(len(history) + 1) // 2 :]
+            else:
+                asking.leave_out_images()
+                history = run.history
+            if isinstance(answer := await asking.ask(history), Reply):
+                return answer
             trouble = answer
         if trouble == UNREACHABLE or (trouble.code in BUSY and not (busy and trouble.status == 500)):
             return NotSent(trouble.code, trouble.retry_after)
@@ -98,7 +106,8 @@ class OpenAI(Runner):
         return Failure(trouble.code)
 
     async def probe(self, http: ClientSession) -> str | None:
-        answer = await self._server.ask(http, PROBE)
+        with Spool() as spool:
+            answer = await self._server.ask(http, spool, PROBE)
         return None if isinstance(answer, str) or answer.status == 200 else answer.code
 
     async def examine(self, http: ClientSession) -> list[Finding]:

@@ -10,7 +10,10 @@ from yarl import URL
 from outbox.base.http import NEVER_LEFT
 from outbox.base.secret import Secret
 from raven_reliability.agents.openai import stream, wire
+from raven_reliability.agents.openai.showing import Content
 from raven_reliability.agents.openai.wire import Trouble
+from turns.runners.embedding import json_request
+from turns.runners.spool import Spool
 
 History = Sequence[tuple[str, str]]
 
@@ -27,7 +30,8 @@ class Server:
     async def ask(
         self,
         http: ClientSession,
-        prompt: str,
+        spool: Spool,
+        prompt: Content,
         history: History = (),
         session: str = "probe",
         hear: Callable[[str], None] = lambda _: None,
@@ -35,9 +39,9 @@ class Server:
         """Cancelling this closes the connection, which is how many servers learn that they should stop."""
         headers = self.headers() | ({self.session_header: session} if self.session_header else {})
         body = {"model": self.model, "messages": self._messages(prompt, history), "stream": self.streams}
-        answer = await self._post(http, body, headers, hear)
+        answer = await self._post(http, body, headers, hear, spool)
         if body["stream"] and isinstance(answer, Trouble) and answer.refuses_streams:
-            answer = await self._post(http, body | {"stream": False}, headers, hear)
+            answer = await self._post(http, body | {"stream": False}, headers, hear, spool)
             self.streams &= not isinstance(answer, str)
         return answer
 
@@ -52,20 +56,25 @@ class Server:
         return headers
 
     async def _post(
-        self, http: ClientSession, body: dict[str, Any], headers: dict[str, str], hear: Callable[[str], None]
+        self,
+        http: ClientSession,
+        body: dict[str, Any],
+        headers: dict[str, str],
+        hear: Callable[[str], None],
+        spool: Spool,
     ) -> str | Trouble:
         url = self.url("chat/completions")
         try:
-            async with http.post(url, json=body, headers=headers, allow_redirects=False) as response:
+            async with http.post(url, **json_request(body, headers), allow_redirects=False) as response:
                 if response.status != 200:
                     return await wire.read_refusal(response)
-                return await stream.read_answer(response, hear)
+                return await stream.read_answer(response, hear, spool)
         except NEVER_LEFT:
             return wire.UNREACHABLE
         except (ClientError, OSError):
             return wire.CONNECTION_LOST
 
-    def _messages(self, prompt: str, history: History) -> list[dict[str, str]]:
+    def _messages(self, prompt: Content, history: History) -> list[dict[str, Any]]:
         messages = [{"role": "system", "content": self.system}] if self.system else []
         for asked, reply in history:
             messages += [

@@ -12,22 +12,23 @@ from outbox.base.content import MAX_REQUEST_BYTES, MAX_TEXT_BYTES
 from outbox.base.http import Oversized
 from raven_reliability.agents.openai import wire
 from raven_reliability.agents.openai.wire import Trouble
+from turns.runners.spool import MARK, Cutter, Spool
 
 MAX_EVENT_BYTES = 2 * MAX_REQUEST_BYTES  # or of a whole answer
 MAX_CONTENT_LENGTH = 2 * MAX_TEXT_BYTES  # the longest reply, and as much again for thoughts
 CLOSING_SECONDS = 5  # from a finish reason to [DONE]
 
 
-async def read_answer(response: ClientResponse, hear: Callable[[str], None]) -> str | Trouble:
-    """`hear` gets each piece of a stream's content."""
-    events, answer = Events(), Streamed(hear)
+async def read_answer(response: ClientResponse, hear: Callable[[str], None], spool: Spool) -> str | Trouble:
+    """`hear` gets each piece of a stream's content. Long runs of base64 go to the spool."""
+    events, answer = Events(spool), Streamed(hear, spool)
     try:
         if ending := await _follow(response, events, answer):
             return ending
         if not events.began and (response.content_type != "text/event-stream" or events.body.lstrip().startswith(b"{")):
             return wire.answer_in(json.loads(events.body))
     except Oversized:
-        return Trouble("answer_too_large")
+        return wire.TOO_LARGE
     except (ValueError, RecursionError):
         return Trouble(wire.BAD_ANSWER)
     try:
@@ -58,12 +59,13 @@ async def _follow(response: ClientResponse, events: "Events", answer: "Streamed"
 class Events:
     """Cuts a body into (name, data) pairs."""
 
-    def __init__(self) -> None:
-        self.began = False
+    def __init__(self, spool: Spool) -> None:
+        self._cutter, self.began = Cutter(spool), False
         self.body = bytearray()  # kept until the first event, since it may be no stream at all
         self._line, self._name, self._data = bytearray(), b"", bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
+        chunk = self._cutter.feed_bytes(chunk)
         if not self.began:
             self.body += chunk
         self._line += chunk
@@ -92,9 +94,10 @@ class Events:
 class Streamed:
     """Puts an answer together from its events."""
 
-    def __init__(self, hear: Callable[[str], None]) -> None:
+    def __init__(self, hear: Callable[[str], None], spool: Spool) -> None:
         self._hear, self._content, self._refusal = hear, io.StringIO(), io.StringIO()
-        self._calls_a_tool = False
+        self._spool, self._cutter = spool, Cutter(spool)  # again, since an image may come in many events
+        self._images, self._calls_a_tool = io.StringIO(), False
         self.finish_reason = ""
 
     def take(self, events: Iterator[tuple[bytes, bytes]]) -> str | Trouble | None:
@@ -111,10 +114,11 @@ class Streamed:
         return None
 
     def whole(self) -> str | Trouble:
+        self._content.write(self._cutter.end())
         # A server that counts in UTF-16 may cut an emoji in two.
         content = self._content.getvalue().encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         message = {"content": content, "refusal": self._refusal.getvalue(), "tool_calls": self._calls_a_tool}
-        return wire.choice(message, self.finish_reason)
+        return wire.choice(message | {"images": self._images.getvalue()}, self.finish_reason)
 
     def _take_chunk(self, chunk: Any) -> Trouble | None:
         match chunk:
@@ -131,13 +135,15 @@ class Streamed:
             return Trouble(wire.BAD_ANSWER)
         if finish_reason or piece:
             self.finish_reason = finish_reason
+        piece = "".join(map(self._cutter.feed, self._spool.pieces(piece)))
         self._content.write(piece)
+        self._images.write(wire.text_of(delta.get("images")) or "")
         self._refusal.write(wire.text_of(delta.get("refusal")) or "")
         self._calls_a_tool |= bool(delta.get("tool_calls"))
-        if self._content.tell() + self._refusal.tell() > MAX_CONTENT_LENGTH:
+        if self._content.tell() + self._refusal.tell() + self._images.tell() > MAX_CONTENT_LENGTH:
             raise Oversized
         if finish_reason not in wire.UNFINISHED:  # with such a reason, the piece may be an error's text
-            self._hear(piece)
+            self._hear(MARK.sub("", piece))
         return None
 
 

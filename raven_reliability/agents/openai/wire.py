@@ -41,6 +41,20 @@ _REFUSED = (
     r"|(unknown|unrecognized|unexpected|invalid) (\w+ )?(field|param|argument|key|value)"
 )
 NO_STREAMS = re.compile(rf'{_STREAM}.{{0,60}}({_REFUSED})|({_REFUSED}).{{0,60}}{_STREAM}|"param": ?"stream"', re.I)
+# The same goes for images. The last pattern is from servers that know `content` only as a string.
+MAY_REFUSE_IMAGES = (400, 404, 415, 422, 501)
+_IMAGE = r"(?<![a-z])(images?|vision|multi.?modal)(?![a-z])"
+_UNFIT = (
+    rf"{_REFUSED}|not an? |no endpoints|invalid|unknown variant|could not (process|decode)"
+    r"|exceeds|too (large|many)|at most"
+)
+NO_IMAGES = re.compile(
+    rf"{_IMAGE}.{{0,60}}({_UNFIT})|({_UNFIT}).{{0,60}}{_IMAGE}|content.{{0,60}}(must|should) be a (valid )?string", re.I
+)
+NO_IMAGES_BY_STATUS = {
+    413: re.compile(r"(entity|payload|body|content) (is )?too large|request_too_large|body size", re.I),
+    500: re.compile("image input is not supported|missing data required for image input"),  # llama.cpp, Ollama
+}
 ERROR_BYTES = 4096
 
 
@@ -53,6 +67,7 @@ class Trouble:
     retry_after: float | None = None
     text: str = field(default="", repr=False)  # the beginning of an answer that ran out of room
     refuses_streams: bool = False
+    refuses_images: bool = False
 
     @property
     def refuses_the_request(self) -> bool:
@@ -62,6 +77,7 @@ class Trouble:
 
 
 UNREACHABLE, CONNECTION_LOST = Trouble("unreachable", 0), Trouble("connection_lost", 0)
+TOO_LARGE = Trouble("answer_too_large")
 
 
 async def read_refusal(response: ClientResponse) -> Trouble:
@@ -71,7 +87,12 @@ async def read_refusal(response: ClientResponse) -> Trouble:
         start = short.partial
     words = start.decode(errors="replace")
     trouble = _refusal(response.status, words, retry_after(response))
-    return replace(trouble, refuses_streams=trouble.code in MAY_REFUSE_STREAMS and bool(NO_STREAMS.search(words)))
+    no_images = NO_IMAGES if response.status in MAY_REFUSE_IMAGES else NO_IMAGES_BY_STATUS.get(response.status)
+    return replace(
+        trouble,
+        refuses_streams=trouble.code in MAY_REFUSE_STREAMS and bool(NO_STREAMS.search(words)),
+        refuses_images=trouble.code != FILTERED and bool(no_images and no_images.search(words)),
+    )
 
 
 def without_thoughts(text: str) -> str:
@@ -109,7 +130,8 @@ def choice(message: dict[str, Any], finish_reason: str) -> str | Trouble:
     content, refusal = text_of(message.get("content")), text_of(message.get("refusal"))
     if content is None:
         return Trouble(BAD_ANSWER)
-    text = without_thoughts(content)
+    # Images come first, where no code block that was left open can hide them.
+    text = (text_of(message.get("images")) or "") + without_thoughts(content)
     if not text.strip() and refusal and refusal.strip():
         return refusal
     if code := UNFINISHED.get(finish_reason):
@@ -126,4 +148,6 @@ def text_of(content: Any) -> str | None:
             return "".join(text_of(part) or "" for part in content if not isinstance(part, list))
         case {"type": "text" | "output_text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
+        case {"image_url": {"url": str(url)} | str(url)} if url.startswith("data:image/"):
+            return f"\n{url}\n"
     return None

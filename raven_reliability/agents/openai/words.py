@@ -1,11 +1,14 @@
 """What may be shown of an answer that is still growing. No piece costs more because of those before it."""
 
 import asyncio
+import re
 
 from outbox.base.content import tail
 from turns.runners.verbs import MAX_DRAFT_LENGTH
 
 OPENING, CLOSING = "<think>", "</think>"
+# Kept short, or the draft's end might begin in the middle of one, where nothing could tell that it is an image.
+IMAGE_DATA = re.compile(r"(;base64,[A-Za-z0-9+/]{64})[A-Za-z0-9+/]+")
 
 
 class Words:
@@ -26,7 +29,7 @@ class Words:
 
     def read(self) -> str:
         """As much of its end as a draft holds."""
-        self._read = tail(self._read + "".join(self._unread), MAX_DRAFT_LENGTH)
+        self._read = tail(IMAGE_DATA.sub(r"\1", self._read + "".join(self._unread)), MAX_DRAFT_LENGTH)
         self._unread.clear()
         self.changed.clear()
         return self._read
