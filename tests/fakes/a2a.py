@@ -90,9 +90,12 @@ class Agent(FakeServer, AgentExecutor):
             await self._await_go()
         if text.startswith("ask") or text.endswith(": ask"):
             return await task.requires_input(task.new_agent_message([Part(text="Sure?")]))
+        if text == "chart":
+            await task.add_artifact([Part(raw=bytes(range(256)) * 100, filename="chart.png")])
+            return await task.requires_input(task.new_agent_message([Part(text="Send it?")]))
         if text == "fail":
             return await task.failed()
-        files = [part for part in context.message.parts if part.url]
+        files = [part for part in context.message.parts if part.url or part.HasField("raw")]
         await task.add_artifact([Part(text="x" * 2**21 if text == "huge" else f"did {text}"), *files])
         await task.complete()
         self.finished.append(text)

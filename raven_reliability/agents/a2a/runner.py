@@ -17,6 +17,7 @@ from turns.runners.base import (
     Run,
     Runner,
 )
+from turns.runners.spool import Spool
 from turns.runners.verbs import Hold, Line
 
 
@@ -39,9 +40,10 @@ class A2A(Runner):
         return [Finding(True, "the server speaks A2A 1.0")]
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
-        work = Work(self._server(http), run, line, run.handle or {})
+        work = Work(self._server(http), run, line, run.handle or {}, Spool())
         try:
-            return await (work.resume() if run.mode == "resume" else work.begin())
+            with work.spool:
+                return await (work.resume() if run.mode == "resume" else work.begin())
         except Fault as fault:
             if fault.code in wire.KEY_REFUSED and await self.probe(http) in wire.KEY_REFUSED:
                 await line(Hold(code=fault.code))

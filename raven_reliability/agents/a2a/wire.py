@@ -1,5 +1,6 @@
 """A2A 1.0 on the wire: JSON-RPC calls, and the parts of their answers that we read."""
 
+import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +12,14 @@ from pydantic.alias_generators import to_camel
 from yarl import URL
 
 from outbox.base.content import Id, Label
-from outbox.base.http import NEVER_LEFT, Oversized, read_json, retry_after
+from outbox.base.http import NEVER_LEFT, Oversized, retry_after
 from outbox.ids import digest
+from raven_reliability.agents.a2a.bodies import read_body
+from turns.runners.embedding import json_request
+from turns.runners.spool import Spool
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
+FILES_REFUSED = ("http_413", "a2a_32005")  # the second is for a type of content
 KEY_REFUSED = ("http_401", "http_403")
 CALL_SECONDS = 20  # short enough to fetch both the card and the task in a run's `last_look`
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -108,15 +113,21 @@ class Card(Wire):
 
 
 def words(pieces: Sequence[Artifact]) -> tuple[str, list[dict[str, str]]]:
-    """Text and attachments. A streamed artifact is cut into parts anywhere, so nothing goes between its parts."""
+    """Text and attachments. A streamed artifact is cut into parts anywhere, so nothing goes between its parts.
+
+    An attachment with `raw` has yet to be stored.
+    """
     texts = ["".join(map(_text, piece.parts)).strip("\n") for piece in pieces]
-    files = [{"url": p.url, "name": p.filename, "type": p.media_type} for a in pieces for p in a.parts if p.url]
-    return "\n\n".join(filter(None, texts)), [{key: value for key, value in file.items() if value} for file in files]
+    files = [_file(part) for piece in pieces for part in piece.parts if part.url or part.raw is not None]
+    return "\n\n".join(filter(None, texts)), files
+
+
+def _file(part: Part) -> dict[str, str]:
+    described = {key: value for key, value in (("name", part.filename), ("type", part.media_type)) if value}
+    return described | ({"url": part.url} if part.raw is None else {"raw": part.raw})
 
 
 def _text(part: Part) -> str:
-    if part.raw is not None:  # attachments are references, and this file has no address
-        return f"\n[Attachment not delivered: {part.filename or part.media_type or 'file'}]\n"
     return part.text if part.data is None else f"\n{json.dumps(part.data, ensure_ascii=False)}\n"
 
 
@@ -152,11 +163,17 @@ class Server:
         return self._url.with_path(named.path).with_query(named.query or self._url.query)
 
     async def call(
-        self, method: str, params: dict[str, Any], shape: type[Shape], seconds: float | None = CALL_SECONDS
+        self,
+        method: str,
+        params: dict[str, Any],
+        shape: type[Shape],
+        seconds: float | None = CALL_SECONDS,
+        spool: Spool | None = None,
     ) -> Shape:
+        """Without a spool, the files in its answer are cut short."""
         endpoint = await self.endpoint()
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | self._tenant}
-        match await self._request("POST", endpoint, seconds, request):
+        match await self._request("POST", endpoint, seconds, request, spool):
             case {"error": {"code": int(number)}}:
                 code = f"a2a_{abs(number)}"
                 raise Unavailable(code) if code == INTERNAL else Fault(code)
@@ -165,14 +182,18 @@ class Server:
                     return shape.model_validate(result)
         raise Fault("bad_answer")
 
-    async def _request(self, method: str, url: URL, seconds: float | None, body: Any = None) -> Any:
-        timeout = ClientTimeout(total=seconds, connect=self._http.timeout.connect)
+    async def _request(
+        self, method: str, url: URL, seconds: float | None, body: Any = None, spool: Spool | None = None
+    ) -> Any:
+        timeout = ClientTimeout(connect=self._http.timeout.connect)
+        request = json_request(body, self._headers) if body else {"headers": self._headers}
         with _as_faults():
-            async with self._http.request(
-                method, url, json=body, headers=self._headers, timeout=timeout, allow_redirects=False
-            ) as response:
+            async with (
+                asyncio.timeout(seconds) as limit,
+                self._http.request(method, url, **request, timeout=timeout, allow_redirects=False) as response,
+            ):
                 if response.status == 200:
-                    return await read_json(response)
+                    return await read_body(response, spool, limit)
                 if response.status == 429:
                     raise Unsent("http_429", retry_after(response))
                 passing = response.status >= 500 and response.status != 501

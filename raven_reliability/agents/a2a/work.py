@@ -15,8 +15,9 @@ from django.conf import settings
 from pydantic import ValidationError
 
 from outbox.base.backoff import Backoff
+from outbox.base.content import File
 from outbox.ids import digest, new_id
-from raven_reliability.agents.a2a import progress, wire
+from raven_reliability.agents.a2a import parts, progress, wire
 from raven_reliability.agents.a2a.wire import Fault, Server, Task, Unavailable, Unsent
 from turns.runners.base import (
     Failure,
@@ -27,7 +28,7 @@ from turns.runners.base import (
     Result,
     Run,
 )
-from turns.runners.messages import as_prompt, with_attachments
+from turns.runners.spool import Spool, within_limit
 from turns.runners.verbs import Emit, Line, Renew, Start
 
 Found = TypeVar("Found")
@@ -47,6 +48,7 @@ class Work:
     run: Run
     line: Line
     handle: dict[str, Any]
+    spool: Spool
     started: bool = False
     heard: list[wire.Message] = field(default_factory=list)  # for a server that keeps no history
 
@@ -71,7 +73,7 @@ class Work:
         if not sent.message:
             return Failure("bad_answer")
         await self._store(context=sent.message.context_id or self.handle["context"])
-        return Reply(*wire.words([sent.message]))
+        return Reply(*await self._words([sent.message]))
 
     async def resume(self) -> Result:
         return await (self._follow(await self._patiently(self._get)) if self.handle.get("task") else self._search())
@@ -88,27 +90,22 @@ class Work:
         return await self._send("")
 
     async def _send(self, context: str) -> wire.Sent:
+        starts_over = not self.handle.get("task")
+        with_bytes = parts.of_run(self.run, self.line.files, starts_over=starts_over)
+        try:
+            return await self._send_parts(context, with_bytes)
+        except Fault as fault:
+            if fault.code not in wire.FILES_REFUSED or not any("raw" in part for part in with_bytes):
+                raise
+        return await self._send_parts(context, parts.of_run(self.run, None, starts_over=starts_over))
+
+    async def _send_parts(self, context: str, content: list[dict[str, Any]]) -> wire.Sent:
         await self._store(message=new_id(), context=context)  # first, so that a crash leaves something to search for
-        message = {"messageId": self.handle["message"], "role": "ROLE_USER", "parts": self._parts()}
+        message = {"messageId": self.handle["message"], "role": "ROLE_USER", "parts": content}
         message |= _present(contextId=context, taskId=self.handle.get("task"))
         params = {"message": message, "configuration": {"returnImmediately": True, "historyLength": 0}}
         # No timeout but the deadline: an agent that makes no task answers only when it has finished.
-        return await self.server.call("SendMessage", params, wire.Sent, seconds=None)
-
-    def _parts(self) -> list[dict[str, str]]:
-        run = self.run
-        if run.mode == "answer":  # with no name or quote before it, since the agent may compare it with "yes"
-            text = with_attachments(run.text, _without_url(run.attachments))
-            if not self.handle.get("task"):  # a replay-safe agent, starting over
-                text = "\n\n".join([run.original_text, run.question, text])
-        else:  # the run's prompt, less the lines for files that go as parts
-            text = as_prompt([said | {"attachments": _without_url(said["attachments"])} for said in run.messages])
-        files = [
-            _present(url=file["url"], filename=file.get("name"), mediaType=file.get("type"))
-            for file in run.attachments
-            if file.get("url")
-        ]
-        return [{"text": text}, *files] if text or not files else files
+        return await self.server.call("SendMessage", params, wire.Sent, seconds=None, spool=self.spool)
 
     async def _search(self) -> Result:
         """We do not know whether the message arrived."""
@@ -128,7 +125,7 @@ class Work:
             raise
         except Fault:  # this server cannot list its tasks
             return None
-        return found and await self.server.call("GetTask", {"id": found.id, "historyLength": 0}, Task)
+        return found and await self.server.call("GetTask", {"id": found.id, "historyLength": 0}, Task, spool=self.spool)
 
     async def _adopt(self, task: Task) -> Result:
         await self._store(task=task.id, context=task.context_id or self.handle["context"])
@@ -149,15 +146,16 @@ class Work:
         state, said = task.status.state.removeprefix("TASK_STATE_"), task.status.message
         news = self._unshown([*task.artifacts, *([said] if said else [])])
         if state == "COMPLETED":
-            return Reply(*wire.words(news or await self._said_on_the_way()))
+            return Reply(*await self._words(news or await self._said_on_the_way()))
         if self._still_asks(task):
             return None
         if state == "INPUT_REQUIRED":
             digests = {"asked": [digest(said.message_id if said else ""), task.status.timestamp]}
             # What it made so far goes with the question, which is often about just that.
             asked = news if said in news else [*news, *([said] if said else [])]
+            text, files = await self._words(asked or task.artifacts)
             return Question(
-                *wire.words(asked or task.artifacts), handle=self.handle | digests | self._shown(task.artifacts)
+                text or ("?" if files else ""), files, handle=self.handle | digests | self._shown(task.artifacts)
             )
         if state == "AUTH_REQUIRED":
             await self._pass_on_request(said)
@@ -169,7 +167,7 @@ class Work:
         """Authorization is given elsewhere, such as by a link, and the task then goes on with no word from us."""
         request = said or wire.Message()
         if request.content_digest not in self.handle.get("shown", []):
-            text, files = wire.words([request])
+            text, files = await self._words([request])
             try:
                 emit = Emit(key=request.content_digest, text=text or settings.NOTICES.authorize, attachments=files)
             except ValidationError:
@@ -182,6 +180,13 @@ class Work:
         history = (await self._patiently(partial(self._get, HISTORY_LENGTH))).history
         ours = max((place for place, message in enumerate(history) if message.role == "ROLE_USER"), default=-1)
         return self._unshown(history[ours + 1 :] or self.heard)
+
+    async def _words(self, pieces: Sequence[wire.Artifact]) -> tuple[str, list[File]]:
+        text, files = wire.words(pieces)
+        return text, [await self._stored(file) if "raw" in file else file for file in within_limit(files)]
+
+    async def _stored(self, file: File) -> File:
+        return await self.spool.store(self.line.files, file.get("name", ""), file.get("type", ""), file["raw"])
 
     def _unshown(self, pieces: Sequence[wire.Artifact]) -> list[wire.Artifact]:
         """Those with something new to say. A closing message often repeats an artifact."""
@@ -209,7 +214,9 @@ class Work:
         return _waits(task) and content_digest in self.handle.get("asked", [])
 
     async def _get(self, history_length: int = 0) -> Task:
-        return await self.server.call("GetTask", {"id": self.handle["task"], "historyLength": history_length}, Task)
+        return await self.server.call(
+            "GetTask", {"id": self.handle["task"], "historyLength": history_length}, Task, spool=self.spool
+        )
 
     async def _patiently(self, look: Callable[[], Awaitable[Found]]) -> Found:
         """Keep trying through an outage. The worker cancels this at the deadline."""
@@ -248,10 +255,6 @@ async def find_task(server: Server, handle: dict[str, Any]) -> Task | None:
 
 def _waits(task: Task) -> bool:
     return task.status.state in ("TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED")
-
-
-def _without_url(files: Sequence[dict[str, str]]) -> list[dict[str, str]]:
-    return [file for file in files if not file.get("url")]
 
 
 def _present(**fields: str | None) -> dict[str, str]:
