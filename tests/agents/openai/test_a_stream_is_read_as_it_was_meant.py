@@ -10,6 +10,7 @@ from aiohttp import ClientPayloadError
 from raven_reliability.agents.openai import stream
 from raven_reliability.agents.openai.words import Words
 from tests.fakes.model import DONE, ENDING, event
+from turns.runners.spool import Spool
 from turns.runners.verbs import MAX_DRAFT_LENGTH
 
 HI, STOP = event("Hi"), event(finish_reason="stop")
@@ -28,7 +29,8 @@ def read(chunks, hear=lambda _: None, then=None, content_type="text/event-stream
             await then()
 
     response = SimpleNamespace(content=SimpleNamespace(iter_any=iter_any), content_type=content_type)
-    answer = asyncio.run(stream.read_answer(response, hear))
+    with Spool() as spool:
+        answer = asyncio.run(stream.read_answer(response, hear, spool))
     return answer if isinstance(answer, str) else f"<{answer.code}>{answer.text}"
 
 
