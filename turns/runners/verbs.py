@@ -3,14 +3,16 @@
 A pull worker posts them to its lease. A runner in the worker passes them to its `Line`.
 """
 
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field, field_validator, model_validator
 
 from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, tail
-from outbox.base.files import Files
 from outbox.base.inlined import without_images
 from turns.runners.messages import Said, as_prompt
+
+if TYPE_CHECKING:  # it imports Django, which a Python agent's process must not
+    from outbox.base.files import Files
 
 MAX_DRAFT_LENGTH = 32_000
 MAX_ACTIVITY_LENGTH = 200
@@ -128,7 +130,7 @@ AnyVerb = Verb[Any]
 
 
 class Line(Protocol):
-    files: Files  # to read the run's attachments, and to store what it makes
+    files: "Files"  # to read the run's attachments, and to store what it makes
 
     async def __call__(self, verb: Verb[Answer], /) -> Answer:
         """Return once the verb is committed, waiting out any outage. Raise `Fenced` if the lease has ended."""
