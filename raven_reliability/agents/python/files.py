@@ -1,9 +1,7 @@
 """In the agent's process: move files over the line, a piece at a time. Everything here blocks."""
 
-import io
 import logging
 import os
-import stat
 import tempfile
 import uuid
 from base64 import b64decode, b64encode
@@ -13,11 +11,10 @@ from typing import IO, Any
 
 from outbox.base.content import MAX_ATTACHMENTS, MAX_ID_LENGTH
 from raven_reliability.agents.python.line import Declined, Line
-from turns.runners.files import File
+from raven_reliability.client import LeaseLost
+from raven_reliability.client.files import PIECE_BYTES, File, name_of, open_source
 
 log = logging.getLogger("raven_reliability.agents")
-
-PIECE_BYTES = 256 * 1024
 
 
 def pieces_of(line: Line, lease_id: str, attachment: dict[str, Any]) -> Iterator[bytes]:
@@ -56,25 +53,18 @@ def store_offered(line: Line, lease_id: str, attachments: Any) -> list[Any]:
 
 
 def _store(line: Line, lease_id: str, file: File) -> Any:
-    name = file.name or ("" if isinstance(file.source, bytes) else os.path.basename(file.source))
-    name, key = name[-MAX_ID_LENGTH:], uuid.uuid4().hex
+    name, key = name_of(file), uuid.uuid4().hex
     try:
-        with _opened(file) as source:
+        with open_source(file) as source:
             size = source.seek(0, os.SEEK_END)
             source.seek(0)
-            line.transfer(lease_id, "begin", key, name, file.type[:MAX_ID_LENGTH], size)
+            line.transfer(lease_id, "begin", key, name, str(file.type or "")[:MAX_ID_LENGTH], size)
             while piece := source.read(PIECE_BYTES):
                 line.transfer(lease_id, "write", key, b64encode(piece).decode())
         return line.transfer(lease_id, "finish", key)
-    except (OSError, ValueError, Declined) as error:
+    except LeaseLost:
+        raise
+    except Exception as error:  # an open file may be of any class
         code = str(error) if isinstance(error, Declined) else "unreadable"
         log.warning("agent.file_not_stored", extra={"fields": {"lease": lease_id, "code": code}})
         return {"name": name, "missing": code}
-
-
-def _opened(file: File) -> IO[bytes]:
-    if isinstance(file.source, bytes):
-        return io.BytesIO(file.source)
-    if not stat.S_ISREG(os.stat(file.source).st_mode):  # a pipe or a device may never end
-        raise OSError
-    return open(file.source, "rb")

@@ -9,9 +9,8 @@ from raven_reliability.agents.python import files
 from raven_reliability.agents.python.drafts import Drafts
 from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
-from raven_reliability.client import LeaseLost
+from raven_reliability.client import File, LeaseLost
 from turns.runners.base import Run
-from turns.runners.files import File
 from turns.runners.verbs import Emit
 
 

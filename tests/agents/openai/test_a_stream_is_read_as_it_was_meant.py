@@ -91,9 +91,11 @@ def test_a_connection_that_breaks_or_hangs_spoils_only_an_unfinished_answer(monk
     assert read([HI, STOP], then=breaks) == read([HI, STOP], then=lambda: asyncio.sleep(600)) == "Hi"
 
 
-@pytest.mark.parametrize("more", [b"x" * 2**16, b"data: " + b"x" * 2**16 + b"\n", event("x" * 2**16)], ids="abc")
-def test_a_line_an_event_or_an_answer_without_end_is_given_up(more):
-    chunks = iter([HI, *[more] * 200])
+@pytest.mark.parametrize("text", ["so far, " * 2**13, "x" * 2**16], ids=["words", "base64"])
+@pytest.mark.parametrize("wrap", [str.encode, lambda text: f"data: {text}\n".encode(), event], ids="abc")
+def test_a_line_an_event_or_an_answer_without_end_is_given_up(text, wrap, configure):
+    configure("[files]\nmax_file_mib = 1")
+    chunks = iter([HI, *[more := wrap(text)] * 3000])
     assert (read(chunks), next(chunks)) == ("<answer_too_large>", more)
 
 

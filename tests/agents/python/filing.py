@@ -4,10 +4,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from raven_reliability.client import LeaseLost
+from raven_reliability.client import File, LeaseLost
 from tests.agents.python.unruly import note
 from turns.runners.base import Question, Reply
-from turns.runners.files import File
 
 
 def plain(run):
@@ -41,7 +40,7 @@ def plain(run):
 
 async def awaited(run):
     with await run.open(run.attachments[0]) as file:
-        await run.emit("", attachments=[File(file.read(), name="copy.bin")])
+        await run.emit("", attachments=[File(file, name="copy.bin")])
     return Question(digest([piece async for piece in run.stream(run.attachments[0])]), [File(b"", name="empty.txt")])
 
 
