@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest
 
 from outbox.models import DeliveryRecord
@@ -9,11 +10,11 @@ from raven_reliability.admin.buttons import CANCEL, PAUSE, REDELIVER, RESUME, RE
 from raven_reliability.admin.charts import chart
 from raven_reliability.admin.words import age, url
 from turns.models import INTERRUPTED, Turn
-from turns.monitoring.concerns import Concern, find_concerns
+from turns.monitoring.concerns import Concern, find_concerns, in_bytes
 from turns.monitoring.overview import Tally, read_overview
 
-# Someone chose these, or they mend by themselves.
-MILD = ("paused", "dead_worker", "behind", "held_conversations")
+# Someone chose these, or they mend by themselves, or they do no harm yet.
+MILD = ("paused", "dead_worker", "behind", "held_conversations", "store_filling")
 
 
 def read(request: HttpRequest) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def read(request: HttpRequest) -> dict[str, Any]:
             "Running": f"{sum(channel.turns.running.count for channel in overview.channels):,}",
             "Messages unsent": f"{sum(channel.unsent.count for channel in overview.channels):,}",
             "Oldest wait": age(waiting.oldest_at, now) or "none",
+            f"Files, of {in_bytes(settings.FILES.max_store_bytes)}": in_bytes(overview.file_bytes),
         },
         "channels": channels,
         "agents": [(agent, age(agent.turns.waiting.oldest_at, now)) for agent in overview.agents],

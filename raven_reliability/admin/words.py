@@ -8,7 +8,7 @@ from django.db.models import Model
 from django.urls import reverse
 from django.utils.html import format_html
 
-from turns.monitoring.concerns import counted
+from turns.monitoring.concerns import counted, in_bytes
 
 
 def duration(seconds: float) -> str:
@@ -27,7 +27,15 @@ def moment(instant: datetime | None) -> str:
 
 
 def size(text: str, attachments: Any = ()) -> str:
-    return counted(len(text), "character") + (f", {counted(len(attachments), 'attachment')}" if attachments else "")
+    """Only counts and sizes: a file's name and type are content."""
+    words = [counted(len(text), "character")] if text or not attachments else []
+    if attachments:
+        words.append(counted(len(attachments), "attachment"))
+    if stored := [file["size"] for file in attachments or () if "id" in file]:
+        words.append(f"{in_bytes(sum(stored))} stored")
+    if missing := sum("missing" in file for file in attachments or ()):
+        words.append(f"{missing} missing")
+    return ", ".join(words)
 
 
 def badge(state: str, code: str = "") -> str:

@@ -13,11 +13,13 @@ from django.db.models import Model, QuerySet
 from django.db.utils import ConnectionHandler
 
 from outbox.management.base import with_progress
+from outbox.models import FileChunk
 from turns.models import Heartbeat
 
 Database = BaseDatabaseWrapper
 
 ROWS_AT_ONCE = 200  # a turn can hold 2 MiB
+CHUNKS_AT_ONCE = 8  # unlike turns, nearly all chunks of files are as large as they can be
 
 
 @contextmanager
@@ -68,7 +70,11 @@ def tables() -> list[type[Model]]:
 def read(database: Database, query: QuerySet[Any, Any]) -> Iterator[Any]:
     """The ORM reads only from the databases in the settings, and a file is not one of them."""
     compiler = query.query.get_compiler(connection=database)
-    yield from compiler.results_iter(chunked_fetch=True, chunk_size=ROWS_AT_ONCE)
+    yield from compiler.results_iter(chunked_fetch=True, chunk_size=_at_once(query.model))
+
+
+def _at_once(model: type[Model]) -> int:
+    return CHUNKS_AT_ONCE if model is FileChunk else ROWS_AT_ONCE
 
 
 def count(database: Database, model: type[Model]) -> int:
@@ -94,5 +100,5 @@ def _copy_table(source: Database, target: Database, model: type[Model]) -> None:
         for row in with_progress(stored, count(source, model), table)
     )
     with target.cursor() as cursor:
-        while some := list(islice(rows, ROWS_AT_ONCE)):
+        while some := list(islice(rows, _at_once(model))):
             cursor.executemany(insert, some)

@@ -42,6 +42,8 @@ class Collector:
         report = as_plain_data(overview)
         channels, agents = report["channels"].items(), report["agents"].items()
         yield _gauge("workers", "Workers that are alive.", [], {(): report["workers"]})
+        yield _gauge("file_store_bytes", "The size of all stored files.", [], {(): report["files"]["stored_bytes"]})
+        yield _gauge("file_store_limit_bytes", "The most that they may take.", [], {(): report["files"]["limit_bytes"]})
 
         concerns = Counter((concern["kind"], concern["subject"]) for concern in report["concerns"])
         yield _gauge("concerns", "What needs a person.", ["kind", "subject"], dict(concerns))

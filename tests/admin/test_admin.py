@@ -10,6 +10,7 @@ from outbox.ids import fingerprint
 from outbox.models import DeliveryRecord
 from raven_reliability.admin.charts import chart
 from tests.factories import TurnFactory
+from tests.harness.files import store
 from tests.harness.operators import DELIVERIES, TURNS
 from tests.harness.steps import claim, complete, deliver, report, sends
 from tests.outbox.moves import queue
@@ -33,6 +34,16 @@ def answered(outcome="sent", details=None, **fields):
     complete(*claim(), "canary reply")
     report(*sends(), outcome, **details or {})
     return turn
+
+
+def test_files_are_shown_only_as_counts_and_sizes(admin_client):
+    file = store(b"canary" * 512, "canary.png", "image/canary")
+    turn = answered(attachments=[file, {"name": "canary.pdf", "missing": "too_large"}])
+
+    front, page = (admin_client.get(path, follow=True).text for path in ("/admin/", f"{TURNS}{turn.id}/change/"))
+
+    assert ("3 KiB" in front, "2 attachments, 3 KiB stored, 1 missing" in page) == (True, True)
+    assert ("canary" in front + page, file["id"] in page) == (False, False)
 
 
 def listed(client, path):

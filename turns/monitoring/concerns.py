@@ -12,6 +12,7 @@ from turns.monitoring.overview import AgentLoad, ChannelHealth, Overview, Tally
 NEGLECT_SECONDS = 30
 HELD_CONVERSATION_SECONDS = 600
 MANY_DEATHS = 3  # for each worker that a node runs
+NEARLY_FULL = 0.8  # of the file store
 
 CAUSES = {
     "unreachable": "it cannot be reached",
@@ -49,7 +50,7 @@ class Concern:
 
 
 def find_concerns(overview: Overview) -> list[Concern]:
-    concerns = list(_of_the_service(overview))
+    concerns = [*_of_the_service(overview), *_of_the_store(overview.file_bytes)]
     for channel in overview.channels:
         concerns += _of_a_channel(channel, overview.now)
     for agent in overview.agents:
@@ -61,6 +62,13 @@ def find_concerns(overview: Overview) -> list[Concern]:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def in_bytes(size: int) -> str:
+    for unit, length in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= length:
+            return f"{round(size / length, 1):g} {unit}"
+    return counted(size, "byte")
 
 
 def _because(code: str, otherwise: str) -> str:
@@ -91,6 +99,20 @@ def _of_the_service(overview: Overview) -> Iterator[Concern]:
     for process in dead:
         title, cause = f"The worker on {process.host} has died", "Other workers have taken over its work."
         yield Concern("dead_worker", process.host, title, cause, advice, process.seen_at)
+
+
+def _of_the_store(used: int) -> Iterator[Concern]:
+    limit = settings.FILES.max_store_bytes
+    if not limit or used < NEARLY_FULL * limit:  # with no room at all, files have been turned off
+        return
+    holds = f"It holds {in_bytes(used)} of {in_bytes(limit)}."
+    advice = "Raise `max_store_mib`, or lower `text_days`, and restart."
+    if limit - used < settings.FILES.max_file_bytes:
+        cause = f"{holds} A file that does not fit is refused, and text still flows."
+        yield Concern("store_full", "", "The file store is full", cause, advice)
+    else:
+        cause = f"{holds} Once it is full, new files are refused."
+        yield Concern("store_filling", "", "The file store is nearly full", cause, advice)
 
 
 def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db.models import Count, Max, Min, QuerySet
 
 from outbox.db import clock
+from outbox.files.chunks import stored_bytes
 from outbox.models import Channel, Message
 from outbox.transport import INDICATORS
 from turns.lifecycle.states import WAITING, Phase
@@ -98,6 +99,7 @@ class Overview:
     processes: list[Process]  # those alive, and those that died within the hour and were not replaced on their host
     deaths: dict[str, Tally]  # of workers in the last few minutes, by host
     restored_from: datetime | None  # when the backup was taken, until `recover --restored` has run
+    file_bytes: int
 
     @property
     def workers(self) -> int:
@@ -123,7 +125,9 @@ def read_overview() -> Overview:
     now = clock.now()
     turns = _Groups(unfinished_turns(), "channel", "agent", "phase", timed_by="changed_at")
     restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
-    return Overview(now, _channels(turns, now), _agents(turns, now), _processes(now), _deaths(now), restored_from)
+    return Overview(
+        now, _channels(turns, now), _agents(turns, now), _processes(now), _deaths(now), restored_from, stored_bytes()
+    )
 
 
 def _turns(groups: _Groups, **wanted: object) -> Turns:

@@ -4,6 +4,8 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from django.conf import settings
+
 from turns.monitoring.concerns import find_concerns
 from turns.monitoring.overview import ChannelHealth, Overview, Turns
 
@@ -13,6 +15,7 @@ def as_plain_data(overview: Overview) -> dict[str, Any]:
     return {
         "at": now.isoformat(),
         "workers": overview.workers,
+        "files": {"stored_bytes": overview.file_bytes, "limit_bytes": settings.FILES.max_store_bytes},
         "concerns": [
             {name: value for name, value in asdict(concern).items() if isinstance(value, str)}
             | {"count": concern.tally.count, "seconds": _age(concern.since, now)}

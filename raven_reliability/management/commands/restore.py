@@ -97,6 +97,8 @@ def _load(source: Database) -> None:
     """One commit, so that a restore which is cut short leaves the database empty."""
     models = copying.tables()
     with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":  # or psycopg remembers inserts, each with its chunk of a file
+            connection.connection.prepare_threshold = None
         for model in models:  # the permissions and the first user, which the file has under ids of its own
             cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
         copying.copy_rows(source, connections["default"], models)

@@ -12,6 +12,7 @@ from raven_reliability.worker.alerts import raise_alerts
 from raven_reliability.worker.loop import Loop
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
+from tests.harness.files import store
 from tests.harness.service import ROOT, TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
 from turns.models import Heartbeat
@@ -81,6 +82,21 @@ def test_each_kind_of_trouble_is_named(clock):
     wait(clock, 0)
 
     assert concerns() == [("held", "shop"), ("no_adapter", "ops"), ("no_puller", "remote"), ("interrupted", "shop")]
+
+
+def test_the_operator_hears_before_the_file_store_is_full_and_again_when_it_is(configure, client):
+    configure(f"{DEFAULT_CONFIG}{OTHERS}[files]\nmax_file_mib = 0.125\nmax_store_mib = 1")
+    seen = []
+    for kib in [128] * 6 + [64, 128]:
+        store(bytes(kib * 1024))
+        raise_alerts()
+        seen.append([kind for kind, _ in concerns()])
+
+    assert seen == [[]] * 6 + [["store_filling"], ["store_full"]]
+    first, second = (text for _, text in deliver("ops"))
+    assert ("nearly full. It holds 832 KiB of 1 MiB" in first, "is full" in second) == (True, True)
+    metrics = client.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"}).text
+    assert f"raven_reliability_file_store_bytes {960 * 1024}.0" in metrics
 
 
 def test_a_paused_channel_accepts_but_neither_runs_nor_sends():
