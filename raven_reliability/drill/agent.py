@@ -7,8 +7,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from turns.runners.files import File
+
+from raven_reliability.drill import files
 from raven_reliability.drill.evidence import CHOICES, TALKS, Message, answer_to, choice_for
-from turns.runners.base import Question
+from turns.runners.base import Question, Reply
 
 FOLDER_VARIABLE = "RAVEN_RELIABILITY_DRILL"
 NODE_VARIABLE = "RAVEN_RELIABILITY_DRILL_NODE"
@@ -40,7 +43,7 @@ class AgentFiles:
         return self._folder / f"finished-{name}"
 
 
-async def answer(run: Any) -> str | Question:
+async def answer(run: Any) -> Reply | str | Question:
     agent_files = AgentFiles(Path(os.environ[FOLDER_VARIABLE]))
     if run.channel in TALKS:
         return await _talk(run, agent_files)
@@ -50,9 +53,10 @@ async def answer(run: Any) -> str | Question:
     await asyncio.sleep(run.context["seconds"])
     while agent_files.hold(run.text).exists():
         await asyncio.sleep(0.05)
+    received = [b"".join([piece async for piece in run.stream(file)]) for file in run.attachments]
     if was_held:
         agent_files.finished(run.text).touch()
-    return answer_to(run.text)
+    return Reply(answer_to(run.text), [File(files.made_from(data), name="made.bin") for data in received])
 
 
 async def _talk(run: Any, agent_files: AgentFiles) -> str | Question:
@@ -76,7 +80,7 @@ async def _talk(run: Any, agent_files: AgentFiles) -> str | Question:
         messages = await run.take(wait=0.25)
 
 
-async def misbehave(run: Any) -> str | Question:
+async def misbehave(run: Any) -> Reply | str | Question:
     """Once it is no longer held, it terminates a forked child and then ends its own process."""
     said = await answer(run)
     if AgentFiles(Path(os.environ[FOLDER_VARIABLE])).finished(run.text).exists():

@@ -44,6 +44,7 @@ class Channel:
             data = event["data"]
             key, name = request.headers["webhook-id"], data["context"]["name"]
             call = Call(key, event["type"], name, data["channel"], data["conversation"], data["text"])
+            call = replace(call, file_ids=[file["id"] for file in data["attachments"]])
             self._calls.append(replace(call, draft=data.get("draft", False), choices=data.get("choices", ())))
         except (ConnectionError, ValueError, LookupError, TypeError):  # such as from a sender killed in mid-request
             return web.Response(status=400)

@@ -25,6 +25,7 @@ class Message:
     channel: str
     conversation: str
     is_choice: bool = False  # its text is TYPED_CHOICE
+    has_file: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Call:
     text: str
     draft: bool = False
     choices: Sequence[str] = ()
+    file_ids: Sequence[str] = ()
 
     @property
     def is_ending(self) -> bool:
@@ -62,6 +64,7 @@ class Evidence:
     in_time: list[str] = field(default_factory=list)  # finished before their deadline, with the database away
     bystanders: list[str] = field(default_factory=list)  # were running while another agent misbehaved
     bursts: list[list[str]] = field(default_factory=list)  # waited together, so each must share one run
+    digests: dict[str, str] = field(default_factory=dict)  # of each file that was downloaded, by its id
     faults: list[str] = field(default_factory=list)
     witnessed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(WITNESSED, 0))
     trouble: str | None = None  # why the drill could not go on

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from raven_reliability.drill import files
 from raven_reliability.drill.evidence import ENDINGS, HURRIED, MARK, REPLAY_SAFE, TALKS, Evidence, is_settled
 from raven_reliability.drill.stories import Story, as_shown, stories_in
 
@@ -50,6 +51,7 @@ def judge(evidence: Evidence) -> Judgement:
         "drafts": sum(call.draft for call in shown),
         "questions": sum(call.type == "question" for call in shown),
         "placeholders": sum(call.type == "progress" and not call.draft for call in shown),
+        "files": sum(len(story.digests) for story in plain),
         "sent_again": len(evidence.calls) - len(shown),
         "marked": sum(call.text.startswith(MARK) for call in evidence.calls),
         "finished_in_outage": len(evidence.in_time),
@@ -76,6 +78,11 @@ def _lost(story: Story) -> Iterator[str]:
         yield "its ending or placeholder went to another conversation"
     if any(call.type == "reply" and (call.text != story.right_reply or not story.starts) for call in story.shown):
         yield "its reply is not the agent's answer to it"
+    if message.has_file and (replies := story.count("reply")):
+        if len(story.digests) < replies or None in story.digests:
+            yield "its file did not come back"
+        elif story.digests != [files.digest(files.made_from(files.sent_with(message.name)))] * replies:
+            yield "its file came back with other bytes"
     if story.bystander and story.count("notice"):
         yield "it was cut short by another agent"
     # Our agents never fail, but five faults can hit one turn that is run again, and one can outlast a short deadline.

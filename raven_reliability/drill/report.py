@@ -28,6 +28,7 @@ SUMMARY = """\
 {acknowledged} messages acknowledged, {posted_again} posts repeated, {replied} replies, {placeholders} placeholders.
 {faults} faults: {interrupted} turns interrupted and their senders told, {run_again} run again.
 {conversed} more messages on channels that steer: {merged} merged into a run, {drafts} drafts, {questions} questions.
+{files} files went to an agent and came back, and their bytes were compared.
 {sent_again} sends repeated under the same id, which a receiver shows once. {marked} marked as a possible repeat.
 {finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent."""
 ACROSS_NODES = """\

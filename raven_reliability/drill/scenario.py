@@ -14,7 +14,7 @@ from typing import Any
 from raven_reliability.client import Client, Refused, deliver
 from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.channel import Channel
-from raven_reliability.drill.evidence import MARKED, SAFE, TALKS, Evidence, Message, is_settled
+from raven_reliability.drill.evidence import EFFECTS, MARKED, SAFE, TALKS, Evidence, Message, is_settled
 from raven_reliability.drill.faults import Database, Target, channels_for, faults_for, schedule
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.postgres import Cluster
@@ -49,10 +49,13 @@ class Scenario:
                 await self._set_up(stack)
                 async with asyncio.TaskGroup() as group:
                     answering = group.create_task(self._talkers.keep_answering())
+                    settled = asyncio.Event()
+                    group.create_task(self._traffic.keep_downloading(self._evidence, settled))
                     await self._disturb()
                     self._talkers.let_answer()
                     await self._settle()
                     answering.cancel()
+                    settled.set()
         except* (CannotContinue, Refused, OSError) as errors:
             self._give_up(errors)
         self._evidence.ledger = self._agent_files.ledger()
@@ -120,7 +123,10 @@ class Scenario:
 
     async def _hold_turns(self, number: int, channels: Sequence[str]) -> list[Message]:
         """Set the scene for a fault: each turn is in mid-run, with a placeholder showing and a message behind it."""
-        held = [Message(f"{channel}-held{number}", channel, f"fault{number}") for channel in channels]
+        held = [
+            Message(f"{channel}-held{number}", channel, f"fault{number}", has_file=channel in (SAFE, EFFECTS))
+            for channel in channels
+        ]
         for message in held:
             self._agent_files.hold(message.name).touch()
             await self._traffic.post(message)

@@ -15,6 +15,7 @@ class Story:
     bystander: bool
     turns: dict[str, TurnStatus | None] = field(default_factory=dict)
     shown: list[Call] = field(default_factory=list)
+    digests: list[str | None] = field(default_factory=list)  # of the files that came with what was shown
     merged_into: "Story | None" = None
     merged: list["Story"] = field(default_factory=list)
 
@@ -59,6 +60,7 @@ def stories_in(evidence: Evidence, shown: list[Call]) -> dict[str, Story]:
     for call in shown:
         if call.name in stories:
             stories[call.name].shown.append(call)
+            stories[call.name].digests += map(evidence.digests.get, call.file_ids)
     by_turn = {turn_id: story for story in stories.values() for turn_id in story.turns}
     for story in stories.values():
         if story.statuses and (first := by_turn.get(story.statuses[0]["merged_into"] or "")):

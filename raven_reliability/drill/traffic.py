@@ -5,12 +5,14 @@ from contextlib import suppress
 from itertools import count
 from random import Random
 
-from raven_reliability.client import Client, TurnStatus
-from raven_reliability.drill.evidence import EFFECTS, SAFE, TYPED_CHOICE, Ack, Message
+from raven_reliability.client import Attachment, Client, File, Refused, TurnStatus
+from raven_reliability.drill import files
+from raven_reliability.drill.evidence import EFFECTS, SAFE, TYPED_CHOICE, Ack, Evidence, Message
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.waiting import within_time_limit
 
 TURNS_PER_CONVERSATION = 12
+MESSAGES_PER_FILE = 5
 RACING, REDELIVERED = 0.1, 0.2
 RUN_SECONDS = (0, 0, 0.1, 0.5)  # the last is long enough for a placeholder
 FAIL_OVER_SECONDS = 3
@@ -26,12 +28,17 @@ class Traffic:
         name, status = message.name, None
         context = {"name": name, "seconds": run_seconds, "asks": asks}
         text = TYPED_CHOICE if message.is_choice else name
+        sent: list[Attachment] = []
         async with within_time_limit(f"{name} to be acknowledged"):
             while not status:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
                         client = self._route(name)
-                        status = await client.accept(message.channel, message.conversation, name, text, context=context)
+                        if message.has_file and not sent:
+                            sent = [await client.upload(File(files.sent_with(name), f"{name}.bin"))]
+                        status = await client.accept(
+                            message.channel, message.conversation, name, text, attachments=sent, context=context
+                        )
         self._acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
@@ -40,8 +47,28 @@ class Traffic:
             for chat in range(chats):
                 # Both channels use the same conversation ids, which must not mix.
                 channel, conversation = (SAFE, EFFECTS)[chat % 2], f"chat{chat // 2}"
-                messages = [Message(f"m{number}", channel, conversation) for number in range(chat, turns, chats)]
+                messages = [
+                    Message(f"m{number}", channel, conversation, has_file=number % MESSAGES_PER_FILE == 0)
+                    for number in range(chat, turns, chats)
+                ]
                 group.create_task(self._converse(Random(f"traffic {seed} {chat}"), messages, seconds))
+
+    async def keep_downloading(self, evidence: Evidence, done: asyncio.Event) -> None:
+        """Each file as soon as the channel hears of it, so that faults strike downloads too."""
+        looked_at = 0
+        while looked_at < len(evidence.calls) or not done.is_set():
+            new, looked_at = evidence.calls[looked_at:], len(evidence.calls)
+            for file_id in {file_id for call in new for file_id in call.file_ids} - evidence.digests.keys():
+                with suppress(Refused):  # the judge will miss it
+                    evidence.digests[file_id] = files.digest(await self._download(file_id))
+            await asyncio.sleep(0.05)
+
+    async def _download(self, file_id: str) -> bytes:
+        async with within_time_limit("a file to be downloaded"):
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
+                        return b"".join([piece async for piece in self._route(file_id).stream({"id": file_id})])
 
     async def statuses(self) -> dict[str, TurnStatus]:
         found: dict[str, TurnStatus] = {}

@@ -20,6 +20,7 @@ def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user)
     result = json.loads(out)
     assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 32)
     assert all(result[count] for count in ("interrupted", "run_again", "placeholders", "posted_again", "sent_again"))
+    assert result["files"]
     assert ("kill-worker" in err, "\x1b" in err) == (True, False)
     assert {file.name: file.read_text() for file in user.home.iterdir()} == {"config.toml": "not TOML"}
     assert user.leftovers() == []

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 
+from raven_reliability.drill import files
 from raven_reliability.drill.evidence import (
     CHOICES,
     EFFECTS,
@@ -81,7 +82,18 @@ HALF, BOTH, ASKED = ("go", "progress", "half"), ("go", "reply", "done go fix"), 
 APART, CHOSE = [("go", "reply", "done go"), ("fix", "reply", "done fix")], ("go", "reply", "done go fix right")
 ANSWER, SHARES_PARKED = status(reason="answer"), PARKED | {"merged_into": "go"}
 
+MADE = files.made_from(files.sent_with("extra"))
+
+
+def with_file(came_back, file_ids=("f",)):
+    known = with_extra(EFFECTS, REPLY, digests={"f": files.digest(came_back)})
+    known.acks[-1] = Ack(replace(known.acks[-1].message, has_file=True), "extra")
+    known.calls[-1] = replace(known.calls[-1], file_ids=file_ids)
+    return known
+
+
 RIGHT = {
+    "a file that came back": with_file(MADE),
     "one streamed reply for a burst": talk(HALF, ("fix", "notice", REMINDER), BOTH, bursts=[["go", "fix"]]),
     "a correction that ran next": talk(*APART, fix=status()),
     "one notice for a merged run": talk(HALF, ("go", "notice", ""), read="go", go=PARKED, fix=SHARES_PARKED),
@@ -101,6 +113,9 @@ RIGHT = {
     ),
 }
 WRONG = {
+    "a file cut short": ("lost", "extra", with_file(MADE[:-1])),
+    "a reply without its file": ("lost", "extra", with_file(MADE, file_ids=())),
+    "a file that cannot be downloaded": ("lost", "extra", with_file(MADE, file_ids=["gone"])),
     "a merged message never read": ("lost", "fix", talk(BOTH, read="go")),
     "a reply that leaves one out": ("lost", "go", talk(APART[0])),
     "half an answer as the reply": ("lost", "go", talk(("go", "reply", "half"))),
