@@ -7,7 +7,7 @@ RUN_THE_TAKEN_AGAIN = """
 def put_back_unread(batch, turn, _):
     put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])
 """
-PASS_THE_NUMBER_ON = "read_answer = lambda turn, text, real=read_answer: real(turn, text) and text"
+PASS_THE_NUMBER_ON = "read_answer = lambda turn, text, *more, real=read_answer: real(turn, text, *more) and text"
 CHANGE_A_BYTE = "read = lambda *at, real=read: (data := real(*at))[:-1] + bytes([(data[-1] + 1) % 256])"
 DRAFT_AFTER_THE_REPLY = """
 from dataclasses import replace
