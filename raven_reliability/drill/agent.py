@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from turns.runners.files import File
-
+from raven_reliability.client import File
 from raven_reliability.drill import files
 from raven_reliability.drill.evidence import CHOICES, TALKS, Message, answer_to, choice_for
 from turns.runners.base import Question, Reply
@@ -56,7 +55,8 @@ async def answer(run: Any) -> Reply | str | Question:
     received = [b"".join([piece async for piece in run.stream(file)]) for file in run.attachments]
     if was_held:
         agent_files.finished(run.text).touch()
-    return Reply(answer_to(run.text), [File(files.made_from(data), name="made.bin") for data in received])
+    made: list[Any] = [File(files.made_from(data), name="made.bin") for data in received]
+    return Reply(answer_to(run.text), made)
 
 
 async def _talk(run: Any, agent_files: AgentFiles) -> str | Question:
