@@ -49,7 +49,7 @@ def safe_type(type: str, name: str) -> str:
     type = type.partition(";")[0].strip().lower()
     if TYPE.fullmatch(type) and type not in UNSAID:
         return type
-    guessed, packed = mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")
+    guessed, packed = mimetypes.guess_type(f"file.{safe_name(name).rpartition('.')[2]}")
     return guessed if guessed and not packed else UNKNOWN_TYPE
 
 

@@ -45,8 +45,8 @@ def _with_images_as_files(text: str, attachments: Attachments) -> tuple[str, Att
     if not images:
         return text, attachments
     room = MAX_ATTACHMENTS - len(attachments)
-    files = [_store(image) for image in (images if len(images) <= room else images[: max(room - 1, 0)])]
-    too_many = [Attachment(name="image", missing="too_many")] if 0 < room < len(images) else []
+    files = [_store(image) for image in images[:room]]
+    too_many = [Attachment(name="image", missing="too_many")] if room < len(images) else []
     return inlined.without_images(text).strip(), (*attachments, *files, *too_many)
 
 

@@ -42,9 +42,7 @@ def say(
     key_digest: str | None = None,
 ) -> list[Message]:
     """Queue an ordered message. It is split here, once, so that a retry repeats no earlier chunk."""
-    transport = batch.channels[delivery.channel_id].transport
-    plan = partial(_plan, transport, text, attachments, files_first=type == MessageType.QUESTION)
-    parts = batch.prepare((delivery.channel_id, text, attachments), plan) if len(text) > LONG_TEXT else plan()
+    parts = _plan(batch, delivery.channel_id, text, attachments, files_first=type == MessageType.QUESTION)
     if final or type != MessageType.REPLY:
         withdraw_progress(batch, delivery)
     messages = [add_message(batch, delivery, type, part) for part in parts]
@@ -57,17 +55,26 @@ def say(
     return messages
 
 
-def _plan(transport: Transport, text: str, attachments: Attachments, *, files_first: bool) -> list[Part]:
+def _plan(batch: Batch, channel_id: int, text: str, attachments: Attachments, *, files_first: bool) -> list[Part]:
     """Files follow the text, so that none delays it. A question comes last, since its answer must."""
     if not attachments:
-        return transport.plan(text, ())
+        return _split(batch, channel_id, text, ())
+    transport = batch.channels[channel_id].transport
     files = tuple(one for one in attachments if one.id and transport.uploads)
     others = tuple(one for one in attachments if one not in files and (one.url or one.path or one.id))
     lost = [not_sent(transport, one.name, one.missing) for one in attachments if one not in (*files, *others)]
     text = "\n\n".join(filter(None, [text, *lost]))
-    words = transport.plan(text, others) if text.strip() or others else []
+    words = _split(batch, channel_id, text, others) if text.strip() or others else []
     uploads: list[Part] = [{"text": "", "attachments": [file], "is_file": True} for file in stored(files)]
     return [*uploads, *words] if files_first else [*words, *uploads]
+
+
+def _split(batch: Batch, channel_id: int, text: str, attachments: Attachments) -> list[Part]:
+    """`prepare` rolls back, and an inlined image then gets another id. So no id may be part of its key."""
+    plan = partial(batch.channels[channel_id].transport.plan, text, attachments)
+    if len(text) > LONG_TEXT and not any(one.id for one in attachments):
+        return batch.prepare((channel_id, text, attachments), plan)
+    return plan()
 
 
 def not_sent(transport: Transport, name: str | None, code: str | None) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 from pydantic import BaseModel, Field, computed_field, field_validator, model_validator
 
 from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, tail
-from outbox.base.inlined import without_images
+from outbox.base.inlined import as_draft
 from turns.runners.messages import Said, as_prompt
 
 if TYPE_CHECKING:  # it imports Django, which a Python agent's process must not
@@ -88,7 +88,7 @@ class Draft(Verb[Taken]):
     @field_validator("text")
     @classmethod
     def keep_the_end(cls, text: str | None) -> str | None:
-        return text and tail(without_images(text), MAX_DRAFT_LENGTH)
+        return text and tail(as_draft(text), MAX_DRAFT_LENGTH)
 
     @field_validator("activity")
     @classmethod

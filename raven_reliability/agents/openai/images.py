@@ -5,7 +5,7 @@ from dataclasses import replace
 from outbox.base.content import MAX_TEXT_BYTES
 from outbox.base.files import Files
 from outbox.base.http import Oversized
-from outbox.base.inlined import INLINED, SIGN, without_images
+from outbox.base.inlined import encoded_in, without_images
 from raven_reliability.agents.openai.wire import TOO_LARGE, Trouble
 from turns.runners.base import Reply
 from turns.runners.spool import Spool, within_limit
@@ -21,11 +21,7 @@ async def as_reply(answer: str | Trouble, spool: Spool, files: Files) -> Reply |
     if isinstance(answer, Trouble):
         return replace(answer, text=text)
     # A server may give the same image both in the text and beside it.
-    found = {
-        match["linked_data"] or match["bare_data"] or "?": match["linked_type"] or match["bare_type"]
-        for match in INLINED.finditer(said if SIGN in said else "")
-        if match["linked_type"] or match["bare_data"]
-    }
+    found = {data: type for type, data in encoded_in(said)}
     images = within_limit([{"type": type, "data": data} for data, type in found.items()])
     stored = [await spool.store(files, "", one["type"], one["data"]) if "data" in one else one for one in images]
     return Reply(text.strip() if stored else text, stored)

@@ -2,7 +2,10 @@ import base64
 
 import pytest
 
-from outbox.models import DeliveryRecord
+from outbox.base.content import tail
+from outbox.base.inlined import images_in, without_images
+from outbox.ids import new_id
+from outbox.models import DeliveryRecord, StoredFile
 from outbox.sending.attempts import start_attempt
 from outbox.sending.outcomes import record_outcomes
 from outbox.sending.payload import payload_data
@@ -106,3 +109,53 @@ def test_with_a_full_store_the_text_still_goes(db, configure):
     TurnFactory()
     complete(*claim(), f"Look: {DATA_URL}")
     assert [message.part["text"] for message in sends()] == ["Look:\n\nI could not send the file image (store_full)."]
+
+
+@pytest.mark.parametrize("kind", ["db", "chat"], ids=["webhook", "chat"])
+def test_a_long_reply_with_an_image_is_committed(db, clock, request, monkeypatch, kind):
+    request.getfixturevalue(kind)
+    ids = iter([new_id() for _ in range(5)])  # each replay of the commit takes one
+    monkeypatch.setattr("outbox.files.uses.new_id", lambda: next(ids))
+    turn = TurnFactory()
+    clock.advance(1)
+    complete(*claim(), "word " * 20_000 + DATA_URL)
+    assert (fresh(turn).state, StoredFile.objects.get().size) == ("completed", len(PNG))
+
+
+@pytest.mark.parametrize(
+    ("written", "left"),
+    [
+        (f"Done ~~~ see {DATA_URL}", "Done ~~~ see"),
+        (f"Open code with ```. {DATA_URL}...", "Open code with ```. ..."),
+        (f"```\ncode\n```\n{DATA_URL}", "```\ncode\n```"),
+        (DATA_URL.replace(";", ";charset=utf-8;"), ""),
+        (f"![a](data:image/png;base64,{base64.encodebytes(PNG).decode()})", "a"),
+        (f"data:image/png;base64,{base64.encodebytes(PNG).decode()}Bye", "Bye"),
+    ],
+    ids=["stray tildes", "stray fence", "after code", "parameter", "wrapped link", "wrapped"],
+)
+def test_an_image_is_found_however_it_is_written(written, left):
+    assert ([image.data for image in images_in(written)], without_images(written).strip()) == ([PNG], left)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Such a URL begins data:image/png;base64,iVBORw0KGgo and goes on.",
+        f"Write ![logo]({DATA_URL[:150]}...) in the page.",
+        "Write ![logo](data:image/png;base64,DATA) in the page.",
+    ],
+    ids=["beginning", "shortened", "stand-in"],
+)
+def test_words_about_a_data_url_stay_as_they_are(written):
+    assert (images_in(written), without_images(written)) == ([], written)
+
+
+def test_a_draft_that_was_cut_inside_an_image_shows_none_of_it():
+    assert Draft(text=tail(f"![a]({DATA_URL}) Next", 32_000)).text == "… Next"
+
+
+def test_an_image_for_which_a_reply_has_no_room_is_named(db):
+    TurnFactory()
+    finish([(claim()[0].lease_id, Reply(DATA_URL, [{"url": "https://example.org/a"}] * 64))])
+    assert one_send().part["text"] == "I could not send the file image (too_many)."
