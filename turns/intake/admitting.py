@@ -90,10 +90,10 @@ def _queue(batch: Batch, arrival: Arrival, caveat: str) -> Turn:
     shares_a_run = bool(turn.merge_key and conversation.queued_turns and turn.merge_key == conversation.open_burst)
     conversation.open_burst = turn.merge_key
     begin_run(batch, turn)
-    _keep_files(batch, arrival, turn)
     if caveat:
         endings.tell(batch, turn, caveat, final=False)
     show_progress(batch, delivery_of(batch, turn), turn.ahead, shares_a_run=shares_a_run)
+    _keep_files(batch, arrival, turn)
     return turn
 
 
@@ -108,7 +108,7 @@ def _keep_files(batch: Batch, arrival: Arrival, turn: Turn) -> None:
     for file, described in zip(given, stored(kept), strict=True):
         file.clear()
         file.update(described)
-    for file in turn.attachments:
+    for file in turn.answer["attachments"] if turn.answer else turn.attachments:
         if "missing" in file:
             fetching.tell_of_missing(batch, turn, file, file["missing"])
 

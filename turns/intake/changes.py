@@ -19,8 +19,12 @@ def apply(batch: Batch, change: Heard, turn: Turn) -> None:
             _delete(batch, turn)
     elif change.sender == turn.sender and not change.unreadable and (change.text or change.attachments):
         # `text_digest` stays, so that the first form is still known as a repeat.
-        turn.text, turn.attachments = change.text, stored(change.attachments) or turn.attachments
+        had = {file["url"]: file for file in turn.attachments if "url" in file}
+        files = [had.get(file.get("url"), file) for file in stored(change.attachments)]
+        turn.text, turn.attachments = change.text, files or turn.attachments
         fetching.want_files(batch, turn)
+        if turn.fetching and turn.merged_into and first.phase in WAITING:  # that run waits only for its own files
+            merging.put_back(batch, first, [turn])
 
 
 def _delete(batch: Batch, turn: Turn) -> None:

@@ -64,5 +64,6 @@ def _store(batch: Batch, turn: Turn, found: About) -> None:
     if not delivery_of(batch, turn).erased:
         turn.about = known | more | {"quotes": [*more.get("quotes", []), *known.get("quotes", [])]}
     turn.gather_at = None
-    fetching.want_files(batch, turn)
+    if found.quotes:
+        fetching.want_files(batch, turn)
     fetching.stop_waiting(batch, turn)

@@ -15,6 +15,7 @@ from outbox.db.batch import Batch
 from outbox.db.isolation import update_unlocked
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.files import uses
+from outbox.messages.progress import show_progress
 from turns.lifecycle import endings
 from turns.lifecycle.locking import delivery_of, lock_turns, transport_of
 from turns.lifecycle.states import Phase
@@ -34,9 +35,12 @@ class Claimed:
 
 
 def files_of(turn: Turn) -> list[File]:
+    """Those of its latest message, which may be an answer."""
+    if turn.answer:
+        return list(turn.answer.get("attachments", []))
     quotes = (turn.about or {}).get("quotes", [])
     quoted = [file for quote in reversed(quotes) for file in quote["attachments"]]
-    return [*(turn.answer or {}).get("attachments", []), *turn.attachments, *quoted]
+    return [*turn.attachments, *quoted]
 
 
 def want_files(batch: Batch, turn: Turn) -> None:
@@ -96,19 +100,22 @@ def _finish(batch: Batch, turn: Turn, fetch: Fetch, result: File | Unavailable) 
         _update(turn, fetch.file["url"], *stored(kept))
     else:
         _update(turn, fetch.file["url"], {"missing": result.code})
-        if turn.place is not None:
-            tell_of_missing(batch, turn, fetch.file, result.code)
+        tell_of_missing(batch, turn, fetch.file, result.code)
     stop_waiting(batch, turn)
 
 
 def tell_of_missing(batch: Batch, turn: Turn, file: File, code: str) -> None:
+    """A notice takes the turn's indicators away, and would reopen a delivery that has ended."""
+    if turn.place is None:
+        return
     name = transport_of(batch, turn).as_text(safe_name(file.get("name", "")))
     endings.tell(batch, turn, settings.NOTICES.about_file("file_not_fetched", name, code), final=False)
+    show_progress(batch, delivery_of(batch, turn), 0 if turn.claimed_at else turn.ahead)
 
 
 def _update(turn: Turn, url: str, changes: File) -> None:
     for file in files_of(turn):
-        if file.get("url") == url:
+        if file.get("url") == url and "id" not in file:
             file.update(changes)
 
 

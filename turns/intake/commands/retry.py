@@ -5,12 +5,12 @@ from django.db.models import Exists, OuterRef, Q
 
 from outbox.db import clock
 from outbox.db.batch import Batch
-from outbox.models import DeliveryRecord, Message
+from outbox.models import DeliveryRecord, FileUse, Message
 from outbox.operations.deliveries import queue_unsent
 from outbox.transport import ORDERED, MessageType
 from turns.intake.commands.reach import Reach, load
 from turns.lifecycle import endings
-from turns.lifecycle.locking import delivery_of, transport_of
+from turns.lifecycle.locking import delivery_of, merged_turns, transport_of
 from turns.lifecycle.quoting import quoted
 from turns.lifecycle.states import CAN_RETRY, Phase, can_retry
 from turns.models import Turn
@@ -26,7 +26,7 @@ def retry(batch: Batch, reach: Reach) -> str:
     for turn in load(batch, reach.own().filter((CAN_RETRY & recent) | dealt_with), 1):
         if can_retry(turn, delivery_of(batch, turn)) and reach.own().filter(recent, id=turn.id).exists():
             if turn.agent not in settings.AGENTS:
-                turn.agent = transport_of(batch, turn).agent
+                _hand_on(batch, turn, transport_of(batch, turn).agent)
             endings.retry(batch, turn)
             return _trying_again(batch, turn)
     return str(settings.NOTICES.nothing_to_retry)
@@ -41,6 +41,12 @@ def resend(batch: Batch, reach: Reach) -> str:
         here = turn.conversation_id == reach.conversation_id
         return "" if here else _trying_again(batch, turn)
     return str(settings.NOTICES.nothing_to_resend)
+
+
+def _hand_on(batch: Batch, turn: Turn, agent: str) -> None:
+    """That agent's pull workers have to read the run's files."""
+    turn.agent, deliveries = agent, [one.delivery_id for one in (turn, *merged_turns(batch, turn))]
+    FileUse.objects.filter(delivery__in=deliveries).update(agent=agent)
 
 
 def _trying_again(batch: Batch, turn: Turn) -> str:
