@@ -41,15 +41,18 @@ _REFUSED = (
     r"|(unknown|unrecognized|unexpected|invalid) (\w+ )?(field|param|argument|key|value)"
 )
 NO_STREAMS = re.compile(rf'{_STREAM}.{{0,60}}({_REFUSED})|({_REFUSED}).{{0,60}}{_STREAM}|"param": ?"stream"', re.I)
-# The same goes for images. The last pattern is from servers that know `content` only as a string.
+# The same goes for images, of which it must take none at all: a fault in one image may be about a tool's screenshot.
+# The last pattern is from servers that know `content` only as a string.
 MAY_REFUSE_IMAGES = (400, 404, 415, 422, 501)
 _IMAGE = r"(?<![a-z])(images?|vision|multi.?modal)(?![a-z])"
 _UNFIT = (
-    rf"{_REFUSED}|not an? |no endpoints|invalid|unknown variant|could not (process|decode)"
-    r"|exceeds|too (large|many)|at most"
+    r"(not|n't) (\w+ )?(support|allow|enabled)|only support|no endpoints|unknown variant"
+    r"|unsupported (content|part|type|input)"
 )
 NO_IMAGES = re.compile(
-    rf"{_IMAGE}.{{0,60}}({_UNFIT})|({_UNFIT}).{{0,60}}{_IMAGE}|content.{{0,60}}(must|should) be a (valid )?string", re.I
+    rf"{_IMAGE}.{{0,60}}({_UNFIT})|({_UNFIT}).{{0,60}}{_IMAGE}|not an? (vision|multi.?modal)|"
+    r"content.{0,60}(must|should) be a (valid )?string",
+    re.I,
 )
 NO_IMAGES_BY_STATUS = {
     413: re.compile(r"(entity|payload|body|content) (is )?too large|request_too_large|body size", re.I),

@@ -88,7 +88,7 @@ def test_a_model_that_refuses_images_still_answers_with_its_history(serve, work,
     assert model.prompts()[-1][0] == "earlier"
 
 
-@pytest.mark.parametrize(("status", "words"), [(400, "no"), (500, "the tool got an invalid image")])
+@pytest.mark.parametrize(("status", "words"), [(400, "no"), (400, "invalid image"), (502, "images not supported")])
 def test_an_agent_with_tools_is_not_asked_again_without_proof_and_keeps_its_history(serve, work, status, words):
     model = serve("", refusing_images(status, words))
     work(TurnFactory(text="earlier"))
