@@ -101,9 +101,11 @@ def _follow_up(batch: Batch, attempt: Attempt, message: Message, outcome: Outcom
     if isinstance(outcome, Step):
         uploads.take_step(batch, message, outcome)
     elif outcome.outcome == "rejected" and message.file:
+        move(message, State.PENDING)
         uploads.name_instead(batch, message, message.file, outcome.code or "rejected")
         release(batch, message)
     elif outcome.outcome == "rejected":
+        uploads.put_file_back(message)
         fail(batch, message, outcome.code or "rejected")
         release(batch, message)
     elif outcome == CANNOT_EDIT and message.is_ordered and message.target_id:

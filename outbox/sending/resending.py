@@ -18,6 +18,7 @@ from outbox.messages.adding import add_message
 from outbox.messages.deliveries import fail
 from outbox.models import Attempt, Channel, Conversation, DeliveryRecord, Message
 from outbox.sending.calls import OUTCOME_UNKNOWN, MarkedOutcome, policy_for
+from outbox.sending.uploads import name_instead
 from outbox.transport import MessageType, Outcome
 
 MAX_COUNTED_RESENDS = 3
@@ -56,6 +57,9 @@ def _count(batch: Batch, message: Message) -> None:
     message.counted_resends, message.signs_seen = message.counted_resends + 1, None
     if message.counted_resends < MAX_COUNTED_RESENDS:
         _wait_at_least(batch, message, COUNTED_APART_SECONDS)
+        return
+    if message.file:
+        name_instead(batch, message, message.file, OUTCOME_UNKNOWN)
         return
     fail(batch, message, OUTCOME_UNKNOWN)
     if message.type in (MessageType.REPLY, MessageType.QUESTION):

@@ -29,9 +29,18 @@ def take_step(batch: Batch, message: Message, step: Step) -> None:
 
 
 def name_instead(batch: Batch, message: Message, file: File, code: str) -> None:
-    """The platform will not take it. Its place goes to a notice, and the rest of the reply goes on."""
+    """The platform will not take it. The pending message becomes a notice, and the rest of the reply goes on."""
     transport = batch.channels[message.channel_id].transport
-    (message.part, *_) = transport.plan(not_sent(transport, file["name"], code), ())
+    (notice, *_) = transport.plan(not_sent(transport, file["name"], code), ())
+    message.part = notice | {"instead_of": [message.part, message.unknowns]}
+    message.counted_resends, message.signs_seen = 0, None
     message.revision += 1  # other words need another idempotency key
     post_anew(message)
-    move(message, State.PENDING, code, batch.now)
+    message.code, message.due_at = code, batch.now
+
+
+def put_file_back(message: Message) -> None:
+    """Its notice was refused as well, so the file was not the cause. A redelivery has to send the file."""
+    if "instead_of" in message.part:
+        message.part, message.unknowns = message.part["instead_of"]
+        message.revision += 1

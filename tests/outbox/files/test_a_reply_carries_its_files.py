@@ -6,9 +6,12 @@ from outbox.base.content import tail
 from outbox.base.inlined import images_in, without_images
 from outbox.ids import new_id
 from outbox.models import DeliveryRecord, StoredFile
+from outbox.operations.deliveries import redeliver
 from outbox.sending.attempts import start_attempt
+from outbox.sending.calls import MarkedOutcome
 from outbox.sending.outcomes import record_outcomes
 from outbox.sending.payload import payload_data
+from outbox.sending.resending import MAX_COUNTED_RESENDS
 from outbox.transport import Step
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
@@ -159,3 +162,20 @@ def test_an_image_for_which_a_reply_has_no_room_is_named(db):
     TurnFactory()
     finish([(claim()[0].lease_id, Reply(DATA_URL, [{"url": "https://example.org/a"}] * 64))])
     assert one_send().part["text"] == "I could not send the file image (too_many)."
+
+
+def test_a_file_that_was_refused_only_as_everything_was_can_be_sent_again(chat):
+    end(chat, Reply("", [made("a.txt")]))
+    for _ in ("the file", "its notice"):
+        report(one_send(), "rejected", code="bot_blocked")
+    assert chat.shown() == []
+    redeliver(DeliveryRecord.objects.get().id)
+    assert chat.shown() == ["a.txt"]
+
+
+def test_a_file_that_always_times_out_does_not_take_its_question_with_it(chat):
+    end(chat, Question("This one?", [made("a.txt")]))
+    for _ in range(MAX_COUNTED_RESENDS):
+        record_outcomes([(one_send().attempt_id, MarkedOutcome(outcome="unknown", code="timeout"))])
+        chat.clock.advance(200)
+    assert chat.shown() == ["I could not send the file a.txt (outcome_unknown).", "This one?"]
