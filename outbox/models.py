@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.row import Row
 from outbox.ids import IdField, new_id
 from outbox.transport import INDICATORS, ORDERED, MessageType, Transport, file_of
@@ -244,7 +244,7 @@ class Message(Row):
         return self.is_ordered or self.type == MessageType.PROGRESS
 
     @property
-    def file(self) -> File | None:
+    def file(self) -> Attached | None:
         return file_of(self.part)
 
     @property

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import BeforeValidator, Field
 
-from outbox.base.content import Attachments, Code, Context, File, Opaque, Strict, stored
+from outbox.base.content import Attached, Attachments, Code, Context, Opaque, Strict, stored
 from outbox.base.files import Files
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.base.section import Delay, Seconds, Section
@@ -59,9 +59,9 @@ class Step(Outcome):
     done: Opaque
 
 
-def file_of(part: Part) -> File | None:
+def file_of(part: Part) -> Attached | None:
     """The stored file that is all of this part."""
-    file: File | None = part["attachments"][0] if part.get("is_file") else None
+    file: Attached | None = part["attachments"][0] if part.get("is_file") else None
     return file
 
 
@@ -110,7 +110,7 @@ class Outgoing:
     files: Files | None = field(default=None, repr=False)  # given by the worker that sends it
 
     @property
-    def file(self) -> File | None:
+    def file(self) -> Attached | None:
         """Its `id`, `name`, `type` and `size`, if this message is a file to upload."""
         return file_of(self.part)
 

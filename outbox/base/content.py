@@ -100,11 +100,11 @@ class Attachment(Strict):
         return ": ".join(filter(None, [self.name, self.url or self.path]))
 
 
-File = dict[str, Any]  # an attachment, as it is stored and handed on
+Attached = dict[str, Any]  # an attachment, as it is stored and handed on
 Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_ATTACHMENTS)]
 
 
-def stored(attachments: Attachments) -> list[File]:
+def stored(attachments: Attachments) -> list[Attached]:
     return [attachment.model_dump(exclude_none=True) for attachment in attachments]
 
 

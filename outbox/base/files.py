@@ -7,8 +7,9 @@ from typing import Protocol
 
 from django.conf import settings
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 
+UPLOAD_PATIENCE = 4  # a platform may scan or convert even a small file, and one that is cut off is sent again
 SLOWEST_BYTES_A_SECOND = 50_000
 MAX_NAME_BYTES = 200  # most file systems take 255, and a copy may need a number
 UNKNOWN_TYPE = "application/octet-stream"
@@ -24,7 +25,7 @@ class Files(Protocol):
     def read(self, file_id: str) -> AsyncIterator[bytes]:
         """Raises `NotFound` if it is gone."""
 
-    async def write(self, name: str, type: str, pieces: AsyncIterable[bytes], size: int | None = None) -> File:
+    async def write(self, name: str, type: str, pieces: AsyncIterable[bytes], size: int | None = None) -> Attached:
         """Returns the attachment that names it. Raises `FileTooLarge` or `StoreFull`, at once if `size` tells."""
 
 
@@ -53,6 +54,7 @@ def safe_type(type: str, name: str) -> str:
     return guessed if guessed and not packed else UNKNOWN_TYPE
 
 
-def time_limit(file: File | None) -> float:
+def time_limit(file: Attached | None) -> float:
     """For one call to a platform, which may carry this file."""
-    return float(settings.SEND_TIMEOUT_SECONDS + (file["size"] / SLOWEST_BYTES_A_SECOND if file else 0))
+    seconds = float(settings.SEND_TIMEOUT_SECONDS)
+    return UPLOAD_PATIENCE * seconds + file["size"] / SLOWEST_BYTES_A_SECOND if file else seconds

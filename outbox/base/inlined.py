@@ -18,7 +18,8 @@ INLINED = re.compile(
 )
 FEWEST_DIGITS = 32  # the smallest image has more. Fewer are words about such URLs
 LONGEST_EXAMPLE = 1000
-CUT_INSIDE = re.compile(rf"\A(…?){_DIGIT}{{{LONGEST_EXAMPLE},}}={{0,2}}\)?")
+# Base64 has capitals, which a long number, a hex dump or a repeated letter has not.
+CUT_INSIDE = re.compile(rf"\A(…?)(?=[a-z0-9+/]{{0,200}}[A-Z]){_DIGIT}{{{LONGEST_EXAMPLE},}}={{0,2}}\)?")
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import F
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.errors import FileTooLarge, NotFound, StoreFull
 from outbox.base.files import safe_name, safe_type
 from outbox.db import clock, queries
@@ -52,7 +52,7 @@ def append(file_id: str, start: int, data: bytes) -> None:
         raise _full()
 
 
-def finish(file_id: str, size: int) -> File:
+def finish(file_id: str, size: int) -> Attached:
     now = clock.now()
     complete = StoredFile.objects.filter(id=file_id, size=size, expires_at__gt=now)
     if not complete.update(is_whole=True, expires_at=clock.after(now, UNUSED_SECONDS)):
@@ -60,7 +60,7 @@ def finish(file_id: str, size: int) -> File:
     return described(StoredFile.objects.get(id=file_id))
 
 
-def described(file: StoredFile) -> File:
+def described(file: StoredFile) -> Attached:
     return {"id": file.id, "name": file.name, "type": file.type, "size": file.size}
 
 

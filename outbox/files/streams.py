@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.db.outages import OUTAGE
 from outbox.files import chunks, expiry
 from outbox.ids import new_id
@@ -29,14 +29,14 @@ class Streams:
             yield (data := await self._in_turn(partial(chunks.read, file_id, start)))
             start += len(data)
 
-    async def write(self, name: str, type: str, pieces: AsyncIterable[bytes], size: int | None = None) -> File:
+    async def write(self, name: str, type: str, pieces: AsyncIterable[bytes], size: int | None = None) -> Attached:
         file_id, start = new_id(), 0
         await self._run(partial(chunks.begin, file_id, name, type, self._uploader, size or 0))
         try:
             async for data in _in_chunks(pieces):
                 await self._in_turn(partial(chunks.append, file_id, start, data))
                 start += len(data)
-            file: File = await self._run(partial(chunks.finish, file_id, start))
+            file: Attached = await self._run(partial(chunks.finish, file_id, start))
             return file
         except Exception:
             with suppress(*OUTAGE):  # then it expires, as after a crash

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.isolation import update_unlocked
@@ -13,11 +13,14 @@ from outbox.models import Attempt, Message
 from outbox.transport import Step
 
 
-def renew(attempt_ids: Collection[str], now: datetime, seconds: float) -> None:
-    """A worker's upload is renewed while it goes on, so that after a crash nobody waits for its whole time limit."""
-    update_unlocked(
-        Attempt.objects.filter(id__in=attempt_ids, expires_at__isnull=False), expires_at=clock.after(now, seconds)
-    )
+def renew(attempt_ids: Collection[str], now: datetime, seconds: float) -> list[str]:
+    """A worker's upload is renewed while it goes on, so that after a crash nobody waits for its whole time limit.
+
+    Returns those that have lapsed meanwhile. They must stop, or they could land after their resend.
+    """
+    attempts = Attempt.objects.filter(id__in=attempt_ids)
+    update_unlocked(attempts.filter(expires_at__isnull=False), expires_at=clock.after(now, seconds))
+    return list(attempts.filter(expires_at=None).values_list("id", flat=True))
 
 
 def take_step(batch: Batch, message: Message, step: Step) -> None:
@@ -28,7 +31,7 @@ def take_step(batch: Batch, message: Message, step: Step) -> None:
     move(message, State.PENDING, "", batch.now)
 
 
-def name_instead(batch: Batch, message: Message, file: File, code: str) -> None:
+def name_instead(batch: Batch, message: Message, file: Attached, code: str) -> None:
     """The platform will not take it. The pending message becomes a notice, and the rest of the reply goes on."""
     transport = batch.channels[message.channel_id].transport
     (notice, *_) = transport.plan(not_sent(transport, file["name"], code), ())

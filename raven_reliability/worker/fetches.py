@@ -10,7 +10,7 @@ from functools import partial
 from aiohttp import ClientError, ClientSession
 from django.conf import settings
 
-from outbox.base.content import File, as_code
+from outbox.base.content import Attached, as_code
 from outbox.base.errors import Refused
 from outbox.base.files import Files, Unavailable, time_limit
 from outbox.files.chunks import check_size
@@ -29,7 +29,7 @@ AT_ONCE_IN_A_CONVERSATION = 3  # so that a slow one leaves room for the others
 class Fetches:
     def __init__(self, tasks: Tasks, files: Files, wake: Callable[[], None]) -> None:
         self.tasks, self.files = tasks, files
-        self.results: Reports[tuple[str, File | Unavailable]] = Reports(fetching.finish, self._forget, wake)
+        self.results: Reports[tuple[str, Attached | Unavailable]] = Reports(fetching.finish, self._forget, wake)
         self._under_way: dict[str, str] = {}  # each one's conversation
         self._chats = {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}
 
@@ -50,11 +50,11 @@ class Fetches:
         if self._under_way:
             fetching.renew(self._under_way, now)
 
-    def _forget(self, report: tuple[str, File | Unavailable], answer: object) -> None:
+    def _forget(self, report: tuple[str, Attached | Unavailable], answer: object) -> None:
         self._under_way.pop(report[0], None)
 
     async def _fetch(self, fetch: fetching.Claimed, http: ClientSession) -> None:
-        result: File | Unavailable
+        result: Attached | Unavailable
         try:
             result = await self._download(fetch, http)
         except Unavailable as trouble:
@@ -71,7 +71,7 @@ class Fetches:
             result = Unavailable("internal_error")
         self.results.put((fetch.id, result))
 
-    async def _download(self, fetch: fetching.Claimed, http: ClientSession) -> File:
+    async def _download(self, fetch: fetching.Claimed, http: ClientSession) -> Attached:
         if fetch.tries > fetching.MAX_TRIES:  # each of them ended with its worker
             raise Unavailable("interrupted")
         file, largest = fetch.file, {"size": settings.FILES.max_file_bytes}

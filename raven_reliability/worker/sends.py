@@ -28,7 +28,9 @@ class Sends:
         self.holder, self.tasks, self.files = holder, tasks, files
         self._uploading: set[str] = set()
         self.in_flight: dict[str, tuple[str, float]] = {}
-        self.outcomes: Reports[tuple[str, Outcome]] = Reports(record_outcomes, self._forget, wake)
+        self.outcomes: Reports[tuple[str, Outcome]] = Reports(
+            record_outcomes, lambda report, _: self._forget(report[0]), wake
+        )
 
     def claim(self, now: datetime) -> bool:
         claimed = False
@@ -45,12 +47,15 @@ class Sends:
 
     def keep(self, now: datetime) -> None:
         if self._uploading:
-            uploads.renew(self._uploading, now, settings.SEND_TIMEOUT_SECONDS + REPORT_SECONDS)
+            lapsed = uploads.renew(self._uploading, now, settings.SEND_TIMEOUT_SECONDS + REPORT_SECONDS)
+            self.tasks.cancel(lapsed)
+            for attempt_id in lapsed:
+                self._forget(attempt_id)
 
-    def _forget(self, report: tuple[str, Outcome], answer: object) -> None:
+    def _forget(self, attempt_id: str) -> None:
         """An attempt whose outcome could not be stored is left to lapse."""
-        self.in_flight.pop(report[0], None)
-        self._uploading.discard(report[0])
+        self.in_flight.pop(attempt_id, None)
+        self._uploading.discard(attempt_id)
 
     async def _send(self, transport: Transport, message: Outgoing, asked_at: float, http: ClientSession) -> None:
         outcome = await make_attempt(

@@ -43,6 +43,12 @@ def test_generated_requests_never_break_the_api(make_service, tmp_path):
         service.api("POST", f"/leases/{lease['id']}/complete", {"text": "done"})
     attempts = service.api("POST", "/attempts", {"channel": "shop"}).json()["items"]
     rows = {"turns": turns, "deliveries": [turn["delivery"] for turn in turns], "leases": leases, "attempts": attempts}
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    rows["files"] = [service.request("POST", "/api/v1/files", b"bytes", headers).json() for _ in range(5)]
+    for lease in leases[25:]:
+        service.api("POST", f"/leases/{lease['id']}/ask", {"key": "k", "text": "Sure?"})
+        service.api("POST", f"/turns/{lease['turn_id']}/cancel", {"runs": 1})
+    rows["stops"] = service.api("POST", "/stops", {"agent": "assistant", "limit": 5}).json()["items"]
     ids = {kind: [None if n % 5 == 4 else row["id"] for n, row in enumerate(some)] for kind, some in rows.items()}
     (tmp_path / "hooks.py").write_text(HOOKS.format(ids=json.dumps(ids)))
 

@@ -13,7 +13,7 @@ from outbox.api.access import caller, find_conversation
 from outbox.api.files import require_files
 from outbox.api.longpoll import WaitingRoom
 from outbox.api.routes import Poll
-from outbox.base.content import Attachments, Code, File, Id, Strict, Text, stored
+from outbox.base.content import Attached, Attachments, Code, Id, Strict, Text, stored
 from outbox.base.errors import Fenced, NotFound
 from outbox.db import clock
 from outbox.db.lock_waits import once_not_skipped
@@ -47,7 +47,7 @@ class ClaimedLease(BaseModel):
     run: int
     mode: Mode
     text: str = Field(description="In mode `answer`, the person's answer.")
-    attachments: list[File]
+    attachments: list[Attached]
     messages: list[Said] = Field(description="One by one. `text` and `attachments` join them.")
     prompt: str = Field(description="The messages as one text, with who is speaking and what they quote.")
     takes: list[str] = Field(description="In mode `resume`, the keys under which this run has taken messages.")

@@ -5,7 +5,7 @@ Each queues what to say in the same commit: a crash must never leave a finished 
 
 from django.conf import settings
 
-from outbox.base.content import Attachments
+from outbox.base.content import Attachments, stored
 from outbox.db.batch import Batch
 from outbox.messages.queueing import reopen, say, say_last
 from outbox.transport import ORDERED, MessageType
@@ -16,11 +16,11 @@ from turns.lifecycle.quoting import about_it
 from turns.lifecycle.states import Phase, begin_run, move
 from turns.models import Turn
 from turns.notices import BEGUN
-from turns.runners.messages import as_prompt
+from turns.runners.messages import as_prompt, with_attachments
 
 
 def complete(batch: Batch, turn: Turn, text: str, attachments: Attachments) -> None:
-    turn.reply = text
+    turn.reply = text if text.strip() else with_attachments("", stored(attachments))  # or history would leave it out
     if turn.about or turn.has_merged:
         turn.prompt = as_prompt(merging.messages_of(batch, turn))
     move(batch, turn, Phase.COMPLETED_LATE if turn.phase == Phase.INTERRUPTED else Phase.COMPLETED)

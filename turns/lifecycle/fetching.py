@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 
 from outbox.base.backoff import Backoff
-from outbox.base.content import Attachment, File, stored
+from outbox.base.content import Attached, Attachment, stored
 from outbox.base.files import Unavailable, safe_name
 from outbox.db import clock
 from outbox.db.batch import Batch
@@ -30,11 +30,11 @@ MOST_FILES = 64  # of one message and its quotes
 class Claimed:
     id: str
     channel: str
-    file: File
+    file: Attached
     tries: int
 
 
-def files_of(turn: Turn) -> list[File]:
+def files_of(turn: Turn) -> list[Attached]:
     """Those of its latest message, which may be an answer."""
     if turn.answer:
         return list(turn.answer.get("attachments", []))
@@ -78,7 +78,7 @@ def renew(ids: Collection[str], now: datetime) -> None:
 
 
 @transition
-def finish(batch: Batch, results: Sequence[tuple[str, File | Unavailable]]) -> list[Skipped | None]:
+def finish(batch: Batch, results: Sequence[tuple[str, Attached | Unavailable]]) -> list[Skipped | None]:
     turn_ids = dict(Fetch.objects.filter(id__in=[pk for pk, _ in results]).values_list("id", "turn"))
     turns = {turn.id: turn for turn in lock_turns(batch, list({*turn_ids.values()}))}
     for pk, result in results:
@@ -87,7 +87,7 @@ def finish(batch: Batch, results: Sequence[tuple[str, File | Unavailable]]) -> l
     return [SKIPPED if pk in turn_ids and turn_ids[pk] not in turns else None for pk, _ in results]
 
 
-def _finish(batch: Batch, turn: Turn, fetch: Fetch, result: File | Unavailable) -> None:
+def _finish(batch: Batch, turn: Turn, fetch: Fetch, result: Attached | Unavailable) -> None:
     row = Fetch.objects.filter(id=fetch.id)
     if isinstance(result, Unavailable) and result.for_now and fetch.tries < MAX_TRIES:
         seconds = min(max(BETWEEN_TRIES.after_tries(fetch.tries), result.retry_after or 0), BETWEEN_TRIES.longest)
@@ -104,7 +104,7 @@ def _finish(batch: Batch, turn: Turn, fetch: Fetch, result: File | Unavailable) 
     stop_waiting(batch, turn)
 
 
-def tell_of_missing(batch: Batch, turn: Turn, file: File, code: str) -> None:
+def tell_of_missing(batch: Batch, turn: Turn, file: Attached, code: str) -> None:
     """A notice takes the turn's indicators away, and would reopen a delivery that has ended."""
     if turn.place is None:
         return
@@ -113,7 +113,7 @@ def tell_of_missing(batch: Batch, turn: Turn, file: File, code: str) -> None:
     show_progress(batch, delivery_of(batch, turn), 0 if turn.claimed_at else turn.ahead)
 
 
-def _update(turn: Turn, url: str, changes: File) -> None:
+def _update(turn: Turn, url: str, changes: Attached) -> None:
     for file in files_of(turn):
         if file.get("url") == url and "id" not in file:
             file.update(changes)

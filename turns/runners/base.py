@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import Field
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.section import Seconds, Section
 from turns.runners.messages import Said, as_prompt, with_attachments
 from turns.runners.verbs import Line
@@ -24,7 +24,7 @@ class Run:
     run: int
     mode: Mode
     text: str  # in mode `answer`, the person's answer
-    attachments: list[File]
+    attachments: list[Attached]
     original_text: str  # the message that began the turn
     question: str  # in mode `answer`, what was asked
     handle: Any
@@ -56,7 +56,7 @@ class Run:
 @dataclass(frozen=True)
 class Reply:
     text: str = field(default="", repr=False)
-    attachments: Sequence[File] = field(default=(), repr=False)
+    attachments: Sequence[Attached] = field(default=(), repr=False)
     unread: Sequence[str] = ()  # turn ids of messages that the run took, but its agent never got. They run next
 
 
@@ -65,7 +65,7 @@ class Question:
     """Wait for the sender's answer. The next claim has mode `answer`, and gets `handle` back."""
 
     text: str = field(repr=False)
-    attachments: Sequence[File] = field(default=(), repr=False)
+    attachments: Sequence[Attached] = field(default=(), repr=False)
     handle: Any = field(default=None, repr=False)
     choices: Sequence[str] = field(default=(), repr=False)
     only_choices: bool = False  # other words leave the question open

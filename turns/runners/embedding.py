@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.files import Files
 
 
@@ -16,7 +16,7 @@ class Embedded:
     """Stands for a JSON string: `prefix`, which must need no escape, and then the file."""
 
     files: Files
-    file: File
+    file: Attached
     prefix: str = ""
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 
 QUOTE_HEADINGS = {
     "thread": "Earlier in this thread",
@@ -27,7 +27,7 @@ class Quoted(TypedDict):
     sender: str
     sender_name: str
     text: str
-    attachments: list[File]
+    attachments: list[Attached]
 
 
 class Said(TypedDict):
@@ -38,12 +38,12 @@ class Said(TypedDict):
     sender_name: str
     direct: bool  # nobody else writes in this conversation
     text: str
-    attachments: list[File]
+    attachments: list[Attached]
     quotes: list[Quoted]
     omitted: bool  # there was more to quote, but it could not be read or is not allowed in
 
 
-def said(turn_id: str, sender: str, text: str, attachments: list[File], about: Any) -> Said:
+def said(turn_id: str, sender: str, text: str, attachments: list[Attached], about: Any) -> Said:
     """`about` is what a turn stores of the other fields."""
     about = about or {}
     return Said(
@@ -62,7 +62,7 @@ def joined_text(messages: Sequence[Said]) -> str:
     return "\n".join(filter(None, (message["text"] for message in messages)))
 
 
-def joined_attachments(messages: Sequence[Said]) -> list[File]:
+def joined_attachments(messages: Sequence[Said]) -> list[Attached]:
     return [file for message in messages for file in message["attachments"]]
 
 
@@ -75,17 +75,17 @@ def as_prompt(messages: Sequence[Said]) -> str:
     return "\n".join(filter(None, map(_rendered, messages)))
 
 
-def with_attachments(text: str, attachments: Sequence[File]) -> str:
+def with_attachments(text: str, attachments: Sequence[Attached]) -> str:
     """For agents that take only text, so that no attachment vanishes."""
     return "\n".join(filter(None, [text, *map(_named, attachments)]))
 
 
-def _named(file: File) -> str:
+def _named(file: Attached) -> str:
     missing = f"(could not be fetched: {file['missing']})" if "missing" in file else ""
     return "[Attachment: {}]".format(" ".join(filter(None, [*map(file.get, ("name", "type", "url", "path")), missing])))
 
 
-def files_in(messages: Sequence[Said]) -> list[File]:
+def files_in(messages: Sequence[Said]) -> list[Attached]:
     """Every attachment, including those of what is quoted."""
     lists = [[*(quote["attachments"] for quote in message["quotes"]), message["attachments"]] for message in messages]
     return [file for of_a_message in lists for files in of_a_message for file in files]

@@ -17,7 +17,7 @@ from typing import IO
 
 from django.conf import settings
 
-from outbox.base.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_REQUEST_BYTES, File
+from outbox.base.content import MAX_ATTACHMENTS, MAX_ID_LENGTH, MAX_REQUEST_BYTES, Attached
 from outbox.base.errors import Refused
 from outbox.base.files import Files
 from outbox.base.http import Oversized
@@ -80,7 +80,7 @@ class Spool(ExitStack):
             raise Oversized
         return "".join(self.pieces(text))
 
-    async def store(self, files: Files, name: str, type: str, text: str) -> File:
+    async def store(self, files: Files, name: str, type: str, text: str) -> Attached:
         """`text` is base64, of either alphabet. Returns its attachment, which is `missing` if need be."""
         try:
             return await files.write(
@@ -137,7 +137,7 @@ class Cutter:
         return run[:room]
 
 
-def within_limit(attachments: list[File]) -> list[File]:
+def within_limit(attachments: list[Attached]) -> list[Attached]:
     """The last place goes to a word about those that do not fit."""
     if len(attachments) <= MAX_ATTACHMENTS:
         return attachments

@@ -23,6 +23,7 @@ from turns.recovery.verdicts import MAX_LAPSES
 from turns.runners.base import Mode, Run
 from turns.runners.messages import joined_attachments, joined_text, said
 
+FETCHING_SECONDS = 30  # for which a turn is put off. The end of the fetch makes it due at once
 LONGEST_BURST = 10  # times `merge_within_seconds`
 
 
@@ -64,12 +65,10 @@ def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -
 def _still_due(batch: Batch, turn: Turn) -> bool:
     if not turn.due_at or turn.due_at > batch.now or batch.channels[turn.channel_id].paused:
         return False
-    if (
-        (turn.deadline_at and turn.deadline_at <= batch.now)
-        or turn.gather_at
-        or turn.fetching
-        or _must_run_alone(batch, turn)
-    ):
+    if turn.gather_at or turn.fetching:
+        turn.due_at = clock.after(batch.now, FETCHING_SECONDS if turn.phase == Turn.Phase.QUEUED else 1)
+        return False
+    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_run_alone(batch, turn):
         turn.due_at = clock.after(batch.now, 1)  # past its deadline, it is the sweep's
         return False
     return True
@@ -85,7 +84,7 @@ def _finished_burst(batch: Batch, turn: Turn) -> list[str] | None:
     quiet_at = min(clock.after(last.accepted_at, seconds), clock.after(turn.accepted_at, LONGEST_BURST * seconds))
     # A message from the future is the clock's doing, and no reason to wait.
     if burst.more_to_come or last.accepted_at <= batch.now < quiet_at:
-        turn.due_at = clock.after(batch.now, 1) if burst.more_to_come else quiet_at
+        turn.due_at = clock.after(batch.now, FETCHING_SECONDS) if burst.more_to_come else quiet_at
         return None
     return burst.turn_ids
 

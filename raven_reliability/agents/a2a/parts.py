@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.files import Files
 from turns.runners.base import Run
 from turns.runners.embedding import Embedded
@@ -22,7 +22,7 @@ def of_run(run: Run, files: Files | None, *, starts_over: bool) -> list[dict[str
     linked = [file for file in run.attachments if file.get("url") and file.keys().isdisjoint({"id", "missing"})]
     parts += [_described(file) | {"url": file["url"]} for file in linked]
 
-    def others(attachments: Sequence[File]) -> list[File]:
+    def others(attachments: Sequence[Attached]) -> list[Attached]:
         return [file for file in attachments if file not in carried and file not in linked]
 
     if run.mode == "answer":  # with no name or quote before it, since the agent may compare it with "yes"
@@ -34,9 +34,9 @@ def of_run(run: Run, files: Files | None, *, starts_over: bool) -> list[dict[str
     return [{"text": text}, *parts] if text or not parts else parts
 
 
-def _that_fit(attachments: Sequence[File]) -> list[File]:
+def _that_fit(attachments: Sequence[Attached]) -> list[Attached]:
     """The server holds a request in memory, and repeats it in the task's history."""
-    fitting: list[File] = []
+    fitting: list[Attached] = []
     room = settings.FILES.max_file_bytes
     for file in reversed(attachments):
         if "id" in file and file["size"] <= room and file not in fitting:
@@ -45,5 +45,5 @@ def _that_fit(attachments: Sequence[File]) -> list[File]:
     return fitting
 
 
-def _described(file: File) -> dict[str, Any]:
+def _described(file: Attached) -> dict[str, Any]:
     return {theirs: file[ours] for theirs, ours in (("filename", "name"), ("mediaType", "type")) if file.get(ours)}

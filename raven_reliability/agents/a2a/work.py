@@ -15,7 +15,7 @@ from django.conf import settings
 from pydantic import ValidationError
 
 from outbox.base.backoff import Backoff
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.ids import digest, new_id
 from raven_reliability.agents.a2a import parts, progress, wire
 from raven_reliability.agents.a2a.wire import Fault, Server, Task, Unavailable, Unsent
@@ -181,11 +181,11 @@ class Work:
         ours = max((place for place, message in enumerate(history) if message.role == "ROLE_USER"), default=-1)
         return self._unshown(history[ours + 1 :] or self.heard)
 
-    async def _words(self, pieces: Sequence[wire.Artifact]) -> tuple[str, list[File]]:
+    async def _words(self, pieces: Sequence[wire.Artifact]) -> tuple[str, list[Attached]]:
         text, files = wire.words(pieces)
         return text, [await self._stored(file) if "raw" in file else file for file in within_limit(files)]
 
-    async def _stored(self, file: File) -> File:
+    async def _stored(self, file: Attached) -> Attached:
         return await self.spool.store(self.line.files, file.get("name", ""), file.get("type", ""), file["raw"])
 
     def _unshown(self, pieces: Sequence[wire.Artifact]) -> list[wire.Artifact]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.errors import NotFound
 from outbox.base.files import Files
 from turns.runners.embedding import Embedded
@@ -59,7 +59,7 @@ async def show(messages: Sequence[Said], files: Files) -> Shown:
     return shown
 
 
-async def _beginning(file: File, files: Files) -> bytes:
+async def _beginning(file: Attached, files: Files) -> bytes:
     start = b""
     try:
         async for piece in files.read(file["id"]):

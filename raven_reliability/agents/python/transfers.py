@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator
 from typing import Any
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from turns.runners.verbs import Line
 
 
@@ -51,7 +51,7 @@ class Upload:
         if self.stored.done():
             self.stored.result()
 
-    async def finish(self) -> File:
+    async def finish(self) -> Attached:
         try:
             await self.add(b"")
             return await self.stored

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from outbox.base.content import File
+from outbox.base.content import Attached
 from outbox.base.files import Unavailable
 from outbox.transport import Outcome, Outgoing, Step
 from raven_reliability.channels.answers import Refusal
@@ -30,7 +30,7 @@ async def download(api: Api, url: str) -> AsyncIterator[Download]:
         yield as_download(response)
 
 
-async def upload(api: Api, message: Outgoing, file: File) -> Outcome:
+async def upload(api: Api, message: Outgoing, file: Attached) -> Outcome:
     """Ask for the limit first, since Synapse hangs up on a body that is over it."""
     with suppress(Refusal):
         most = (await api.call("GET", "media", "config", version="v1")).get("m.upload.size")
@@ -41,7 +41,7 @@ async def upload(api: Api, message: Outgoing, file: File) -> Outcome:
     return Step(done=string_in(answer, "content_uri"))
 
 
-def content(message: Outgoing, file: File) -> Json:
+def content(message: Outgoing, file: Attached) -> Json:
     """A body that differs from the name is shown as a caption."""
     family = file["type"].partition("/")[0]
     kind = "image" if file["type"] in IMAGES else family if family in ("audio", "video") else "file"

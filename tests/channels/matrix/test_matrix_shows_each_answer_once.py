@@ -159,7 +159,7 @@ def test_each_error_has_its_outcome_after_one_call(rig, answer, outcome):
     assert (send(rig, outgoing(rig)).outcome, len(rig.puts)) == (outcome, 1)
 
 
-def test_once_synapse_throttles_us_marks_leave_the_time_limit_to_answers(rig):
+def test_once_synapse_throttles_us_indicators_leave_its_allowance_to_answers(rig):
     limit = {"messages_per_second": 1, "burst_count": 1}
     admin = rig.server.register("admin", admin=True)
     rig.server.call("POST", f"/_synapse/admin/v1/users/{rig.bot.id}/override_ratelimit", limit, admin.token)

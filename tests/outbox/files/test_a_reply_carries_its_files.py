@@ -7,6 +7,7 @@ from outbox.base.inlined import images_in, without_images
 from outbox.ids import new_id
 from outbox.models import DeliveryRecord, StoredFile
 from outbox.operations.deliveries import redeliver
+from outbox.sending import uploads
 from outbox.sending.attempts import start_attempt
 from outbox.sending.calls import MarkedOutcome
 from outbox.sending.outcomes import record_outcomes
@@ -17,7 +18,7 @@ from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
 from tests.harness.files import content, store
 from tests.harness.steps import claim, complete, fresh, report, sends
-from tests.outbox.moves import one_send
+from tests.outbox.moves import lapse, one_send
 from turns.runners.base import Question, Reply
 from turns.runners.verbs import Draft
 from turns.runs.results import finish
@@ -66,6 +67,17 @@ def test_an_upload_goes_on_from_its_last_stored_step(chat):
     assert (again.step, again.maybe_sent) == ({"file": "F1"}, True)
 
 
+def test_an_upload_keeps_its_attempt_while_its_worker_lives_and_is_stopped_once_it_has_lapsed(chat, clock):
+    end(chat, Reply("", [made("a.txt")]))
+    ids = [one_send().attempt_id]
+    for _ in range(5):
+        clock.advance(10)
+        assert (uploads.renew(ids, clock.now(), 17), lapse()) == ([], [])
+    clock.advance(18)
+    lapse()
+    assert uploads.renew(ids, clock.now(), 17) == ids
+
+
 def test_an_agent_cannot_send_a_file_of_another_conversation(chat):
     theirs = store(b"secret", "secret.txt")
     TurnFactory(conversation="theirs", attachments=[theirs])
@@ -86,7 +98,7 @@ def test_an_adapter_gets_each_file_by_itself_with_time_to_send_it(db, pull):
         [],
         [file],
     )
-    assert (file["type"], upload.final, start_attempt(upload.attempt_id)) == ("application/pdf", True, 35)
+    assert (file["type"], upload.final, start_attempt(upload.attempt_id)) == ("application/pdf", True, 80)
 
 
 @pytest.mark.parametrize(("written", "left"), [("Look: ![a chart]({})", "Look: a chart"), ("{}", "")])
@@ -94,7 +106,8 @@ def test_an_inlined_image_becomes_a_file_and_never_shows_in_a_draft(db, written,
     turn = TurnFactory()
     complete(*claim(), written.format(DATA_URL))
     data = payload_data(one_send())
-    assert (data["text"], [content(file) for file in data["attachments"]], fresh(turn).reply) == (left, [PNG], left)
+    assert (data["text"], [content(file) for file in data["attachments"]]) == (left, [PNG])
+    assert fresh(turn).reply == (left or "[Attachment: file.png image/png]")
     assert Draft(text=written.format(DATA_URL)[:5000]).text == left
 
 
