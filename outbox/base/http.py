@@ -14,6 +14,7 @@ from outbox.base.proxies import proxy_for
 
 # No connection was made (refused, DNS, TLS handshake, a proxy's tunnel), so no byte of the request left.
 NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+READ_BUFFER_BYTES = 64 * 1024  # aiohttp holds twice this of each stream that waits for the database
 LONGEST_RETRY_AFTER_SECONDS = 86400.0
 
 
@@ -49,6 +50,7 @@ def open_session(connect_seconds: float = 5) -> aiohttp.ClientSession:
     connector = Connector(limit=0, keepalive_timeout=1)
     session = aiohttp.ClientSession(
         connector=connector,
+        read_bufsize=READ_BUFFER_BYTES,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
     )

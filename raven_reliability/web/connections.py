@@ -13,6 +13,8 @@ from typing import Any
 
 from aiohttp import HttpVersion11, web
 
+from outbox.base.http import READ_BUFFER_BYTES
+
 STALL_SECONDS = 30  # for each step in which we wait for the client
 MOST_CONNECTIONS = 10_000
 SMALL_BYTES = 16 * 1024  # a connection may always buffer this much
@@ -20,6 +22,7 @@ MOST_LARGE_BYTES = 128 * 1024 * 1024  # in total, for the connections that buffe
 PROTOCOL: dict[str, Any] = {
     "access_log": None,
     "auto_decompress": False,
+    "read_bufsize": READ_BUFFER_BYTES,
     "lingering_time": STALL_SECONDS,
     "max_line_size": 64 * 1024,
     "max_field_size": 64 * 1024,  # on localhost, a browser sends every other program's cookies too
