@@ -12,6 +12,7 @@ from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete
 from tests.harness.waiting import until
 from tests.worker.test_one_items_trouble_is_its_own import locked
+from turns.intake.incoming import Heard
 from turns.models import DeferredMessage, Turn
 
 
@@ -67,3 +68,17 @@ def test_a_locked_conversation_is_kept_in_order_and_deafens_nobody(chat):
     listen_until(lambda: not DeferredMessage.objects.exists())
     heard = first.conversation.turn_set.order_by("number").values_list("text", flat=True)
     assert list(heard) == [message.text for message in [first, *stuck]]
+
+
+@pytest.mark.postgresql
+def test_a_stop_beside_a_locked_thread_waits_for_it_and_holds_up_nobody_else(chat):
+    def heard(conversation, text):
+        return Heard(channel="shop", conversation=conversation, message_id=text, text=text, sender="ada", room="r")
+
+    chat.said.append(heard("r/thread", "deploy"))
+    listen_until(Turn.objects.exists)
+    with locked([Turn.objects.get().conversation]):
+        chat.said.extend([heard("r", "!stop"), IncomingFactory(conversation="elsewhere")])
+        listen_until(Channel.objects.filter(cursor=3).exists)
+        assert list(Turn.objects.values_list("state", flat=True)) == ["accepted"] * 2
+    listen_until(Turn.objects.filter(text="deploy", state="cancelled").exists)
