@@ -65,5 +65,5 @@ def test_files_go_both_ways_across_a_restart_and_only_those_offered(make_service
     assert seen["c"] == [("empty", b""), ("copy", b"quoted"), "which?", done, ("report.bin", DATA[::-1])]
     assert seen["news"] == [("n", b"news")]
     assert seen["lost"] == [Notices().about_file("file_not_fetched", "absent", "unreadable"), "unreadable"]
-    assert max(limits) == 3 + 18
+    assert max(limits) == 4 * 3 + 18
     assert service.rows("SELECT id FROM outbox_storedfile WHERE name = 'secret'") == []

@@ -27,6 +27,7 @@ class User:
         for package in ("raven_reliability", "turns", "outbox", "templates"):
             if not (self.code / package).exists():
                 shutil.copytree(ROOT / package, self.code / package)
+        assert (self.code / module).exists(), f"{module} has moved"
         with (self.code / module).open("a") as source:
             source.write(f"\n{addition}\n")
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.postgresql
 
 # No lock, and each node waits until both have planned their migration, so that the collision is certain.
 MIGRATE_TOGETHER = """
-from contextlib import nullcontext as alone
+from contextlib import nullcontext as startup_lock
 
 def together(*arguments, migrate=MigrationExecutor.migrate, **options):
     Path(__file__).with_name(f"planned-{os.getpid()}").touch()
@@ -43,7 +43,7 @@ def test_nothing_is_lost_repeated_reordered_or_stranded_under_any_fault(user):
 
 
 def test_the_drill_fails_when_nodes_migrate_without_taking_turns(user):
-    user.breaks("raven_reliability/startup.py", MIGRATE_TOGETHER)
+    user.breaks("raven_reliability/serving/startup.py", MIGRATE_TOGETHER)
 
     status, out, _ = user.runs("--nodes=2", "--seconds=0", "--turns=0", "--fault=kill-node")
 
