@@ -152,3 +152,7 @@ class ChatTransport(Transport):
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         """Check and read a request to /hooks/{channel}, in the web process."""
         return Hooked(status=404)
+
+
+def chat_channels() -> dict[str, ChatTransport]:
+    return {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}

@@ -15,7 +15,7 @@ from outbox.base.errors import Refused
 from outbox.base.files import Files, Unavailable, time_limit
 from outbox.files.chunks import check_size
 from raven_reliability.channels.answers import Refusal
-from raven_reliability.channels.chat import ChatTransport
+from raven_reliability.channels.chat import chat_channels
 from raven_reliability.worker.commits import Reports
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import fetching
@@ -31,7 +31,7 @@ class Fetches:
         self.tasks, self.files = tasks, files
         self.results: Reports[tuple[str, Attached | Unavailable]] = Reports(fetching.finish, self._forget, wake)
         self._under_way: dict[str, str] = {}  # each one's conversation
-        self._chats = {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}
+        self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
         if not self._chats:

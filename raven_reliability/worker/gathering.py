@@ -7,9 +7,8 @@ from datetime import datetime
 from functools import partial
 
 from aiohttp import ClientSession
-from django.conf import settings
 
-from raven_reliability.channels.chat import ChatTransport
+from raven_reliability.channels.chat import chat_channels
 from raven_reliability.worker.commits import Reports
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import gathering
@@ -25,7 +24,7 @@ class Gathering:
         self.tasks = tasks
         self.results: Reports[tuple[str, About]] = Reports(gathering.finish, self._forget, wake)
         self._under_way: set[str] = set()
-        self._chats = {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}
+        self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
         if not self._chats:

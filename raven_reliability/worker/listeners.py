@@ -17,7 +17,7 @@ from outbox.base.content import as_code
 from outbox.base.errors import Fenced, KeyReused
 from outbox.messages.conversations import register_channels
 from outbox.messages.queueing import announce
-from raven_reliability.channels.chat import ChatTransport, Deaf
+from raven_reliability.channels.chat import ChatTransport, Deaf, chat_channels
 from raven_reliability.worker.admitting import Admitter
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
@@ -33,7 +33,7 @@ HEARD_EVERY_SECONDS = 10  # how often "I can hear" is stored when there is nothi
 class Listeners:
     def __init__(self, holder: str, tasks: Tasks, calls: Calls) -> None:
         self.holder, self.tasks, self.calls = holder, tasks, calls
-        self.channels = {name: one for name, one in settings.CHANNELS.items() if isinstance(one, ChatTransport)}
+        self.channels = chat_channels()
         self._renewed_at: dict[str, float] = {}  # of those that are ours
         self._registered = False
 

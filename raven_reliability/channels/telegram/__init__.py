@@ -28,7 +28,7 @@ TOKEN = re.compile(r"[\w:.-]+", re.ASCII)  # it becomes part of a URL's path
 ALL = Rate("all", 25, 1, burst=5)
 DRAFTS = Rate("drafts", 15, 1, burst=5)
 TYPING = Rate("typing", 20, 1, burst=10)
-MARKS = Rate("reactions and buttons", 20, 1, burst=10)
+REACTIONS_AND_BUTTONS = Rate("reactions and buttons", 20, 1, burst=10)
 
 
 class Telegram(ChatTransport):
@@ -77,7 +77,10 @@ class Telegram(ChatTransport):
         if message.type in ORDERED:
             call, rates = calls.post, _post_rates(place)
         elif message.type != MessageType.PROGRESS:
-            call, rates = calls.react if message.type == MessageType.REACTION else calls.clean_up, [MARKS]
+            call, rates = (
+                calls.react if message.type == MessageType.REACTION else calls.clean_up,
+                [REACTIONS_AND_BUTTONS],
+            )
         elif self.progress.can_draft(message, place):
             call, rates = self.progress.draft, [_with_drafts(place), DRAFTS, ALL]
         elif self.progress.should_type(place):
