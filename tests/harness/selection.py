@@ -9,6 +9,9 @@ STARTS_PROCESSES = {"make_service", "spawn", "here", "synapse", "browser", "user
 # pytest-django refuses a query from any test that has neither its marker nor `django_db_setup`.
 USES_THE_DATABASE = {"db", "transactional_db", "django_db_setup", "make_service", "idle_rig"}
 
+# A test with one of these marks needs that real program, which the variable names.
+REAL_PROGRAMS = {"raven": "RAVEN_PYTHON", "hermes": "HERMES_COMMAND", "openclaw": "OPENCLAW_COMMAND"}
+
 ON_POSTGRESQL = bool(os.environ.get("DATABASE_URL"))
 
 
@@ -25,7 +28,9 @@ def only_quick(config):
 def pytest_collection_modifyitems(config, items):
     for item in items:
         marks = {mark.name for mark in item.iter_markers()}
-        if STARTS_PROCESSES.intersection(item.fixturenames) and "quick" not in marks:
+        if marks & {"hermes", "openclaw"}:
+            item.add_marker("sqlite")  # they are long, and are about the agent
+        if (STARTS_PROCESSES.intersection(item.fixturenames) or marks & REAL_PROGRAMS.keys()) and "quick" not in marks:
             item.add_marker("slow")
         if USES_THE_DATABASE.intersection(item.fixturenames) or marks & {"django_db", "postgresql"}:
             item.add_marker("database")
@@ -35,8 +40,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("raven") and not os.environ.get("RAVEN_PYTHON"):
-        pytest.skip("needs Raven: set RAVEN_PYTHON to an interpreter that has it")
+    for mark, variable in REAL_PROGRAMS.items():
+        if item.get_closest_marker(mark) and not os.environ.get(variable):
+            pytest.skip(f"needs {mark}: set {variable}, as docs/development.md says")
     if item.get_closest_marker("postgresql") and not ON_POSTGRESQL:
         pytest.skip("needs PostgreSQL: set DATABASE_URL, or see docs/development.md")
     if item.get_closest_marker("sqlite") and ON_POSTGRESQL:
