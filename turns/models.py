@@ -40,6 +40,8 @@ class RunColumns(Row):
     answer = models.JSONField(null=True)
     answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
     empty_takes = models.TextField(blank=True)  # digests of the latest keys whose take found no message
+    answers = models.IntegerField(default=0)  # how many questions it has gone on from
+    open_steps = models.IntegerField(default=0)  # unsafe ones that its present try has begun and not ended
 
     class Meta:
         abstract = True
@@ -102,6 +104,7 @@ class Turn(RunColumns):
     merged_into = IdField(null=True)
     take_key = models.TextField(blank=True)  # under which that turn's agent took it, while it may be offered again
     has_merged = models.BooleanField(default=False)  # other turns share its run, or did
+    has_journal = models.BooleanField(default=False)
 
     phase: "models.CharField[Phase, Phase]" = models.CharField(max_length=16, choices=Phase, default=Phase.NEW.value)
     # These two are for the API and for operators. Decisions go by `phase`.
@@ -215,6 +218,50 @@ class Lease(Row):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class Journal(Row):
+    """What a turn knows of its steps, through all of its runs. Its id is the turn's."""
+
+    id = IdField(primary_key=True)
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="+")
+    conversation_id = IdField()
+    steps = models.IntegerField(default=0)
+    trusted = models.BooleanField(default=True)  # until a replay departs from it, or it is restored from a backup
+    overlaps = models.BooleanField(default=False)  # some of its steps ran side by side
+    takes = models.JSONField(default=dict)  # for each turn that was taken, the `reached` of that moment
+
+    # These are about the present try.
+    reached = models.IntegerField(default=0)  # the highest number among the steps that it has come to
+    running = models.IntegerField(default=0)  # steps that it has begun and not ended
+    behind = models.IntegerField(default=0)  # ended steps that it has yet to pass
+    passed_at = models.DateTimeField(null=True)  # when it last passed one
+    owed = models.JSONField(default=list)  # turns that an earlier try took, and that it has yet to take
+
+    class Meta:
+        default_permissions = ()
+
+
+class Step(Row):
+    """One effect of a turn. It is begun in one commit before the effect, and ended in another after it."""
+
+    id = IdField(primary_key=True)  # a digest of its turn and key
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="steps")
+    conversation_id = IdField()
+    number = models.IntegerField()
+    key = models.TextField()
+    name = models.CharField(max_length=64, blank=True)
+    safe = models.BooleanField(default=False)
+    run = models.IntegerField()  # that last began it
+    part = models.IntegerField(null=True)  # its turn's `answers` then. Null if its run had started, and cannot replay
+    lease_id = IdField()  # of the latest try that began or passed it
+    passed = models.BooleanField(default=False)  # that try was only given its result
+    result = models.TextField(blank=True)  # JSON as text, since PostgreSQL's own type reorders keys and refuses NUL
+    begun_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
 
 
 class Fetch(Row):

@@ -29,6 +29,9 @@ class Notices(Section):
     repeat: Preface = "(Possible repeat)"
 
     interrupted: Sentence = f"I was interrupted while working on this, and some of it may already be done. {RETRY}"
+    steps_done: Sentence = "Done: {steps}."
+    steps_in_doubt: Sentence = "Begun, but I do not know how it ended: {steps}."
+    steps_unknown: Sentence = "I have lost track of its steps, so anything may have happened. A retry starts over."
     cancelled: Sentence = f"Stopped. {BEGUN}"
     undelivered: Short = "I could not confirm that my reply reached you."
     agent_held: Sentence = "I cannot work on this right now. I have kept it, and will answer as soon as I can."

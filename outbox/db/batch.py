@@ -112,6 +112,10 @@ class Batch:
             return self._of(model).rows[pk]
         return row
 
+    def peek(self, model: type[Model], pk: str) -> Model | None:
+        """After a `fetch` of a row that may not exist."""
+        return self._of(model).rows.get(pk)
+
     def held(self, model: type[Model]) -> list[Model]:
         """The rows that were loaded or added. Until a flush, a query sees them as they were."""
         return list(self._of(model).rows.values())

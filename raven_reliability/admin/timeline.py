@@ -14,7 +14,7 @@ from django.db.models import Model
 from outbox.ids import fingerprint
 from outbox.models import Attempt, DeliveryRecord, Message
 from raven_reliability.admin.words import age, size
-from turns.models import Lease, Turn
+from turns.models import Lease, Step, Turn
 from turns.monitoring.concerns import counted
 
 # A week of retries is ten thousand attempts.
@@ -23,6 +23,8 @@ LEASE_OUTCOMES = {
     "reattach": "the lease lapsed; recovery reattaches to the run",
     "run_again": "the lease lapsed; recovery found it safe to run again",
     "park": "the lease lapsed after side effects may have begun; a person decides",
+    "departed": "the replay left out steps that had ended; a person decides",
+    "in_doubt": "the run came again to a step that may have taken effect; a person decides",
     "crash_loop": "too many leases lapsed; recovery gave up",
     "deadline": "the run reached its time limit",
 }
@@ -42,6 +44,8 @@ def of_turn(turn: Turn) -> list[Event]:
     events = [Event(turn.accepted_at, "Accepted")]
     for lease in reversed(turn.leases.order_by("-claimed_at")[:MOST_SHOWN]):
         events += _of_lease(lease)
+    for step in reversed(turn.steps.defer("key", "result").order_by("-number")[:MOST_SHOWN]):
+        events.append(_of_step(step, turn))
     if turn.ended_at:
         events.append(Event(turn.ended_at, "Turn ended", turn.state, turn.reason))
     if turn.due_at:
@@ -89,6 +93,17 @@ def _of_lease(lease: Lease) -> Iterator[Event]:
         yield Event(
             lease.closed_at, title, lease.outcome, lease.code, LEASE_OUTCOMES.get(lease.outcome, "").capitalize()
         )
+
+
+def _of_step(step: Step, turn: Turn) -> Event:
+    title = f"Step {step.number}" + (f": {step.name}" if step.name else "")
+    if step.ended_at:
+        return Event(step.begun_at, title, "done", detail=f"Took {age(step.begun_at, step.ended_at)}")
+    if turn.phase == Turn.Phase.RUNNING and step.run == turn.runs:
+        return Event(step.begun_at, title, "running")
+    if step.safe:
+        return Event(step.begun_at, title, "unfinished", detail="It is safe to repeat")
+    return Event(step.begun_at, title, "in_doubt", detail="It may have taken effect, and a retry repeats it")
 
 
 def _of_message(message: Message) -> Iterator[Event]:

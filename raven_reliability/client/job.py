@@ -1,9 +1,10 @@
 """One claimed turn, as a worker's handler sees it."""
 
+import inspect
 import os
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -15,6 +16,7 @@ from raven_reliability.client.files import Offered, write_all
 from raven_reliability.client.inbox import Inbox
 from raven_reliability.client.lease import Lease
 from raven_reliability.client.messages import Attachment, Message, Quote, Taken
+from raven_reliability.client.steps import Steps, as_replayed
 
 
 @dataclass(repr=False, eq=False)
@@ -45,7 +47,7 @@ class Job:
     started: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self._lease = Lease(self._client, self.id)
+        self._lease, self._steps = Lease(self._client, self.id), Steps()
         self._inbox, self._drafts = Inbox(self._lease, steerable=self.steerable), Drafts(self._lease)
 
     @classmethod
@@ -88,10 +90,21 @@ class Job:
         await self._lease.post("heartbeat", {"handle": handle})
         self.handle = self.handle if handle is None else handle
 
+    async def step(self, key: str, function: Callable[[], Any], safe: bool = False, name: str | None = None) -> Any:
+        """Call `function` once for this turn, whatever crashes. A later try gets its result, which must be JSON."""
+        status = await self._lease.post("begin-step", self._steps.beginning(key, safe, name))
+        if status["done"]:
+            return status["result"]
+        result = function()
+        result = as_replayed(await result if inspect.isawaitable(result) else result)
+        await self._lease.post("end-step", {"key": key, "result": result})
+        return result
+
     async def emit(self, text: str, *, key: str | None = None, attachments: Sequence[Offered] = ()) -> None:
-        """Say something before the ending. Give a `key` if a resumed run may say it again."""
+        """Say something before the ending. Give a `key` if a later try may say it again."""
+        if not key:
+            await self.start()
         await self._lease.post("emit", {"key": key or uuid.uuid4().hex, "text": text, "attachments": attachments})
-        self.started = True
 
     def draft(self, text: str | None = None, activity: str | None = None) -> Done:
         """Show the whole text so far, or what the job is doing. It never waits or fails, so call it for each token."""

@@ -29,6 +29,7 @@ from turns.runners.verbs import Answer, AnyVerb, Draft, LeaseStatus, Renew, Take
 from turns.runs import claims
 from turns.runs.drafting import Drafts
 from turns.runs.results import finish
+from turns.runs.steps import once_not_early
 from turns.runs.verbs import as_uploader, perform
 
 log = logging.getLogger("raven_reliability.worker")
@@ -122,7 +123,8 @@ class _Line:
             return cast(Answer, Taken(id=lease_id))
         if isinstance(verb, Renew) and verb.wait:
             await self.runs.news.wait(lease_id, verb.wait)
-        answer: Answer = await self.runs.verbs.ask((lease_id, verb), verb.size + len(self.run.text) // READ_COST)
+        size = verb.size + len(self.run.text) // READ_COST
+        answer: Answer = await once_not_early(lambda: self.runs.verbs.ask((lease_id, verb), size))
         if isinstance(answer, LeaseStatus) and answer.cancelled:
             raise Fenced("the turn was cancelled")
         return answer

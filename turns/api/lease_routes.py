@@ -14,7 +14,7 @@ from outbox.api.files import require_files
 from outbox.api.longpoll import WaitingRoom
 from outbox.api.routes import Poll
 from outbox.base.content import Attached, Attachments, Code, Id, Strict, Text, stored
-from outbox.base.errors import Fenced, NotFound
+from outbox.base.errors import Fenced, NotFound, Refused
 from outbox.db import clock
 from outbox.db.lock_waits import once_not_skipped
 from turns import queries
@@ -24,11 +24,27 @@ from turns.recovery.heartbeats import pull_agents
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
 from turns.runners.messages import Said
 from turns.runners.questions import CheckedQuestion
-from turns.runners.verbs import Answer, Draft, Emit, Emitted, LeaseStatus, Renew, Start, Take, Taken, Took, Verb
+from turns.runners.verbs import (
+    Answer,
+    BeginStep,
+    Draft,
+    Emit,
+    Emitted,
+    EndStep,
+    LeaseStatus,
+    Renew,
+    Start,
+    StepStatus,
+    Take,
+    Taken,
+    Took,
+    Verb,
+)
 from turns.runs import claims
 from turns.runs.drafting import Drafts
 from turns.runs.results import finish
 from turns.runs.steering import with_news
+from turns.runs.steps import once_not_early
 from turns.runs.verbs import perform
 
 router = Router(tags=["Leases"])
@@ -141,6 +157,18 @@ async def say_early(request: HttpRequest, id: str, body: Emit) -> Emitted:
     return await _perform(request, id, body)
 
 
+@router.post("/leases/{id}/begin-step", response=StepStatus)
+async def begin_step(request: HttpRequest, id: str, body: BeginStep) -> StepStatus:
+    """Call before an effect, and leave the effect out if it is `done`. 409 if a replay has departed from its steps."""
+    return await _perform(request, id, body)
+
+
+@router.post("/leases/{id}/end-step", response=Taken)
+async def end_step(request: HttpRequest, id: str, body: EndStep) -> Taken:
+    """Call after the effect. Every later try at this turn gets `result` in its place."""
+    return await _perform(request, id, body)
+
+
 @router.post("/leases/{id}/ask", response=Taken)
 async def ask(request: HttpRequest, id: str, body: Asked) -> Taken:
     """Ask the sender, and give up the lease. The answer comes as a new claim, with mode `answer`."""
@@ -189,8 +217,8 @@ async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:
 
 
 async def _perform_in(conversation_id: str, pk: str, verb: Verb[Answer]) -> Answer:
-    answer: Any = await once_not_skipped(conversation_id, perform, (pk, verb))
-    if isinstance(answer, Fenced):
+    answer: Any = await once_not_early(lambda: once_not_skipped(conversation_id, perform, (pk, verb)))
+    if isinstance(answer, Refused):
         raise answer
     return answer  # type: ignore[no-any-return]
 

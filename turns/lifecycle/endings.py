@@ -9,7 +9,7 @@ from outbox.base.content import Attachments, stored
 from outbox.db.batch import Batch
 from outbox.messages.queueing import reopen, say, say_last
 from outbox.transport import ORDERED, MessageType
-from turns.lifecycle import history, merging, remote_cancels
+from turns.lifecycle import history, journal, merging, remote_cancels
 from turns.lifecycle.leases import close_open_lease
 from turns.lifecycle.locking import delivery_of
 from turns.lifecycle.quoting import about_it
@@ -46,11 +46,13 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
     if code in ("deadline", "unanswered", "question_undelivered", "unconfirmed", "never_started"):
         # We have stopped waiting, but the agent has not.
         remote_cancels.request(batch, turn)
+    if turn.phase == Phase.ASKING:
+        close_open_lease(batch, turn, "cancelled")
     move(batch, turn, Phase.FAILED, code)
     if code == "deadline" and turn.started and turn.runner.slowed_by_history:
         history.blame(batch, turn, sure=False)
     notice = settings.NOTICES.failure(code)
-    if code == "deadline" and not turn.started and turn.answer is None:
+    if code == "deadline" and not (turn.started or turn.has_journal) and turn.answer is None:
         notice = notice.replace(f" {BEGUN}", "")
     tell(batch, turn, notice, final=True)
 
@@ -75,13 +77,14 @@ def _stop(batch: Batch, turn: Turn, reason: str) -> None:
 def park(batch: Batch, turn: Turn) -> None:
     """Effects may have happened, so a person decides. The queue moves on."""
     move(batch, turn, Phase.INTERRUPTED)
-    tell(batch, turn, settings.NOTICES.interrupted, final=False)
+    tell(batch, turn, "\n\n".join([settings.NOTICES.interrupted, *journal.account(batch, turn)]), final=False)
 
 
 def retry(batch: Batch, turn: Turn) -> None:
     """A person has decided to run it again."""
     if turn.phase == Phase.INTERRUPTED:
         remote_cancels.request(batch, turn)
+    journal.before_retry(batch, turn)
     begin_run(batch, turn)
     reopen(batch, delivery_of(batch, turn), superseded=ORDERED, ahead=turn.ahead)
 

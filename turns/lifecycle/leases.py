@@ -31,7 +31,14 @@ def close_lease(batch: Batch, lease: Lease, outcome: str, code: str = "") -> Non
     lease.outcome, lease.code, lease.closed_at, lease.expires_at = outcome, code, batch.now, None
 
 
+def open_lease_of(batch: Batch, turn: Turn) -> Lease | None:
+    """A turn that is asking has one only if it asked in mid-run."""
+    if turn.phase == Turn.Phase.RUNNING or (turn.phase == Turn.Phase.ASKING and "key" in (turn.question_rules or {})):
+        found = batch.load(Lease.objects.filter(turn=turn, expires_at__isnull=False))
+        return next((lease for lease in found if not lease.closed_at), None)
+    return None
+
+
 def close_open_lease(batch: Batch, turn: Turn, outcome: str) -> None:
-    if turn.phase == Turn.Phase.RUNNING:
-        for lease in batch.load(Lease.objects.filter(turn=turn, expires_at__isnull=False)):
-            close_lease(batch, lease, outcome)
+    if lease := open_lease_of(batch, turn):
+        close_lease(batch, lease, outcome)

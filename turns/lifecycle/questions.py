@@ -9,6 +9,7 @@ from outbox.db.batch import Batch
 from outbox.messages import queueing
 from outbox.transport import MessageType
 from turns.lifecycle import endings, merging
+from turns.lifecycle.leases import open_lease_of
 from turns.lifecycle.locking import delivery_of
 from turns.lifecycle.states import Phase, move
 from turns.models import Turn
@@ -16,8 +17,8 @@ from turns.runners.messages import Said
 from turns.runners.questions import CheckedQuestion
 
 
-def ask(batch: Batch, turn: Turn, question: CheckedQuestion) -> None:
-    """The queue waits for the answer, and the run's clock stops."""
+def ask(batch: Batch, turn: Turn, question: CheckedQuestion, key: str | None) -> None:
+    """The queue waits for the answer, and the run's clock stops. A question with a key keeps its lease."""
     move(batch, turn, Phase.ASKING)
     if turn.last_look:
         turn.seconds_left, turn.last_look = 0, False
@@ -28,9 +29,13 @@ def ask(batch: Batch, turn: Turn, question: CheckedQuestion) -> None:
         "choices": list(question.choices),
         "only_choices": question.only_choices,
         "goes_on": question.expires_in is not None,
-    }
+    } | ({"key": key} if key else {})
     delivery = delivery_of(batch, turn)
     turn.question_message_id = queueing.ask(batch, delivery, question.text, question.attachments, question.choices).id
+
+
+def key_of(turn: Turn) -> str | None:
+    return (turn.question_rules or {}).get("key")
 
 
 def choices_of(turn: Turn) -> list[str]:
@@ -56,22 +61,32 @@ def remind_once(turn: Turn) -> str:
 
 def take_answer(batch: Batch, turn: Turn, answer: Said) -> None:
     turn.answer, turn.answer_state = deepcopy(answer), Turn.Answer.WAITING
-    turn.started = False  # nothing that follows from the answer has started yet
-    merging.forget_takes(batch, turn)
+    if not open_lease_of(batch, turn):
+        turn.started = False  # nothing that follows from the answer has started yet
     _go_on(batch, turn)
 
 
 def expire(batch: Batch, turn: Turn) -> None:
     """An agent that stops waiting by itself has to be followed further. Any other turn fails."""
-    if not (turn.question_rules and turn.question_rules["goes_on"] and turn.handle is not None):
+    can_be_followed = turn.handle is not None or open_lease_of(batch, turn)
+    if not (turn.question_rules and turn.question_rules["goes_on"] and can_be_followed):
         return endings.fail(batch, turn, "unanswered")
     endings.tell(batch, turn, settings.NOTICES.question_expired, final=False)
-    turn.answer_state = Turn.Answer.EXPIRED
-    merging.forget_takes(batch, turn)
-    return _go_on(batch, turn)
+    return withdraw(batch, turn)
+
+
+def withdraw(batch: Batch, turn: Turn) -> None:
+    if turn.phase == Phase.ASKING:
+        turn.answer_state = Turn.Answer.EXPIRED
+        _go_on(batch, turn)
 
 
 def _go_on(batch: Batch, turn: Turn) -> None:
     """The turn is still first in its queue."""
-    move(batch, turn, Phase.QUEUED, due_at=batch.now)
+    if open_lease_of(batch, turn):
+        move(batch, turn, Phase.RUNNING)
+    else:
+        turn.answers += 1
+        merging.forget_takes(batch, turn)
+        move(batch, turn, Phase.QUEUED, due_at=batch.now)
     queueing.reopen(batch, delivery_of(batch, turn), superseded={MessageType.QUESTION})

@@ -27,7 +27,7 @@ MOVES: dict[Phase, set[Phase]] = {
     Phase.HELD: {Phase.QUEUED, *_CUT_SHORT},
     Phase.RUNNING: {Phase.COMPLETED, Phase.ASKING, Phase.REQUEUED, *_CUT_SHORT},
     Phase.REQUEUED: {Phase.RUNNING, Phase.HELD, Phase.REQUEUED, *_CUT_SHORT},
-    Phase.ASKING: {Phase.QUEUED, *_CUT_SHORT},
+    Phase.ASKING: {Phase.QUEUED, Phase.RUNNING, *_CUT_SHORT},  # running, if its holder has kept the lease
     Phase.INTERRUPTED: {Phase.QUEUED, Phase.COMPLETED_LATE, Phase.CANCELLED, Phase.FAILED},
     Phase.FAILED: {Phase.QUEUED},
     Phase.CANCELLED: {Phase.QUEUED},

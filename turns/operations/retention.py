@@ -12,7 +12,7 @@ from outbox.db.batch import Batch
 from outbox.db.transitions import transition
 from outbox.files import uses
 from outbox.models import Conversation, DeliveryRecord, Message
-from turns.models import Fetch, RemoteCancel, Turn
+from turns.models import Fetch, RemoteCancel, Step, Turn
 
 BATCH_SIZE = 100
 MIGRATION_COPY_DAYS = 1  # time to see that an upgrade works
@@ -87,6 +87,7 @@ def _change_if_still_due(
 def _erase(ids: list[str]) -> None:
     uses.end_uses(ids)
     Fetch.objects.filter(turn__delivery__in=ids).delete()
+    Step.objects.filter(turn__delivery__in=ids).update(key="", result="")
     Turn.objects.filter(delivery__in=ids).update(
         text="",
         attachments=[],

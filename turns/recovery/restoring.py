@@ -17,7 +17,7 @@ from outbox.messages.states import State, move, supersede
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from outbox.sending.outcomes import record
 from outbox.transport import MessageType, Outcome
-from turns.lifecycle import endings
+from turns.lifecycle import endings, journal
 from turns.lifecycle.leases import close_lease
 from turns.models import BackupStamp, Lease, Turn
 from turns.recovery.verdicts import Verdict
@@ -70,6 +70,7 @@ def assume_done(batch: Batch, delivery_ids: Sequence[str]) -> None:
             supersede(message)  # no answer could resume it
     for turn in turns:
         turn.started = True
+        journal.distrust(batch, turn)
         endings.park(batch, turn)
 
 

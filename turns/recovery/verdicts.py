@@ -32,11 +32,14 @@ class Verdict(StrEnum):
 
 def inspect(turn: Turn, now: datetime) -> Verdict:
     """Decide what an expired lease leaves behind."""
+    if turn.phase == Phase.ASKING:
+        return Verdict.REATTACH
     if turn.deadline_at and turn.deadline_at <= now and not _earns_last_look(turn):
         return Verdict.DEADLINE
     if turn.handle is not None and turn.runner.reattaches:
-        return Verdict.PARK if turn.answer_state == Turn.Answer.UNSURE else Verdict.REATTACH
-    if turn.started and not turn.replay_safe:
+        would_replay_a_step = turn.open_steps and turn.answer_state == Turn.Answer.WAITING
+        return Verdict.PARK if would_replay_a_step or turn.answer_state == Turn.Answer.UNSURE else Verdict.REATTACH
+    if (turn.started or turn.open_steps) and not turn.replay_safe:
         return Verdict.PARK
     return Verdict.RUN_AGAIN if turn.lapses + 1 < MAX_LAPSES else Verdict.CRASH_LOOP
 
@@ -49,7 +52,7 @@ def decide(batch: Batch, lease: Lease, turn: Turn, code: str, *, crashed: bool =
     close_lease(batch, lease, verdict, code)
     batch.note(f"lease.{verdict}", lease=lease.id, turn=turn.id, code=code)
     match verdict:
-        case Verdict.REATTACH:
+        case Verdict.REATTACH if turn.phase != Phase.ASKING:  # or else its answer brings the next claim
             move(batch, turn, Phase.REQUEUED, due_at=batch.now)
         case Verdict.RUN_AGAIN:
             turn.lapses += crashed

@@ -42,6 +42,7 @@ class Run:
     takes: Sequence[str] = ()  # in mode `resume`: the keys under which this run has taken further messages
     steerable: bool = False  # its channel lets it take messages that arrive later
     shows_drafts: bool = False
+    declares_steps: bool = False  # its agent does, so it need not say `Start`
 
     @property
     def text_with_attachments(self) -> str:
@@ -122,6 +123,11 @@ class Runner(Section):
     @property
     def history_length(self) -> int:
         return 0
+
+    @property
+    def declares_steps(self) -> bool:
+        """Every effect of its runs is a step."""
+        return False
 
     def prepare(self) -> None:
         """Called on a worker's event loop before its first claim. Tasks made here are cancelled when it leaves."""

@@ -3,11 +3,12 @@
 A pull worker posts them to its lease. A runner in the worker passes them to its `Line`.
 """
 
+import json
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field, field_validator, model_validator
 
-from outbox.base.content import Attachments, Code, Id, Opaque, Strict, Text, tail
+from outbox.base.content import MAX_TEXT_BYTES, Attachments, Code, Id, Opaque, Strict, Text, tail
 from outbox.base.inlined import as_draft
 from turns.runners.messages import Said, as_prompt
 
@@ -40,6 +41,11 @@ class Took(Taken):
 
 class Emitted(Taken):
     repeated: bool = Field(description="This run had used the key already, so nothing new is said.")
+
+
+class StepStatus(Taken):
+    done: bool = Field(description="The step has ended before, so do not do it again.")
+    result: Any = Field(None, description="What it ended with, if it is `done`.")
 
 
 Answer = TypeVar("Answer", bound=Taken)
@@ -112,6 +118,32 @@ class Emit(Verb[Emitted]):
     @property
     def size(self) -> int:
         return len(self.text)
+
+
+class BeginStep(Verb[StepStatus]):
+    """The step's effect may begin once this is answered, unless it is `done`."""
+
+    key: Id = Field(description="The same each time that this turn comes to this step.")
+    name: Code | None = Field(None, description="A code that operators see. Without one, the sender sees the key.")
+    safe: bool = Field(False, description="It does no harm to repeat, like a read or a call to a model.")
+
+
+class EndStep(Verb[Taken]):
+    """Store a step's result, which every later try gets in place of doing the step."""
+
+    key: Id
+    result: Any = Field(None, description="Any JSON, up to 1 MiB.")
+
+    @field_validator("result")
+    @classmethod
+    def fits(cls, result: Any) -> Any:
+        try:
+            encoded = json.dumps(result, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        except (ValueError, RecursionError):
+            raise ValueError("must not hold NaN or infinity, or be nested without end") from None
+        if len(encoded.encode(errors="replace")) > MAX_TEXT_BYTES:
+            raise ValueError("must be at most 1 MiB as JSON")
+        return result
 
 
 class Hold(Verb[Taken]):

@@ -15,6 +15,7 @@ from outbox.messages.progress import show_progress
 from outbox.models import Conversation
 from turns import queries
 from turns.lifecycle import fair_order, merging
+from turns.lifecycle.journal import journal_of, rewind
 from turns.lifecycle.leases import open_leases
 from turns.lifecycle.locking import delivery_of, fetch_turns, merged_turns, transport_of
 from turns.lifecycle.states import move
@@ -113,9 +114,11 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
     is_first_claim, turn.claimed_at = not turn.claimed_at, turn.claimed_at or batch.now
     move(batch, turn, Turn.Phase.RUNNING)
-    if lease.mode == "answer":  # it carries the answer alone, so what an earlier try took has to wait again
-        merging.put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])
-    if lease.mode != "resume":
+    if journal := journal_of(batch, turn):
+        rewind(batch, turn, journal, replays=lease.mode != "resume")
+    elif lease.mode != "resume":
+        if lease.mode == "answer":  # it carries the answer alone, so what an earlier try took has to wait again
+            merging.put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])
         merging.forget_takes(batch, turn)
     if burst:
         merging.merge(batch, turn, burst)
@@ -163,15 +166,18 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
         messages=messages,
-        takes=list(dict.fromkeys(one.take_key for one in merged if one.take_key)),
+        takes=list(dict.fromkeys(one.take_key for one in merged if one.take_key and lease.mode == "resume")),
         steerable=bool(turn.merge_key) and transport.while_busy == "steer",
         shows_drafts=transport.drafts,
+        declares_steps=turn.runner.declares_steps,
     )
 
 
-def note_started(batch: Batch, lease: Lease, turn: Turn) -> None:
-    """From here on, effects may have happened."""
-    lease.started_at, turn.started = lease.started_at or batch.now, True
+def note_started(batch: Batch, lease: Lease | None, turn: Turn) -> None:
+    """From here on, effects may have happened. Without a lease that is only implied, and a first step takes it back."""
+    turn.started = True
+    if lease:
+        lease.started_at = lease.started_at or batch.now
     if turn.answer_state == Turn.Answer.WAITING:
         turn.answer_state = Turn.Answer.UNSURE
 

@@ -12,15 +12,15 @@ from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.ids import digest
 from outbox.messages.drafts import show_waiting
 from turns.lifecycle import endings, history, merging, questions
+from turns.lifecycle.journal import journal_of
 from turns.lifecycle.leases import close_lease
 from turns.lifecycle.locking import lock_leases, transport_of
 from turns.lifecycle.states import Phase, move
 from turns.models import PULL_WORKER, Lease, Turn
 from turns.recovery.verdicts import Verdict, decide
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply, Result
-from turns.runners.questions import CheckedQuestion
-from turns.runs.claims import note_started
-from turns.runs.verbs import with_files
+from turns.runners.questions import checked
+from turns.runs.verbs import ask, with_files
 
 OUTCOMES = {Reply: "completed", Question: "asked", Failure: "failed", NotSent: "not_sent"}
 
@@ -47,7 +47,10 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     if lease.closed_at and not (awaited and isinstance(result, Reply)):
         return lease.outcome == OUTCOMES.get(type(result)) and lease.result_digest in (None, result_digest)
     lease.result_digest = result_digest
-    merging.put_back_unread(batch, turn, getattr(result, "unread", ()))
+    questions.withdraw(batch, turn)
+    if isinstance(result, Reply | Question | Failure):
+        journal = journal_of(batch, turn)
+        merging.put_back_unread(batch, turn, [*result.unread, *(journal.owed if journal else ())])
     match result:
         case Reply():
             _take_reply(batch, lease, turn, result)
@@ -75,15 +78,12 @@ def _take_reply(batch: Batch, lease: Lease, turn: Turn, reply: Reply) -> None:
 
 def _take_question(batch: Batch, lease: Lease, turn: Turn, result: Question) -> None:
     try:
-        question = CheckedQuestion(**{name: getattr(result, name) for name in CheckedQuestion.model_fields})
+        question = checked(result)
     except ValidationError as error:
         return _fail(batch, lease, turn, _fault_of(result, error))
     history.trust(batch, turn)
-    note_started(batch, lease, turn)
     close_lease(batch, lease, "asked")
-    turn.handle = turn.handle if question.handle is None else question.handle
-    text, attachments = with_files(batch, lease, turn, question.text, question.attachments)
-    return questions.ask(batch, turn, question.model_copy(update={"text": text or "?", "attachments": attachments}))
+    return ask(batch, lease, turn, question)
 
 
 def _fault_of(result: Reply | Question, error: ValidationError) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from outbox.base.content import Attachments
-from outbox.base.errors import Fenced
+from outbox.base.errors import Fenced, Refused
 from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
@@ -14,15 +14,18 @@ from outbox.messages.drafts import show_drafts
 from outbox.messages.queueing import say
 from outbox.models import Message
 from outbox.transport import MessageType, Part
-from turns.lifecycle import agent_holds, history
+from turns.lifecycle import agent_holds, history, questions
 from turns.lifecycle.locking import delivery_of, lock_leases, transport_of
 from turns.models import PULL_WORKER, Lease, Turn
+from turns.runners.questions import Answered, Ask, CheckedQuestion, Withdraw
 from turns.runners.verbs import (
     AnyVerb,
+    BeginStep,
     BlameHistory,
     Draft,
     Emit,
     Emitted,
+    EndStep,
     Hold,
     LeaseStatus,
     Renew,
@@ -31,16 +34,17 @@ from turns.runners.verbs import (
     Taken,
     Took,
 )
-from turns.runs import steering
+from turns.runs import steering, steps
 from turns.runs.claims import confirm_answer, note_started
 
 ENDED = "this lease has ended"
 
 
 @transition
-def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | Fenced | Skipped]:
+def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | Refused | Skipped]:
     """Answer each call on a lease. A refusal is returned, so that it undoes no other call."""
     held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in calls])}
+    steps.fetch(batch, [(held[pk][1], verb) for pk, verb in calls if pk in held])
     drafts: dict[str, Part] = defaultdict(dict)
     answers = [_perform(batch, *held[pk], verb, drafts) if pk in held else SKIPPED for pk, verb in calls]
     if drafts:
@@ -48,10 +52,12 @@ def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | 
     return answers
 
 
-def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict[str, Part]) -> Taken | Fenced:
+def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict[str, Part]) -> Taken | Refused:
     match verb:
         case Emit():
             return _emit(batch, lease, turn, verb)
+        case EndStep():
+            return steps.end(batch, lease, turn, verb)
         case Renew() if lease.outcome == "cancelled":
             return LeaseStatus(id=lease.id, cancelled=True)
         case _ if lease.closed_at:
@@ -60,8 +66,16 @@ def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict
             return _check_in(batch, lease, turn, verb)
         case Take():
             return Took(id=lease.id, items=steering.take(batch, turn, verb.key))
+        case BeginStep():
+            return steps.begin(batch, lease, turn, verb)
+        case Ask():
+            return _ask_in_mid_run(batch, lease, turn, verb)
+        case Withdraw():
+            if questions.key_of(turn) == digest(lease.id, verb.key):
+                questions.withdraw(batch, turn)
+            return Taken(id=lease.id)
         case Draft():
-            if transport_of(batch, turn).drafts:
+            if transport_of(batch, turn).drafts and turn.phase == Turn.Phase.RUNNING:
                 given = {"draft": verb.text, "activity": verb.activity}
                 drafts[turn.delivery_id] |= {key: words for key, words in given.items() if words is not None}
             return Taken(id=lease.id)
@@ -94,12 +108,31 @@ def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fence
     repeated = Message.objects.filter(key_digest=key_digest).exists()
     if lease.closed_at:
         return Emitted(id=lease.id, repeated=True) if repeated else Fenced(ENDED)
-    note_started(batch, lease, turn)
-    confirm_answer(turn)
+    if not (turn.has_journal or turn.runner.declares_steps):
+        note_started(batch, None, turn)
+        confirm_answer(turn)
     if not repeated:
         said = with_files(batch, lease, turn, verb.text, verb.attachments)
         say(batch, delivery_of(batch, turn), MessageType.REPLY, *said, key_digest=key_digest)
     return Emitted(id=lease.id, repeated=repeated)
+
+
+def _ask_in_mid_run(batch: Batch, lease: Lease, turn: Turn, verb: Ask) -> Answered:
+    if questions.key_of(turn) != (key := digest(lease.id, verb.key)):
+        questions.withdraw(batch, turn)
+        ask(batch, lease, turn, verb.question, key)
+    if turn.phase == Turn.Phase.ASKING:
+        return Answered(id=lease.id, open=True)
+    if turn.answer:
+        turn.answer_state = Turn.Answer.TAKEN
+    return Answered(id=lease.id, open=False, text=turn.answer and turn.answer["text"])
+
+
+def ask(batch: Batch, lease: Lease, turn: Turn, question: CheckedQuestion, key: str | None = None) -> None:
+    note_started(batch, lease, turn)
+    turn.handle = turn.handle if question.handle is None else question.handle
+    text, attachments = with_files(batch, lease, turn, question.text, question.attachments)
+    questions.ask(batch, turn, question.model_copy(update={"text": text or "?", "attachments": attachments}), key)
 
 
 def with_files(batch: Batch, lease: Lease, turn: Turn, text: str, attachments: Attachments) -> tuple[str, Attachments]:

@@ -20,8 +20,9 @@ from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
 from raven_reliability.agents.python.run import AgentRun
 from raven_reliability.client import LeaseLost
+from raven_reliability.client.steps import Steps
 from turns.runners.base import Failure, NotSent, Question, Reply, Result
-from turns.runners.verbs import Start
+from turns.runners.verbs import Renew, Start
 
 log = logging.getLogger("raven_reliability.agents")
 
@@ -71,7 +72,7 @@ class Calls:
         match message:
             case ["call", lease_id, given]:
                 run = AgentRun(**given | {"history": tuple(map(tuple, given["history"]))})
-                AgentRun.inboxes[lease_id] = Inbox(run, self._line)
+                AgentRun.inboxes[lease_id], AgentRun.steps[lease_id] = Inbox(run, self._line), Steps()
                 self._tasks[lease_id] = self._loop.create_task(self._attend(run))
             case ["stop", lease_id] if lease_id in self._tasks:
                 self._stopped.add(lease_id)
@@ -93,13 +94,13 @@ class Calls:
             unread = await inbox.unread()
         if run.lease_id in self._stopped and jobs:
             await asyncio.gather(*map(asyncio.wrap_future, jobs.copy()), return_exceptions=True)
-        del self._tasks[run.lease_id], AgentRun.inboxes[run.lease_id]
+        del self._tasks[run.lease_id], AgentRun.inboxes[run.lease_id], AgentRun.steps[run.lease_id]
         self._stopped.discard(run.lease_id)
         self._line.send(endings.encode(run.lease_id, result, unread))
 
     async def _result_of(self, run: AgentRun) -> Result:
         try:
-            await asyncio.wrap_future(self._line.ask(run.lease_id, Start()))
+            await asyncio.wrap_future(self._line.ask(run.lease_id, Renew() if run.declares_steps else Start()))
         except Exception:
             return NotSent("start_refused")
         entered, answer = self._enter(run) if self._is_async else await asyncio.to_thread(self._enter, run)

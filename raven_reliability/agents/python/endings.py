@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from raven_reliability.agents.python import wire
 from turns.runners.base import Failure, NotSent, Question, Reply, Result, Run
-from turns.runners.questions import CheckedQuestion
+from turns.runners.questions import checked
 
 log = logging.getLogger("raven_reliability.agents")
 
@@ -46,7 +46,7 @@ def _are_ids(unread: object) -> bool:
 def _explain_refusal(question: Question, run: Run) -> None:
     """The service will fail the turn with only a code. The function's author needs the rule, which quotes no text."""
     try:
-        CheckedQuestion(**{name: getattr(question, name) for name in CheckedQuestion.model_fields})
+        checked(question)
     except TypeError:
         problem = "handle: must be JSON"
     except ValidationError as error:

@@ -14,7 +14,7 @@ from raven_reliability.agents.python.launch import Launch
 from raven_reliability.agents.python.transfers import Transfers
 from turns.runners import base, verbs
 from turns.runners.base import Interrupted, NotSent, Result, Run
-from turns.runners.verbs import AnyVerb, Draft, Line, Renew
+from turns.runners.verbs import AnyVerb, BeginStep, Draft, Line, Renew
 
 log = logging.getLogger("raven_reliability.agents")
 
@@ -110,9 +110,9 @@ class Process:
         return await call.said.get()
 
     def _take_verb(self, call: Call, number: int, verb: AnyVerb) -> None:
-        """Verbs are passed on in order, and before the ending. Those that may be lost go aside, and hold up nothing."""
+        """Verbs are passed on in order, and before the ending. Those that may be lost or may wait go aside."""
         call.unanswered.add(number)
-        if isinstance(verb, Draft | Renew):
+        if isinstance(verb, Draft | Renew | BeginStep):
             call.do_aside(self._pass_on(call, number, verb))
         else:
             call.said.put_nowait((number, verb))

@@ -1,8 +1,9 @@
 """What the function receives. Each verb that it may say is a method here."""
 
 import asyncio
+import inspect
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from raven_reliability.agents.python import files
@@ -10,8 +11,9 @@ from raven_reliability.agents.python.drafts import Drafts
 from raven_reliability.agents.python.inbox import Inbox
 from raven_reliability.agents.python.line import Line
 from raven_reliability.client import File, LeaseLost
+from raven_reliability.client.steps import Steps, as_replayed
 from turns.runners.base import Run
-from turns.runners.verbs import Emit
+from turns.runners.verbs import BeginStep, Emit, EndStep, Start
 
 
 class Done:
@@ -30,6 +32,30 @@ class AgentRun(Run):
     line: ClassVar[Line | None] = None
     drafts: ClassVar[Drafts]
     inboxes: ClassVar[dict[str, Inbox]] = {}  # of the calls under way, by lease
+    steps: ClassVar[dict[str, Steps]] = {}
+
+    def step(self, key: str, function: Callable[[], Any], safe: bool = False, name: str | None = None) -> Any:
+        """Call `function` once for this turn, whatever crashes. A later try gets its result, which must be JSON."""
+        line = self._own_line()
+        if not (steps := self.steps.get(self.lease_id)):
+            raise LeaseLost
+        begin = BeginStep(**steps.beginning(key, safe, name))
+
+        async def awaited() -> Any:
+            if (status := await asyncio.wrap_future(line.ask(self.lease_id, begin))).done:
+                return status.result
+            result = function()
+            result = as_replayed(await result if inspect.isawaitable(result) else result)
+            await asyncio.wrap_future(line.ask(self.lease_id, EndStep(key=key, result=result)))
+            return result
+
+        if asyncio._get_running_loop():
+            return awaited()
+        if (status := line.ask(self.lease_id, begin).result()).done:
+            return status.result
+        result = as_replayed(function())
+        line.ask(self.lease_id, EndStep(key=key, result=result)).result()
+        return result
 
     def emit(self, text: str, key: str | None = None, attachments: Sequence[File | dict[str, Any]] = ()) -> Any:
         """Say something before the ending. Give a `key` if a second run of the turn may say it again."""
@@ -38,6 +64,8 @@ class AgentRun(Run):
                 return asyncio.to_thread(self.emit, text, key, attachments)
             attachments = files.store_offered(self._own_line(), self.lease_id, attachments)
         emit = Emit(key=key or uuid.uuid4().hex, text=text, attachments=attachments)
+        if self.declares_steps and not key:  # a replay would say it again. Verbs are committed in order
+            self._own_line().ask(self.lease_id, Start())
         answer = self._own_line().ask(self.lease_id, emit)
 
         async def stored() -> None:

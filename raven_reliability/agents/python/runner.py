@@ -19,12 +19,17 @@ SPARE_THREADS = 32  # for `asyncio.to_thread`, and for stopped calls that still 
 class Python(Runner):
     target: str
     history_turns: int = Field(0, ge=0, le=1000)
+    steps: bool = False
 
     says_start = True
 
     @property
     def history_length(self) -> int:
         return self.history_turns
+
+    @property
+    def declares_steps(self) -> bool:
+        return self.steps
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """A slow import is not a wrong target, and must not keep the other agents from starting."""

@@ -9,9 +9,9 @@
     ["entered", lease]                             ["stop", lease]
     ["ended", lease, name, fields]
 
-A name is that of a class in `turns.runners`. A call says the verb `Start`, then "entered", then looks at the gate: a
-socket that the worker closes to let no more calls in. The worker closes it first and reads afterwards, so a call whose
-"entered" it has not read by then never reaches the function, even if the process is frozen and wakes later.
+A name is that of a class in `turns.runners`. A call says `Start` (or `Renew`, with steps), then "entered", then looks
+at the gate: a socket that the worker closes to let no more calls in. The worker closes it first and reads afterwards,
+so a call whose "entered" it has not read by then never reaches the function, even if it is frozen and wakes later.
 """
 
 import json

@@ -11,7 +11,7 @@ from outbox.operations.deliveries import cancel_delivery, redeliver
 from tests.factories import TurnFactory
 from tests.fakes import agents
 from tests.harness.configs import client
-from tests.harness.steps import claim, complete, deliver, emit, fresh, report, sends
+from tests.harness.steps import claim, complete, deliver, emit, fresh, perform_one, report, sends
 from tests.harness.waiting import until
 from tests.turns.operations.test_commands import run
 from turns.lifecycle.history import with_history
@@ -20,6 +20,7 @@ from turns.models import Lease, RemoteCancel, Turn
 from turns.operations import retention
 from turns.operations.retry_and_cancel import cancel_turn
 from turns.runners.base import Question
+from turns.runners.verbs import BeginStep, EndStep
 from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
@@ -36,7 +37,10 @@ def everything():
 def test_content_is_erased_after_its_days_and_a_duplicate_is_still_a_duplicate(clock):
     said = {"message_id": "m", "text": "canary", "attachments": [{"name": "canary", "url": "https://x.example/"}]}
     turn = TurnFactory(**said, context={"to": "canary"}, sender_name="canary", quotes=[{"text": "canary"}])
-    finish([(claim()[0].lease_id, Question("canary?", handle="canary", choices=["canary"]))])
+    (asking,) = claim()
+    perform_one(asking.lease_id, BeginStep(key="canary"))
+    perform_one(asking.lease_id, EndStep(key="canary", result="canary"))
+    finish([(asking.lease_id, Question("canary?", handle="canary", choices=["canary"]))])
     deliver()
     TurnFactory(text="canary")
     complete(*claim(), "canary")
@@ -63,9 +67,9 @@ def test_no_column_can_hold_content_unless_retention_knows_of_it():
     erased |= {"Turn.about", "Turn.prompt", "Turn.question_rules", "Turn.take_key"}
     erased |= {"Message.part", "Message.receipt", "DeliveryRecord.context", "RemoteCancel.handle"}
     erased |= {"DeferredMessage.message"}  # its row goes once it is a turn
-    erased |= {"StoredFile.name", "FileChunk.data", "Fetch.file"}
+    erased |= {"StoredFile.name", "FileChunk.data", "Fetch.file", "Step.key", "Step.result"}
     ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
-    ids |= {"Channel.cursor", "BackupStamp.paused_before", "Turn.empty_takes"}
+    ids |= {"Channel.cursor", "BackupStamp.paused_before", "Turn.empty_takes", "Journal.takes", "Journal.owed"}
 
     assert erased | ids == {
         f"{model.__name__}.{field.name}"

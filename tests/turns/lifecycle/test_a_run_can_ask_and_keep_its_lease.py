@@ -1,0 +1,84 @@
+import pytest
+
+from tests.harness.steps import check_in, complete, fresh, perform_one
+from turns.models import Lease
+from turns.recovery.verdicts import expire, recover
+from turns.runners.questions import Ask, CheckedQuestion, Withdraw
+
+QUESTION = CheckedQuestion(text="May I?", choices=("Allow", "Deny"), only_choices=True, expires_in=50)
+
+
+@pytest.fixture
+def asking(chat, agent):
+    agent(kind="pull")
+    chat.configure()
+    turn = chat.write("tidy up")
+    (run,) = chat.claim()
+    check_in(run.lease_id, start=True, handle="run-1")
+    assert look(run).open
+    assert chat.shown() == ["May I?"]
+    return turn, run
+
+
+def look(run, key="first"):
+    return perform_one(run.lease_id, Ask(key=key, question=QUESTION))
+
+
+def test_the_answer_reaches_the_run_that_asked(chat, asking):
+    turn, run = asking
+    assert (fresh(turn).state, look(run).open) == ("awaiting_confirmation", True)
+
+    chat.write("1")
+
+    assert chat.claim() == []
+    assert look(run).text == look(run).text == "Allow"
+    assert complete(run)
+    assert (chat.shown(), chat.buttons) == (["May I?", "done"], {})
+
+
+def test_an_answer_is_never_given_to_the_next_question(chat, asking):
+    _, run = asking
+    chat.write("allow")
+    assert look(run, "second").open
+
+
+def test_the_run_goes_on_when_its_question_expires(chat, asking):
+    turn, run = asking
+    chat.clock.advance(51)
+    expire([turn.id])
+    assert (look(run).open, look(run).text, fresh(turn).state) == (False, None, "running")
+
+
+def test_a_withdrawn_question_takes_no_answer(chat, asking):
+    _, run = asking
+    perform_one(run.lease_id, Withdraw(key="first"))
+    chat.write("allow")
+    assert look(run).text is None
+    chat.shown()
+    assert not chat.buttons
+
+
+def test_an_ending_withdraws_the_question(chat, asking):
+    turn, run = asking
+    assert complete(run)
+    assert (fresh(turn).state, chat.shown()[-1], chat.buttons) == ("completed", "done", {})
+
+
+def test_a_stop_ends_the_lease(chat, asking):
+    chat.write("/stop")
+    assert Lease.objects.get().outcome == "cancelled"
+
+
+@pytest.mark.parametrize("answered_first", [False, True])
+def test_the_question_outlives_its_holder(chat, asking, answered_first):
+    _, run = asking
+    if answered_first:
+        chat.write("allow")
+    chat.clock.advance(30)
+    assert recover([run.lease_id])
+    if not answered_first:
+        assert chat.claim() == []
+        chat.write("allow")
+
+    (run,) = chat.claim()
+    assert (run.mode, run.text, run.handle) == ("answer", "Allow", "run-1")
