@@ -48,7 +48,10 @@ async def answer(run: Any) -> Reply | str | Question:
         return await _talk(run, agent_files)
     if was_held := agent_files.hold(run.text).exists():
         agent_files.note_holder(run.text, os.environ[NODE_VARIABLE])
-    agent_files.record(run.text)
+    if run.declares_steps:
+        await run.step("effect", lambda: agent_files.record(run.text))
+    else:
+        agent_files.record(run.text)
     await asyncio.sleep(run.context["seconds"])
     while agent_files.hold(run.text).exists():
         await asyncio.sleep(0.05)

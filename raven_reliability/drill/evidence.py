@@ -7,6 +7,8 @@ from raven_reliability.client import TurnStatus
 
 # Each names a channel and its agent. All but the first have a side effect.
 SAFE, EFFECTS, HURRIED, UNRULY = "safe", "effects", "hurried", "unruly"
+# The same, for an agent whose side effect is a step. Only a crash inside that step may be told to its sender.
+STEPS, IN_DOUBT = "steps", "In doubt:"
 # A channel of the agent EFFECTS. It cannot tell a resend from a new message, so a resend must begin with MARK.
 MARKED, MARK = "marked", "(Possible repeat) "
 # Channels of the agents SAFE and EFFECTS that merge, steer and stream. A reply names each message that its run read.

@@ -11,7 +11,7 @@ from random import Random
 
 from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.channel import Channel
-from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, UNRULY, Evidence, Message
+from raven_reliability.drill.evidence import EFFECTS, HURRIED, MARKED, SAFE, STEPS, UNRULY, Evidence, Message
 from raven_reliability.drill.nodes import HURRIED_SECONDS, LEASE_SECONDS, Node
 from raven_reliability.drill.postgres import Cluster
 from raven_reliability.drill.proxy import AFTER, BEFORE, Proxy
@@ -217,10 +217,10 @@ FAULTS_ACROSS_NODES: dict[str, Fault] = {
 }
 
 
-def channels_for(fault: str) -> tuple[str, str]:
+def channels_for(fault: str) -> tuple[str, ...]:
     """The channels that have a turn in mid-run when it strikes."""
     special = {"channel-5xx": MARKED, "database-away": HURRIED, "unruly-agent": UNRULY}
-    return special.get(fault, SAFE), EFFECTS
+    return special.get(fault, SAFE), EFFECTS, STEPS
 
 
 def faults_for(nodes: int) -> dict[str, Fault]:

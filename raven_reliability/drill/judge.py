@@ -5,7 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from raven_reliability.drill import files
-from raven_reliability.drill.evidence import ENDINGS, HURRIED, MARK, REPLAY_SAFE, TALKS, Evidence, is_settled
+from raven_reliability.drill.evidence import (
+    ENDINGS,
+    HURRIED,
+    IN_DOUBT,
+    MARK,
+    REPLAY_SAFE,
+    STEPS,
+    TALKS,
+    Evidence,
+    is_settled,
+)
 from raven_reliability.drill.stories import Story, as_shown, stories_in
 
 KINDS = ("lost", "repeated", "reordered", "stranded")
@@ -86,7 +96,7 @@ def _lost(story: Story) -> Iterator[str]:
     if story.bystander and story.count("notice"):
         yield "it was cut short by another agent"
     # Our agents never fail, but five faults can hit one turn that is run again, and one can outlast a short deadline.
-    expected_failures = [("crash_loop", channel) for channel in REPLAY_SAFE]
+    expected_failures = [("crash_loop", channel) for channel in (*REPLAY_SAFE, STEPS)]
     expected_failures += [] if story.in_time else [("deadline", HURRIED)]
     for status in story.statuses:
         if status["state"] in ("failed", "cancelled") and (status["reason"], message.channel) not in expected_failures:
@@ -108,11 +118,14 @@ def _repeated(story: Story) -> Iterator[str]:
 def _stranded(story: Story) -> Iterator[str]:
     if story.shown and story.shown[-1].type == "progress":
         yield f"{'half an answer' if story.shown[-1].draft else 'its placeholder'} is still showing"
+    names_a_step = any(IN_DOUBT in call.text for call in story.shown)
     for status in story.statuses:
         if not is_settled(status):
             yield f"it is {status['state']}, with its delivery {status['delivery']['state']}"
         elif status["state"] == "awaiting_confirmation" and story.message.channel in REPLAY_SAFE:
             yield "it waits for a person, though it is safe to run again"
+        elif status["state"] == "awaiting_confirmation" and story.message.channel == STEPS and not names_a_step:
+            yield "it waits for a person, though none of its steps is in doubt"
 
 
 def _out_of_order(stories: dict[str, Story], names: Iterable[str], verb: str) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,18 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from raven_reliability.drill import agent
-from raven_reliability.drill.evidence import EFFECTS, EFFECTS_TALK, HURRIED, MARKED, REMINDER, SAFE, SAFE_TALK, UNRULY
+from raven_reliability.drill.evidence import (
+    EFFECTS,
+    EFFECTS_TALK,
+    HURRIED,
+    IN_DOUBT,
+    MARKED,
+    REMINDER,
+    SAFE,
+    SAFE_TALK,
+    STEPS,
+    UNRULY,
+)
 from raven_reliability.drill.guarded import Guarded
 from raven_reliability.drill.ports import HOST, free_port
 from raven_reliability.drill.waiting import CannotContinue, until
@@ -30,6 +41,7 @@ drain_seconds = 1
 
 [notices]
 only_choices = "{reminder}"
+steps_in_doubt = "{doubt}"
 
 [clients.drill]
 token = "{token}"
@@ -53,6 +65,7 @@ TALK_AGENTS = {SAFE_TALK: SAFE, EFFECTS_TALK: EFFECTS}
 AGENT_KEYS = {
     SAFE: f'target = "{agent.__name__}.answer"\nreplay_safe = true',
     EFFECTS: f'target = "{agent.__name__}.answer"',
+    STEPS: f'target = "{agent.__name__}.answer"\nsteps = true',
     HURRIED: f'target = "{agent.__name__}.answer"\ndeadline_seconds = {HURRIED_SECONDS}',
     UNRULY: f'target = "{agent.__name__}.misbehave"',
 }
@@ -151,7 +164,8 @@ class Node:
 
 def _config(bind: str, channels: list[str], url: str, token: str) -> str:
     secret = base64.b64encode(token.encode()).decode()
-    tables = [SERVER.format(bind=bind, lease=LEASE_SECONDS, reminder=REMINDER, token=token, channels=channels)]
+    notices = {"reminder": REMINDER, "doubt": IN_DOUBT}
+    tables = [SERVER.format(bind=bind, lease=LEASE_SECONDS, token=token, channels=channels, **notices)]
     for name in channels:
         if name == MARKED:
             tables.append(MARKED_ROUTE)

@@ -7,7 +7,7 @@ from random import Random
 
 from raven_reliability.client import Attachment, Client, File, Refused, TurnStatus
 from raven_reliability.drill import files
-from raven_reliability.drill.evidence import EFFECTS, SAFE, TYPED_CHOICE, Ack, Evidence, Message
+from raven_reliability.drill.evidence import EFFECTS, SAFE, STEPS, TYPED_CHOICE, Ack, Evidence, Message
 from raven_reliability.drill.nodes import Node
 from raven_reliability.drill.waiting import within_time_limit
 
@@ -42,11 +42,11 @@ class Traffic:
         self._acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
-        chats = max(2, turns // TURNS_PER_CONVERSATION)
+        chats = max(3, turns // TURNS_PER_CONVERSATION)
         async with asyncio.TaskGroup() as group:
             for chat in range(chats):
-                # Both channels use the same conversation ids, which must not mix.
-                channel, conversation = (SAFE, EFFECTS)[chat % 2], f"chat{chat // 2}"
+                # The channels use the same conversation ids, which must not mix.
+                channel, conversation = (SAFE, EFFECTS, STEPS)[chat % 3], f"chat{chat // 3}"
                 messages = [
                     Message(f"m{number}", channel, conversation, has_file=number % MESSAGES_PER_FILE == 0)
                     for number in range(chat, turns, chats)

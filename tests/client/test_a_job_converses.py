@@ -224,3 +224,31 @@ def test_an_adapter_goes_on_after_the_result_of_a_replaced_draft_is_not_found():
     results, stop = [], asyncio.Event()
     asyncio.run(deliver(Service("", ""), "talk", lambda _: asyncio.sleep(0), concurrency=1, stop=stop))
     assert results == ["sent", "sent"]
+
+
+def test_a_job_with_steps_goes_on_after_its_worker_is_lost(converse):
+    async def scene(talk):
+        charges, lost = [], asyncio.Event()
+
+        async def charge():
+            charges.append(1)
+            return "receipt-1"
+
+        async def handler(job):
+            await job.emit("One moment", key="hello")
+            receipt = await job.step("charge", charge)
+            with pytest.raises(ValueError, match="key of its own"):
+                await job.step("charge", charge)
+            if not lost.is_set():
+                lost.set()
+                await asyncio.Event().wait()
+            return receipt
+
+        await talk.say("buy it")
+        async with talk.working(handler, defer_start=True):
+            await lost.wait()
+        async with talk.working(handler, defer_start=True):
+            await until(lambda: len(talk.said()) == 2 or talk.said("notice"))
+        assert (talk.said(), talk.said("notice"), charges) == (["One moment", "receipt-1"], [], [1])
+
+    converse(scene)

@@ -18,7 +18,7 @@ def test_a_drill_passes_and_leaves_no_trace_in_the_users_home_or_elsewhere(user)
     status, out, err = user.runs(*SHORT, "--fault", "channel-hangs-up", "--faults", "3", "--json")
 
     result = json.loads(out)
-    assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 32)
+    assert (status, result["passed"], result["kept"], result["acknowledged"]) == (0, True, None, 38)
     assert all(result[count] for count in ("interrupted", "run_again", "placeholders", "posted_again", "sent_again"))
     assert result["files"]
     assert ("kill-worker" in err, "\x1b" in err) == (True, False)
@@ -49,11 +49,19 @@ def test_the_drill_fails_when_recovery_runs_side_effects_again(user):
     assert json.loads((kept / "evidence.json").read_text())["ledger"].count("effects-held0") == 2
 
 
+def test_the_drill_fails_when_a_replay_repeats_a_step(user):
+    user.breaks("turns/runs/steps.py", "_pass = lambda batch, lease, *_: StepStatus(id=lease.id, done=False)")
+
+    status, out, _ = user.runs(*SHORT, "--json")
+
+    assert (status, json.loads(out)["findings"]["repeated"]["steps-held0"]) == (1, "its side effect happened 2 times")
+
+
 def test_a_blip_an_outage_and_a_misbehaving_agent_cost_nothing(user):
     status, out, _ = user.runs("--seconds=0", "--turns=0", *ORDINARY_TROUBLE, "--json")
 
     result = json.loads(out)
-    assert (status, result["acknowledged"], result["interrupted"]) == (0, 12, 1)
+    assert (status, result["acknowledged"], result["interrupted"]) == (0, 18, 1)
     assert all(result[count] for count in ("marked", "finished_in_outage", "bystanders"))
     assert user.leftovers() == []
 

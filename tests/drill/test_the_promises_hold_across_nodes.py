@@ -35,7 +35,7 @@ def test_nothing_is_lost_repeated_reordered_or_stranded_under_any_fault(user):
     result = json.loads(out)
     assert (status, [result[kind] for kind in KINDS]) == (0, [0, 0, 0, 0])
     assert set(result["faults"]) == set(FAULTS_ACROSS_NODES)
-    assert result["acknowledged"] == 100 + 4 * len(result["faults"])
+    assert result["acknowledged"] == 100 + 6 * len(result["faults"])
     assert (result["started_together"], result["takeovers"] >= 2) == (2, True)
     assert all(result[count] for count in ("crash_recoveries", "cut_before_commit", "cut_after_commit"))
     assert {file.name: file.read_text() for file in user.home.iterdir()} == {"config.toml": "not TOML"}
