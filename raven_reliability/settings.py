@@ -13,7 +13,8 @@ from raven_reliability.databases import postgresql, sqlite
 
 HOME = home.location()
 CONFIG_PATH = HOME / "config.toml"
-CONFIG = loading.load(CONFIG_PATH)
+CONFIG_SOURCE = loading.read(CONFIG_PATH)
+CONFIG = loading.load(CONFIG_PATH, CONFIG_SOURCE)
 # "web" or "workers" in the processes that `serve` starts.
 ROLE = os.environ.get("RAVEN_RELIABILITY_ROLE")
 

@@ -1,16 +1,40 @@
-"""A credential in the configuration, written in place or as `{ env = "NAME" }`."""
+"""A credential in the configuration, written in place, as `{ env = "NAME" }` or as `{ file = "PATH" }`."""
 
+import json
 import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic_core import core_schema
 
+LARGEST_FILE_BYTES = 64 * 1024
+
+
+@dataclass(repr=False)
+class SecretFiles:
+    """The files that one configuration names. Each is read once, so a later change to it waits for a reload."""
+
+    folder: Path = field(default_factory=Path)  # for relative paths
+    texts: dict[str, str] = field(default_factory=dict)
+
+    def read(self, name: str) -> str:
+        if name not in self.texts:
+            path = self.folder / os.path.expanduser(name)
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE_BYTES:
+                raise OSError(0, "Not a small, ordinary file")
+            data = path.read_bytes()
+            self.texts[name] = data.decode(json.detect_encoding(data), "replace")  # which drops any byte order mark
+        return self.texts[name]
+
 
 class Secret:
-    """Read from the environment only when used, so that commands which send nothing need no secrets."""
+    """One that is missing is a problem only when asked about, so that commands which send nothing need no secrets."""
 
-    def __init__(self, value: str = "", env: str = "") -> None:
-        self._value = value
+    def __init__(self, value: str = "", env: str = "", if_empty: str = "is empty") -> None:
+        self._value, self._if_empty = value, if_empty
         self.env = env
 
     def __repr__(self) -> str:
@@ -22,20 +46,25 @@ class Secret:
     def problem(self) -> str | None:
         if not self.reveal():
             name = self.env if self.env.isupper() and self.env.isidentifier() else "that it names"  # or a pasted secret
-            return f"the environment variable {name} is not set; export it" if self.env else "is empty"
+            return f"the environment variable {name} is not set; export it" if self.env else self._if_empty
         if not (self.reveal().isascii() and self.reveal().isprintable()):
             return "holds a line break or a character outside ASCII; paste it again"
         return None
 
     @classmethod
-    def parse(cls, written: object) -> Self:
+    def parse(cls, written: object, files: SecretFiles | None = None) -> Self:
         match written:
             case str():
                 return cls(written)
             case {"env": str(name), **rest} if name and not rest:
                 return cls(env=name)
-        raise ValueError('must be a string or { env = "NAME" }')
+            case {"file": str(name), **rest} if name and name.isprintable() and not rest:
+                try:
+                    return cls((files or SecretFiles()).read(name), if_empty="the file that it names is empty")
+                except OSError as error:
+                    return cls(if_empty=f"the file that it names cannot be read ({error.strerror})")
+        raise ValueError('must be a string, { env = "NAME" } or { file = "PATH" }')
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
-        return core_schema.no_info_plain_validator_function(cls.parse)
+        return core_schema.with_info_plain_validator_function(lambda written, info: cls.parse(written, info.context))

@@ -1,14 +1,17 @@
 """Read config.toml. Every error names its key and its fix, and none quotes a value."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
+from outbox.base.secret import SecretFiles
 from outbox.base.section import Section
 from raven_reliability.config.schema import (
     AGENT_KINDS,
@@ -26,7 +29,7 @@ from turns.notices import Notices
 
 Problems = list[tuple[str, str]]
 
-# Names a copy of the file as `serve` checked it, so that a restarted process never meets a half-made edit.
+# Names a copy of the `Source` as `serve` checked it, so that a restarted process never meets a half-made edit.
 COPY_VARIABLE = "RAVEN_RELIABILITY_CONFIG_COPY"
 
 SINGLE_TABLES: dict[str, type[Section]] = {
@@ -52,27 +55,47 @@ PLAIN_WORDS = {
 }
 
 
-def load(path: Path) -> Config:
+@dataclass(repr=False)
+class Source:
+    """All that a configuration was made from. The same source gives the same configuration, whatever is on disk."""
+
+    text: str
+    secrets: dict[str, str] = field(default_factory=dict)  # the files that it names, filled in by `load`
+
+    def encode(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        return cls(**json.loads(data))
+
+
+def read(path: Path) -> Source:
     try:
-        written = tomllib.loads(_read(path))
+        if copy := os.environ.pop(COPY_VARIABLE, None):
+            source = Source.decode(Path(copy).read_bytes())
+            Path(copy).unlink()  # it may hold secrets
+            return source
+        return Source(path.read_text(encoding="utf-8-sig") if os.path.lexists(path) else "")
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8; save it with that encoding") from None
-    except (tomllib.TOMLDecodeError, OSError) as error:
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read as TOML: {error}") from None
+
+
+def load(path: Path, source: Source | None = None) -> Config:
+    source = source or read(path)
+    try:
+        written = tomllib.loads(source.text)
+    except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} cannot be read as TOML: {error}") from None
     problems: Problems = []
-    tables = {name: _table(name, table, problems) for name, table in written.items()}
+    files = SecretFiles(path.parent, source.secrets)
+    tables = {name: _table(name, table, files, problems) for name, table in written.items()}
     refuse(path, problems)
     config = Config(**tables)
     refuse(path, config.dangling_names())
     return config
-
-
-def _read(path: Path) -> str:
-    if copy := os.environ.pop(COPY_VARIABLE, None):
-        text = Path(copy).read_text(encoding="utf-8-sig")
-        Path(copy).unlink()  # it may hold secrets
-        return text
-    return path.read_text(encoding="utf-8-sig") if os.path.lexists(path) else ""
 
 
 def refuse(path: Path, problems: Iterable[tuple[str, str]]) -> None:
@@ -80,42 +103,42 @@ def refuse(path: Path, problems: Iterable[tuple[str, str]]) -> None:
         raise SetupError("\n".join(lines))
 
 
-def _table(key: str, written: Any, problems: Problems) -> Any:
+def _table(key: str, written: Any, files: SecretFiles, problems: Problems) -> Any:
     if key in SINGLE_TABLES:
-        return _section(key, SINGLE_TABLES[key], written, problems)
+        return _section(key, SINGLE_TABLES[key], written, files, problems)
     if key not in NAMED_TABLES:
         problems.append((key, _unknown_key(key, [*SINGLE_TABLES, *NAMED_TABLES])))
     elif not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
         problems.append((key, f"each needs a table with a name, such as [{key}.main]"))
     else:
-        return {name: _named(key, name, table, problems) for name, table in written.items()}
+        return {name: _named(key, name, table, files, problems) for name, table in written.items()}
     return None
 
 
-def _named(group: str, name: str, written: dict[str, Any], problems: Problems) -> Section | None:
+def _named(group: str, name: str, written: dict[str, Any], files: SecretFiles, problems: Problems) -> Section | None:
     key, kinds = f"{group}.{name}", NAMED_TABLES[group]
     if not NAME.fullmatch(name):
         problems.append((key, "a name is an ASCII letter or digit, then up to 63 of those, dots, dashes or _"))
     elif kinds is None:
-        return _section(key, Client, written, problems)
+        return _section(key, Client, written, files, problems)
     elif model := kinds.get(str(written.get("kind"))):
-        return _section(key, model, written, problems)
+        return _section(key, model, written, files, problems)
     else:
         problems.append((f"{key}.kind", f"must be one of {', '.join(kinds)}"))
     return None
 
 
-def _section(key: str, model: type[Section], written: Any, problems: Problems) -> Section | None:
+def _section(key: str, model: type[Section], written: Any, files: SecretFiles, problems: Problems) -> Section | None:
     try:
-        return model.model_validate(written)
+        return model.model_validate(written, context=files)
     except ValidationError as invalid:
         for error in invalid.errors():
-            field = str(error["loc"][0]) if error["loc"] else ""
+            name = str(error["loc"][0]) if error["loc"] else ""
             if error["type"] == "extra_forbidden":
-                fix = _unknown_key(field, list(model.model_fields))
+                fix = _unknown_key(name, list(model.model_fields))
             else:
                 fix = PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
-            problems.append((f"{key}.{field}".rstrip("."), fix))
+            problems.append((f"{key}.{name}".rstrip("."), fix))
         return None
 
 

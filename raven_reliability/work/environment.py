@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from outbox.base.secret import Secret
+from outbox.base.secret import Secret, SecretFiles
 from raven_reliability.client import Job
 from raven_reliability.client.connection import DEFAULT_URL
 from raven_reliability.config import home
@@ -25,7 +25,7 @@ class Setup:
             config = tomllib.loads(self.path.read_text(encoding="utf-8-sig")) if os.path.lexists(self.path) else {}
             self._bind = str(config.get("server", {}).get("bind", ""))
             self._tokens = [
-                (Secret.parse(token), list(client.get("agents", [])))
+                (Secret.parse(token, SecretFiles(self.path.parent)), list(client.get("agents", [])))
                 for client in config.get("clients", {}).values()
                 for token in (client["token"] if isinstance(client["token"], list) else [client["token"]])
             ]

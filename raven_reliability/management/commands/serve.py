@@ -30,7 +30,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, only: str | None, **options: Any) -> None:
         web, workers = only != "workers", only != "web"
-        config = settings.CONFIG_PATH.read_bytes()
+        config = settings.CONFIG_SOURCE.encode()
         startup.check_config()
         if web:
             startup.check_port()
