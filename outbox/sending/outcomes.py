@@ -34,9 +34,12 @@ def record_outcomes(batch: Batch, results: Sequence[tuple[str, Outcome]]) -> lis
 
 
 @transition
-def lapse_attempts(batch: Batch, ids: Sequence[str]) -> list[Attempt]:
-    """Take over from holders that never reported. Returns the attempts that were still expired once locked."""
-    lapsed = [one for one in lock_attempts(batch, ids) if one.expires_at and one.expires_at <= batch.now]
+def lapse_attempts(batch: Batch, ids: Sequence[str], *, early: bool = False) -> list[Attempt]:
+    """Take over from holders that never reported. Returns the attempts that were still expired once locked.
+
+    `early` is for a holder that is proved dead. Its request may still land until the attempt would have expired.
+    """
+    lapsed = [one for one in lock_attempts(batch, ids) if one.expires_at and (early or one.expires_at <= batch.now)]
     for attempt in lapsed:
         if attempt.started_at:
             record(batch, attempt, Outcome(outcome="unknown", code=LAPSED))

@@ -17,7 +17,7 @@ from outbox.db.transitions import serving_many
 from outbox.db.wakeups import Sleeper
 from outbox.files import expiry
 from outbox.files.streams import Streams
-from raven_reliability.serving import vitals
+from raven_reliability.serving import presence, vitals
 from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
@@ -27,6 +27,7 @@ from raven_reliability.worker.listeners import Listeners
 from raven_reliability.worker.probes import Probes
 from raven_reliability.worker.runs import Runs
 from raven_reliability.worker.sends import Sends
+from raven_reliability.worker.takeover import Takeover
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import backlog
 from turns.operations import retention
@@ -43,7 +44,9 @@ PURGE_REST_SECONDS = 0.1  # between batches, so that a long purge leaves the dat
 
 class Loop:
     def __init__(self) -> None:
-        self.heartbeat, self.sleeper, self.tasks = OwnHeartbeat(Role.WORKER), Sleeper(), Tasks()
+        self.heartbeat = OwnHeartbeat(Role.WORKER)
+        presence.enter(self.heartbeat.name)  # before the first agent's process, which shares it
+        self.sleeper, self.tasks, self.takeover = Sleeper(), Tasks(), Takeover()
         self.calls = Calls(self.sleeper.wake)
         self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake)
         self.sends = Sends(self.heartbeat.name, self.tasks, Streams(self.calls), self.sleeper.wake)
@@ -61,6 +64,7 @@ class Loop:
         try:
             duties = (
                 self._upkeep,
+                self._take_over,
                 self.runs.results.commit,
                 self.sends.outcomes.commit,
                 self.runs.verbs.commit,
@@ -107,6 +111,7 @@ class Loop:
             self.runs.hand_over()
             self.heartbeat.stop()
         self.sleeper.close()
+        presence.leave(self.heartbeat.name)
 
     def _check_vitals(self) -> None:
         if time.monotonic() >= self._next_ping_at:
@@ -131,6 +136,11 @@ class Loop:
         if moved := _do_each(*(partial(duty, now) for duty in duties)):
             self._next_beat_at = 0  # there may be more
         return moved
+
+    def _take_over(self) -> bool:
+        if found := self._drain_until is None and self.takeover.look():
+            self._next_beat_at = 0  # sweep now
+        return found
 
     def _claim(self) -> bool:
         now = clock.now()

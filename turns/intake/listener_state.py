@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db import connection
 from django.db.models import F, Q
 
 from outbox.base.errors import Fenced
@@ -23,7 +22,7 @@ def claim_listener(name: str, holder: str, now: datetime) -> bool:
     until = clock.after(now, settings.LEASE_SECONDS)
     clock_went_back = Q(listener_renewed_at__gt=until)
     free = Q(listener__in=["", holder]) | Q(listener_expires_at__lte=now) | clock_went_back
-    claimable = Channel.objects.filter(Q() if connection.vendor == "sqlite" else free, name=name)  # it has one worker
+    claimable = Channel.objects.filter(free, name=name)
     return bool(claimable.update(listener=holder, listener_renewed_at=now, listener_expires_at=until))
 
 

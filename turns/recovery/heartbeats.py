@@ -116,7 +116,7 @@ class OwnHeartbeat:
 @transition
 def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
     batch.advisory_lock("heartbeats")  # so that only one process moves the timers after a jump
-    seen_at, now, first = last_seen(heartbeat.role), batch.now, heartbeat._beat_at is None
+    seen_at, now = last_seen(heartbeat.role), batch.now
     if heartbeat.role == Role.WORKER and (jump := heartbeat._jump(seen_at, now)):
         batch.note("clock.jumped", seconds=round(jump.total_seconds()))
         shift_timers(jump, now, heartbeat._since_beat())
@@ -124,8 +124,6 @@ def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
     pulled, by_adapter = Q(agent__in=pull_agents()), Q(holder=ADAPTER)
     if heartbeat.role == Role.WEB:
         _grant_grace(pulled, by_adapter, now)
-    elif first and connection.vendor == "sqlite":
-        open_leases().exclude(pulled).update(expires_at=now)  # SQLite has one worker, so their holder is gone
     elif heartbeat._was_out(seen_at, now):
         _grant_grace(~pulled, ~by_adapter, now)
 

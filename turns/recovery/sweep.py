@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from outbox.db import clock
-from outbox.db.isolation import BATCH_SIZE, SetAside, together_or_singly, within_size
+from outbox.db.isolation import BATCH_SIZE, SetAside, together_or_singly, update_unlocked, within_size
 from outbox.db.sql import OctetLength
-from outbox.models import ADAPTER
+from outbox.models import ADAPTER, Attempt
 from outbox.sending.expiry import expired_attempts, give_up, hopeless_messages
 from outbox.sending.outcomes import lapse_attempts
 from outbox.sending.resending import take_signs, with_a_sign
@@ -52,6 +54,19 @@ def sweep(now: datetime) -> int:
             OctetLength("text"),
         )
     )
+
+
+def cut_short(holder: str, now: datetime) -> bool:
+    """Let the claims of a worker that is proved dead lapse now. Returns whether it had any."""
+    leases = open_leases().filter(holder=holder)
+    attempts = Attempt.objects.filter(holder=holder, expires_at__isnull=False)
+    if not (leases.exists() or attempts.exists()):
+        return False
+    if not BackupStamp.objects.exists():
+        update_unlocked(leases.filter(expires_at__gt=now), expires_at=now)
+        known = attempts.filter(message__channel__name__in=settings.CHANNELS)
+        _move(partial(lapse_attempts, early=True), known.order_by("expires_at"), F("message__size"))
+    return True
 
 
 def _move(change: Callable[[Sequence[str]], list[Any]], rows: QuerySet[Any], size: Any) -> int:

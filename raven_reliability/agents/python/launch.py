@@ -1,6 +1,5 @@
 """Start an agent's process under its keeper, and make sure that both end."""
 
-import fcntl
 import json
 import os
 import signal
@@ -8,12 +7,11 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 
 from django.conf import settings
 
-from raven_reliability.serving import vitals
+from raven_reliability.serving import presence, vitals
 
 COMMAND = [sys.executable, "-P", "-m", "raven_reliability.agents.python"]
 # The agent may be a Django project itself, or run our commands.
@@ -30,7 +28,7 @@ class Launch:
 
     def __init__(self, target: str, threads: int) -> None:
         """With no `threads`, the process only checks the target."""
-        self.target, server, locks = target, settings.CONFIG.server, _locks() if threads else []
+        self.target, server, locks = target, settings.CONFIG.server, list(presence.held.values())
         with ExitStack() as theirs, ExitStack() as ours:
             self.line, line = socket.socketpair()
             self.gate, gate = socket.socketpair()
@@ -66,17 +64,6 @@ class Launch:
         self.line.close()
         self.gate.close()
         return self.keeper.returncode
-
-
-@cache
-def _locks() -> list[int]:
-    """On SQLite a new worker takes over at once, so it first waits here for every keeper of the last one to end."""
-    database = settings.DATABASES["default"]
-    if not str(database["ENGINE"]).endswith("sqlite3"):
-        return []
-    descriptor = os.open(f"{database['NAME']}.agents", os.O_CREAT | os.O_RDWR, 0o600)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return [descriptor]
 
 
 def check(target: str) -> str | None:

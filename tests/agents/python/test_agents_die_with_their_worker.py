@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 import psutil
 import pytest
@@ -19,7 +18,8 @@ from tests.harness.waiting import until
 def service(make_service, receiver):
     """Its agent has children of every kind, and holds the interpreter."""
     table = f'[agents.assistant]\nkind = "python"\ntarget = "{unruly.__name__}.plain"\n'
-    service = make_service(table + receiver.config() + client("shop"), drain_seconds=0.5).start()
+    service = make_service(table + receiver.config() + client("shop"), drain_seconds=0.5, lease_seconds=600)
+    service.start()
     service.spinning = service.say("family regex")
     until(lambda: noted(service, "spinning family regex"))
     service.family = noted(service, "family")
@@ -36,14 +36,12 @@ def test_they_are_gone_when_a_killed_workers_turn_is_taken_over(service):
     assert agents.effects(service) == ["family regex", "next"]
 
 
-@pytest.mark.sqlite
-def test_a_worker_that_takes_over_at_once_waits_until_they_are_gone(service):
+def test_a_dead_workers_lease_is_kept_until_they_are_gone_and_no_longer(service):
     keeper, (worker,) = psutil.Process(service.family[0]).parent(), service.pids("workers")
     # With a second way into the keeper's input open, it does not see the worker die.
     with open(f"/proc/{keeper.pid}/fd/0", "wb"):
         os.kill(worker, signal.SIGKILL)
-        lock = f":{(service.home / 'db.sqlite3.agents').stat().st_ino} "
-        until(lambda: any("->" in line and lock in line for line in Path("/proc/locks").read_text().splitlines()))
+        service.wait_for(service.say("elsewhere", conversation="c2"), "completed", "delivered")
         assert service.turn(service.spinning)["state"] == "running"
     service.wait_for(service.spinning, "awaiting_confirmation")
 
