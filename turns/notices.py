@@ -40,6 +40,12 @@ class Notices(Section):
     incomplete: Sentence = "I could read only part of your message."
     only_choices: Sentence = "Please answer my question with one of its choices. I will get to this message afterwards."
     question_expired: Sentence = "No answer came in time, so I am going on without one."
+    approval: Sentence = "May the agent do this?"
+    approval_expired: Sentence = "No answer came in time, so I denied the agent's request for approval."
+    approval_denied: Sentence = (
+        "I denied the agent's request for approval, because I could not be sure what a yes would allow. "
+        "Ask again if you want it done."
+    )
     file_not_fetched: Short = "I could not get the file {name} ({code})."
     file_not_sent: Short = "I could not send the file {name} ({code})."
     no_words: Short = "(no text)"

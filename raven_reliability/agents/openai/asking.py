@@ -9,12 +9,12 @@ from aiohttp import ClientSession
 from raven_reliability.agents.openai import wire
 from raven_reliability.agents.openai.images import as_reply
 from raven_reliability.agents.openai.server import History, Server
-from raven_reliability.agents.openai.showing import show
 from raven_reliability.agents.openai.wire import Trouble
-from raven_reliability.agents.openai.words import Words
 from turns.runners.base import Reply, Run
+from turns.runners.showing import show
 from turns.runners.spool import Spool
 from turns.runners.verbs import Draft, Line, Renew, Take
+from turns.runners.words import Words
 
 Value = TypeVar("Value")
 

@@ -10,9 +10,9 @@ from yarl import URL
 from outbox.base.http import NEVER_LEFT
 from outbox.base.secret import Secret
 from raven_reliability.agents.openai import stream, wire
-from raven_reliability.agents.openai.showing import Content
 from raven_reliability.agents.openai.wire import Trouble
 from turns.runners.embedding import json_request
+from turns.runners.showing import Content
 from turns.runners.spool import Spool
 
 History = Sequence[tuple[str, str]]

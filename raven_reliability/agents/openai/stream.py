@@ -8,13 +8,13 @@ from typing import Any
 
 from aiohttp import ClientError, ClientResponse
 
-from outbox.base.content import MAX_REQUEST_BYTES, MAX_TEXT_BYTES
+from outbox.base.content import MAX_TEXT_BYTES
 from outbox.base.http import Oversized
 from raven_reliability.agents.openai import wire
 from raven_reliability.agents.openai.wire import Trouble
+from turns.runners.events import Events
 from turns.runners.spool import MARK, Cutter, Spool
 
-MAX_EVENT_BYTES = 2 * MAX_REQUEST_BYTES  # or of a whole answer
 MAX_CONTENT_LENGTH = 2 * MAX_TEXT_BYTES  # the longest reply, and as much again for thoughts
 CLOSING_SECONDS = 5  # from a finish reason to [DONE]
 
@@ -38,7 +38,7 @@ async def read_answer(response: ClientResponse, hear: Callable[[str], None], spo
     return ending or (answer.whole() if answer.finish_reason else wire.CONNECTION_LOST)
 
 
-async def _follow(response: ClientResponse, events: "Events", answer: "Streamed") -> str | Trouble | None:
+async def _follow(response: ClientResponse, events: Events, answer: "Streamed") -> str | Trouble | None:
     """None if the body ended before the answer said that it had."""
     try:
         async with asyncio.timeout(None) as closing:
@@ -54,41 +54,6 @@ async def _follow(response: ClientResponse, events: "Events", answer: "Streamed"
         if not answer.finish_reason or answer.finish_reason in wire.CALLS_A_TOOL:
             return wire.CONNECTION_LOST
     return None
-
-
-class Events:
-    """Cuts a body into (name, data) pairs."""
-
-    def __init__(self, spool: Spool) -> None:
-        self._cutter, self.began = Cutter(spool), False
-        self.body = bytearray()  # kept until the first event, since it may be no stream at all
-        self._line, self._name, self._data = bytearray(), b"", bytearray()
-
-    def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
-        chunk = self._cutter.feed_bytes(chunk)
-        if not self.began:
-            self.body += chunk
-        self._line += chunk
-        if max(len(self.body), len(self._line) + len(self._data)) > MAX_EVENT_BYTES:
-            raise Oversized
-        if b"\n" not in chunk:
-            return
-        *lines, self._line = self._line.split(b"\n")
-        for line in lines:
-            field, _, value = line.rstrip(b"\r").partition(b":")
-            if field == b"data":
-                self.began = True
-                self._data += value + b"\n"
-            elif not line.strip():
-                if data := bytes(self._data.strip()):
-                    yield self._name, data
-                self._name, self._data = b"", bytearray()
-            elif field == b"event":
-                self._name = bytes(value.strip())
-            elif field == b"error":  # as llama.cpp once wrote it
-                yield b"error", b'{"error": %b}' % bytes(value)
-            elif self.began and field == b'{"error"':  # a server that forgot that it was streaming
-                yield b"error", bytes(line)
 
 
 class Streamed:

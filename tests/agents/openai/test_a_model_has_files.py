@@ -7,12 +7,12 @@ from base64 import b64decode, b64encode
 import pytest
 from aiohttp import web
 
-from raven_reliability.agents.openai import showing
 from tests.agents.watching import drafts, sent_files
 from tests.factories import TurnFactory
 from tests.fakes.model import ENDING, completion, event, open_stream, streamed
 from tests.harness.files import store
 from tests.harness.steps import deliver
+from turns.runners import showing
 
 PNG = b"\x89PNG\r\n\x1a\n" + os.urandom(600_001)
 JPEG = b"\xff\xd8\xff small"

@@ -8,10 +8,10 @@ import pytest
 from aiohttp import ClientPayloadError
 
 from raven_reliability.agents.openai import stream
-from raven_reliability.agents.openai.words import Words
 from tests.fakes.model import DONE, ENDING, event
 from turns.runners.spool import Spool
 from turns.runners.verbs import MAX_DRAFT_LENGTH
+from turns.runners.words import Words
 
 HI, STOP = event("Hi"), event(finish_reason="stop")
 WHOLE = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}

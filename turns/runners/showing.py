@@ -42,9 +42,9 @@ class Shown:
         return parts
 
 
-async def show(messages: Sequence[Said], files: Files) -> Shown:
+async def show(messages: Sequence[Said], files: Files, most_image_bytes: int | None = None) -> Shown:
     """If not all fit, the newest are shown, and a message's own before those that it quotes."""
-    shown, image_room, text_room = Shown(as_prompt(messages)), MOST_IMAGE_BYTES, MOST_TEXT_BYTES
+    shown, image_room, text_room = Shown(as_prompt(messages)), most_image_bytes or MOST_IMAGE_BYTES, MOST_TEXT_BYTES
     for file in reversed({file["id"]: file for file in files_in(messages) if "id" in file}.values()):
         start, size = await _beginning(file, files), file["size"]
         if image := IMAGE.match(start):

@@ -12,7 +12,7 @@ IMAGE_DATA = re.compile(r"(;base64,[A-Za-z0-9+/]{64})[A-Za-z0-9+/]+")
 
 
 class Words:
-    """It leaves out what `wire.without_thoughts` does, wherever the stream cuts the tags."""
+    """It leaves out the thoughts that an answer begins with, wherever the stream cuts the tags."""
 
     def __init__(self) -> None:
         self.changed = asyncio.Event()
