@@ -87,6 +87,7 @@ def _go_on(batch: Batch, turn: Turn) -> None:
         move(batch, turn, Phase.RUNNING)
     else:
         turn.answers += 1
-        merging.forget_takes(batch, turn)
+        if not key_of(turn):
+            merging.forget_takes(batch, turn)
         move(batch, turn, Phase.QUEUED, due_at=batch.now)
     queueing.reopen(batch, delivery_of(batch, turn), superseded={MessageType.QUESTION})

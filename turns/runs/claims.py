@@ -14,7 +14,7 @@ from outbox.messages.drafts import show_working
 from outbox.messages.progress import show_progress
 from outbox.models import Conversation
 from turns import queries
-from turns.lifecycle import fair_order, merging
+from turns.lifecycle import fair_order, merging, questions
 from turns.lifecycle.journal import journal_of, rewind
 from turns.lifecycle.leases import open_leases
 from turns.lifecycle.locking import delivery_of, fetch_turns, merged_turns, transport_of
@@ -116,7 +116,7 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     move(batch, turn, Turn.Phase.RUNNING)
     if journal := journal_of(batch, turn):
         rewind(batch, turn, journal, replays=lease.mode != "resume")
-    elif lease.mode != "resume":
+    elif not _keeps_its_takes(lease, turn):
         if lease.mode == "answer":  # it carries the answer alone, so what an earlier try took has to wait again
             merging.put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])
         merging.forget_takes(batch, turn)
@@ -131,6 +131,11 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     if not turn.runner.says_start:
         note_started(batch, lease, turn)
     return _describe(batch, lease, turn)
+
+
+def _keeps_its_takes(lease: Lease, turn: Turn) -> bool:
+    """A run that asked without leaving its stream is still the same run when its answer comes as a claim."""
+    return lease.mode == "resume" or (lease.mode == "answer" and bool(questions.key_of(turn)))
 
 
 def _mode(turn: Turn) -> Mode:
@@ -166,7 +171,7 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
         messages=messages,
-        takes=list(dict.fromkeys(one.take_key for one in merged if one.take_key and lease.mode == "resume")),
+        takes=list(dict.fromkeys(one.take_key for one in merged if one.take_key and _keeps_its_takes(lease, turn))),
         steerable=bool(turn.merge_key) and transport.while_busy == "steer",
         shows_drafts=transport.drafts,
         declares_steps=turn.runner.declares_steps,

@@ -89,10 +89,10 @@ def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict
 
 
 def _check_in(batch: Batch, lease: Lease, turn: Turn, verb: Start | Renew) -> LeaseStatus:
-    if isinstance(verb, Renew) and verb.handle is not None:
-        confirm_answer(turn)
     if isinstance(verb, Start) or verb.handle not in (None, turn.handle):
         note_started(batch, lease, turn)
+    if isinstance(verb, Renew) and verb.handle is not None:
+        confirm_answer(turn)
     if verb.handle is not None:
         turn.handle = verb.handle
     lease.expires_at = clock.after(batch.now, lease.period_seconds)

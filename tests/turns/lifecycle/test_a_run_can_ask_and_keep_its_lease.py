@@ -4,6 +4,7 @@ from tests.harness.steps import check_in, complete, fresh, perform_one
 from turns.models import Lease
 from turns.recovery.verdicts import expire, recover
 from turns.runners.questions import Ask, CheckedQuestion, Withdraw
+from turns.runners.verbs import Take
 
 QUESTION = CheckedQuestion(text="May I?", choices=("Allow", "Deny"), only_choices=True, expires_in=50)
 
@@ -82,3 +83,34 @@ def test_the_question_outlives_its_holder(chat, asking, answered_first):
 
     (run,) = chat.claim()
     assert (run.mode, run.text, run.handle) == ("answer", "Allow", "run-1")
+
+
+@pytest.mark.parametrize("answered_first", [False, True])
+def test_what_the_run_had_taken_stays_taken_when_its_holder_dies(chat, asking, answered_first):
+    _, run = asking
+    perform_one(run.lease_id, Withdraw(key="first"))
+    more = chat.write("and the attic")
+    assert perform_one(run.lease_id, Take(key="more")).items
+    assert look(run, "second").open
+    chat.shown()
+    if answered_first:
+        chat.write("allow")
+    chat.clock.advance(30)
+    assert recover([run.lease_id])
+    if not answered_first:
+        chat.write("allow")
+
+    (run,) = chat.claim()
+    assert (run.mode, run.takes) == ("answer", ["more"])
+    assert [one["turn_id"] for one in perform_one(run.lease_id, Take(key="more")).items] == [more.id]
+
+
+def test_one_heartbeat_with_a_new_handle_confirms_the_answer(chat, asking):
+    _, run = asking
+    chat.write("allow")
+    for mode in ("answer", "resume"):
+        chat.clock.advance(30)
+        assert recover([run.lease_id])
+        (run,) = chat.claim()
+        assert run.mode == mode
+        check_in(run.lease_id, start=False, handle="run-1, answered")
