@@ -9,6 +9,7 @@ from outbox.ids import IdField, digest, new_id
 from outbox.models import Channel, Conversation, DeliveryRecord
 from turns.runners.base import Runner
 from turns.runners.messages import Said, said
+from turns.runners.policy import Policy, policy_of
 
 PULL_WORKER = "pull worker"  # the holder of every lease that is claimed through the API
 DELETED = "deleted"  # the public reason for cancelling a message that its sender has deleted
@@ -29,6 +30,7 @@ class RunColumns(Row):
     claimed_at = models.DateTimeField(null=True)  # its first claim
     started = models.BooleanField(default=False)  # effects may have happened
     replay_safe = models.BooleanField(default=False)  # as its agent was configured where those effects began
+    kept_policy = models.JSONField(null=True)  # from its latest claim, until it ends
     handle = models.JSONField(null=True)
     lapses = models.IntegerField(default=0)
     seconds_left = models.FloatField(default=0)  # of its time limit, as of when its clock last stopped
@@ -174,6 +176,10 @@ class Turn(RunColumns):
     def runner(self) -> Runner:
         runner: Runner = settings.AGENTS[self.agent]
         return runner
+
+    @property
+    def policy(self) -> Policy:
+        return self.kept_policy or policy_of(self.runner)
 
     @property
     def said(self) -> Said:
@@ -340,6 +346,7 @@ class Heartbeat(models.Model):
     role = models.CharField(max_length=8, choices=Role)
     seen_at = models.DateTimeField()
     stopped = models.BooleanField(default=False)  # it left on purpose
+    knows = models.JSONField(default=dict)  # of its configuration, as in `recovery/hosts.py`
 
     class Meta:
         default_permissions = ()

@@ -48,7 +48,7 @@ MAKE_FIRST_TURNS_DUE = Query(
 
 @cache
 def due_turns(only_unlocked: bool) -> Query:
-    """The next turns of each channel."""
+    """The next turns of each of these channels."""
 
     def write(d: Dialect) -> str:
         of_channel = f"""
@@ -58,7 +58,8 @@ def due_turns(only_unlocked: bool) -> Query:
         return f"""
             SELECT channel_id, round, due_at, due.id, conversation_id, {_size(d, "due")}
             FROM outbox_channel channel CROSS JOIN turns_turn due
-            WHERE NOT paused AND NOT EXISTS (SELECT 1 FROM turns_agenthold WHERE id = :agent)
+            WHERE NOT paused AND channel.name {d.in_list(":channels")}
+            AND NOT EXISTS (SELECT 1 FROM turns_agenthold WHERE id = :agent)
             AND due.id {d.in_rows(of_channel)}
         """
 

@@ -26,7 +26,6 @@ from raven_reliability.databases import copying
 from raven_reliability.errors import SetupError
 from turns.models import BackupStamp
 from turns.operations import orphans
-from turns.recovery import agreement
 
 OUR_APPS = ("turns", "outbox")
 HANDOVER_SECONDS = 2
@@ -76,10 +75,7 @@ def claim_sqlite_worker() -> int:
 
 
 def prepare_database() -> None:
-    """Other nodes see our configuration through this connection. Keep it open until our processes have connected."""
     with startup_lock():
-        _refuse_disagreement()
-        agreement.declare()
         migrate()
         _refuse_orphans()
         register_channels(settings.CHANNELS)
@@ -107,14 +103,6 @@ def startup_lock() -> Iterator[None]:
                 cursor.execute(f"SELECT pg_advisory_lock({STARTUP_LOCK})")
             yield  # an error ends the process, and with it the lock
             cursor.execute(f"SELECT pg_advisory_unlock({STARTUP_LOCK})")
-
-
-def _refuse_disagreement() -> None:
-    if all(agreement.others_disagree() for _ in _tries_during_handover()):
-        raise SetupError(
-            f"A node that runs on this database has other agents, channels or retention than "
-            f"{settings.CONFIG_PATH}. Copy its config.toml here. To change those, stop every node first."
-        )
 
 
 def _refuse_damage() -> None:

@@ -12,15 +12,14 @@ from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import remote_cancels
 from turns.models import RemoteCancel
-from turns.recovery.heartbeats import pull_agents
 
 log = logging.getLogger("raven_reliability.worker")
 
 
 def start_cancels(tasks: Tasks, calls: Calls, now: datetime) -> bool:
-    if not any(runner.cancels for runner in settings.AGENTS.values()):
+    if not (ours := [name for name, runner in settings.AGENTS.items() if runner.cancels and not runner.pulled]):
         return False
-    cancels = remote_cancels.claim(remote_cancels.due(now).exclude(agent__in=pull_agents()), now)
+    cancels = remote_cancels.claim(remote_cancels.due(now).filter(agent__in=ours), now)
     tasks.start({cancel.id: partial(_try, cancel, calls) for cancel in cancels})
     return bool(cancels)
 
@@ -28,7 +27,8 @@ def start_cancels(tasks: Tasks, calls: Calls, now: datetime) -> bool:
 async def _try(cancel: RemoteCancel, calls: Calls, http: ClientSession) -> None:
     done, fields = False, {"turn": cancel.turn_id, "tries": cancel.tries}
     try:
-        if cancel.tries <= remote_cancels.MAX_TRIES and (runner := settings.AGENTS.get(cancel.agent)):
+        if cancel.tries <= remote_cancels.MAX_TRIES:
+            runner = settings.AGENTS[cancel.agent]
             done = await asyncio.wait_for(runner.cancel(cancel.handle, http), remote_cancels.TRY_SECONDS)
     except Exception:
         log.exception("remote_cancel.failed", extra={"fields": fields})

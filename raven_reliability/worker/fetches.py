@@ -38,7 +38,8 @@ class Fetches:
             return False
         busy, before = Counter(self._under_way.values()), len(self._under_way)
         full = [pk for pk, count in busy.items() if count >= AT_ONCE_IN_A_CONVERSATION]
-        due = fetching.due(now).exclude(id__in=self._under_way).exclude(conversation_id__in=full)
+        ours = fetching.due(now).filter(turn__channel__name__in=self._chats, turn__agent__in=settings.AGENTS)
+        due = ours.exclude(id__in=self._under_way).exclude(conversation_id__in=full)
         for fetch in due[: AT_ONCE - before]:
             busy[fetch.conversation_id] += 1
             if busy[fetch.conversation_id] <= AT_ONCE_IN_A_CONVERSATION and (claimed := fetching.claim(fetch, now)):

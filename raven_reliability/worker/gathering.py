@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from aiohttp import ClientSession
+from django.conf import settings
 
 from raven_reliability.channels.chat import chat_channels
 from raven_reliability.worker.commits import Reports
@@ -29,7 +30,8 @@ class Gathering:
     def claim(self, now: datetime) -> bool:
         if not self._chats:
             return False
-        due = gathering.due(now).exclude(id__in=self._under_way).values_list("id", flat=True)
+        ours = gathering.due(now).filter(channel__name__in=self._chats, agent__in=settings.AGENTS)
+        due = ours.exclude(id__in=self._under_way).values_list("id", flat=True)
         if not (turn_ids := list(due[: AT_ONCE - len(self._under_way)])):
             return False
         wanted = gathering.claim(turn_ids)

@@ -85,6 +85,7 @@ class Loop:
                 )
             self._out = self.heartbeat.cut_off = True
             self._next_beat_at = 0  # once it is back, renew our own leases first
+            self._next_purge_at = time.monotonic() + PURGE_EVERY_SECONDS  # and let other hosts show their retention
             self.listeners.drop_lapsed()
             with suppress(Exception):
                 connection.close()

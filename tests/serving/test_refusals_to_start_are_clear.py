@@ -96,21 +96,6 @@ def test_work_that_it_could_not_finish_keeps_it_from_starting(make_service, rece
 
 
 @pytest.mark.postgresql
-def test_a_node_cannot_join_one_that_would_judge_its_turns_otherwise(make_service):
-    first = make_service(f"{ECHO}replay_safe = false").start("--only", "workers")
-    stray = make_service(ECHO, first.database_url)
-    (line,) = refusal(stray)
-    assert "has other agents, channels or retention" in line
-
-    second = make_service(f"{ECHO}replay_safe = false\nconcurrency = 3", first.database_url).start("--only", "web")
-    first.kill()
-    assert refusal(stray) == [line]
-
-    second.kill()
-    stray.start()
-
-
-@pytest.mark.postgresql
 def test_a_node_that_waits_for_another_to_start_says_so(make_service):
     service = make_service(ECHO)
     with closing(service.connect()) as other:

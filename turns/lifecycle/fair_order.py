@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import count
 
+from django.conf import settings
+
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, unclaimable
 from turns import queries
@@ -24,7 +26,9 @@ def make_first_due(batch: Batch, conversation_ids: set[str]) -> None:
 
 def next_in_order(agent: str, limit: int, now: datetime, only_unlocked: bool) -> list[Candidate]:
     channels: dict[int, list[Candidate]] = defaultdict(list)
-    due = queries.due_turns(only_unlocked)(agent=agent, now=now, set_aside=unclaimable.ids(), limit=limit)
+    due = queries.due_turns(only_unlocked)(
+        agent=agent, channels=list(settings.CHANNELS), now=now, set_aside=unclaimable.ids(), limit=limit
+    )
     for channel_id, _, _, *found in sorted(due):
         channels[channel_id].append(Candidate(*found))
     queues = [channels[pk] for pk in sorted(channels, key=lambda pk: _served_at.get((agent, pk), 0))]

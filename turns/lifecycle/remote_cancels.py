@@ -18,10 +18,10 @@ AT_ONCE = 25
 
 def request(batch: Batch, turn: Turn) -> None:
     """Call before the turn's move. A pull worker that holds a lease hears through that, and needs no row."""
-    if not (runner := settings.AGENTS.get(turn.agent)):
+    if not turn.kept_policy and turn.agent not in settings.AGENTS:
         return
     left_waiting = turn.phase != Turn.Phase.RUNNING and (turn.question or turn.handle is not None)
-    if left_waiting if runner.pulled else runner.cancels and turn.handle is not None:
+    if left_waiting if turn.policy["pulled"] else turn.policy["cancels"] and turn.handle is not None:
         batch.add(RemoteCancel(turn_id=turn.id, agent=turn.agent, handle=turn.handle, due_at=batch.now))
 
 

@@ -49,12 +49,12 @@ PUBLIC_REASON = {Phase.ASKING: QUESTION, Phase.INTERRUPTED: INTERRUPTED, Phase.C
 
 IN_QUEUE = {*WAITING, Phase.RUNNING, Phase.ASKING}  # later turns of its conversation wait for it
 CLOCK_RUNS = {Phase.RUNNING, Phase.REQUEUED}  # against the agent's `deadline_seconds`
-# The agent's setting that limits each other wait.
+# Which of the agent's `…_within_seconds` limits each other wait.
 WAIT_LIMIT = {
-    Phase.QUEUED: "start_within_seconds",
-    Phase.HELD: "start_within_seconds",
-    Phase.ASKING: "answer_within_seconds",
-    Phase.INTERRUPTED: "confirm_within_seconds",
+    Phase.QUEUED: "start",
+    Phase.HELD: "start",
+    Phase.ASKING: "answer",
+    Phase.INTERRUPTED: "confirm",
 }
 
 RETRYABLE = {Phase.INTERRUPTED, Phase.FAILED, Phase.CANCELLED}
@@ -98,7 +98,7 @@ def move(batch: Batch, turn: Turn, to: Phase, reason: str = "", due_at: datetime
 def share_state(batch: Batch, turn: Turn) -> None:
     """The turns that were merged into this one show what it shows."""
     for one in merged_turns(batch, turn):
-        one.state, one.reason, one.runs = turn.state, turn.reason, turn.runs
+        one.state, one.reason, one.runs, one.kept_policy = turn.state, turn.reason, turn.runs, turn.kept_policy
         one.claimed_at, one.changed_at, one.ended_at = turn.claimed_at, turn.changed_at, turn.ended_at
 
 
@@ -109,9 +109,9 @@ def _set_deadline(now: datetime, turn: Turn, to: Phase) -> None:
     elif to in WAIT_LIMIT:
         if turn.phase in CLOCK_RUNS and turn.deadline_at:
             turn.seconds_left = max((turn.deadline_at - now).total_seconds(), 0)
-        turn.deadline_at, turn.ended_at = clock.after(now, getattr(turn.runner, WAIT_LIMIT[to])), None
+        turn.deadline_at, turn.ended_at = clock.after(now, turn.policy["waits"][WAIT_LIMIT[to]]), None
     else:
-        turn.deadline_at, turn.ended_at = None, now
+        turn.deadline_at, turn.ended_at, turn.kept_policy = None, now, None
 
 
 def _set_place(batch: Batch, turn: Turn, to: Phase) -> None:

@@ -16,6 +16,8 @@ from outbox.sending.outcomes import close_attempt
 from turns.lifecycle import endings
 from turns.lifecycle.locking import lock_turns
 from turns.models import AgentHold, DeferredMessage, Lease, RemoteCancel, Turn
+from turns.recovery import hosts
+from turns.recovery.heartbeats import is_beating
 from turns.selections import unfinished_turns
 
 KINDS = ("channel", "agent")
@@ -25,12 +27,17 @@ def configured(kind: str) -> list[str]:
     return list(settings.CHANNELS if kind == "channel" else settings.AGENTS)
 
 
-def advice() -> str:
-    """What to do about each name that is gone, or nothing. Channels come first: an agent's senders are told on them."""
+def unsettled() -> dict[str, set[str]]:
+    """The names of the channels, and of the agents, that have unsettled work."""
     unfinished, owed = unfinished_turns(), Message.objects.filter(queued_at__isnull=False)
     on_channels = (unfinished, owed, DeferredMessage.objects.all())
     channels = {name for rows in on_channels for name in rows.values_list("channel__name", flat=True).distinct()}
-    named = {"channel": channels, "agent": set(unfinished.values_list("agent", flat=True).distinct())}
+    return {"channel": channels, "agent": set(unfinished.values_list("agent", flat=True).distinct())}
+
+
+def advice() -> str:
+    """What to do about each name that is gone, or nothing. Channels come first: an agent's senders are told on them."""
+    named = unsettled()
     return "\n".join(
         f"The {kind} {name} still has unsettled work, but is not in {settings.CONFIG_PATH}. "
         f"Put [{kind}s.{name}] back, or run one of:\n"
@@ -38,7 +45,13 @@ def advice() -> str:
         f"  raven-reliability abandon {kind} {name}"
         for kind in KINDS
         for name in sorted(named[kind] - {*configured(kind)})
+        if not _is_served(kind, name)
     )
+
+
+def _is_served(kind: str, name: str) -> bool:
+    """Whether a running process has it, here or on another host."""
+    return is_beating(lambda: max((beat.seen_at for beat in hosts.knowing(kind, name)), default=None))
 
 
 def check_rename(kind: str, old: str, new: str) -> None:

@@ -13,6 +13,7 @@ from outbox.db.transitions import transition
 from outbox.files import uses
 from outbox.models import Conversation, DeliveryRecord, Message
 from turns.models import Fetch, RemoteCancel, Step, Turn
+from turns.recovery.hosts import longest_retention
 
 BATCH_SIZE = 100
 MIGRATION_COPY_DAYS = 1  # time to see that an upgrade works
@@ -20,11 +21,11 @@ Deliveries = QuerySet[DeliveryRecord]
 
 
 def to_erase() -> Deliveries:
-    return _settled_for(settings.RETENTION.text_days).filter(erased=False)
+    return _settled_for(longest_retention("text_days")).filter(erased=False)
 
 
 def to_delete() -> Deliveries:
-    return _settled_for(settings.RETENTION.record_days)
+    return _settled_for(longest_retention("record_days"))
 
 
 def erase_some() -> int:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db import connection
 from django.db.models import Max, Q, QuerySet
 
 from outbox.db import clock
@@ -18,7 +17,7 @@ from outbox.db.transitions import transition
 from outbox.models import ADAPTER, Attempt
 from turns.lifecycle.leases import await_reports, open_leases
 from turns.models import Heartbeat
-from turns.recovery import agreement
+from turns.recovery import hosts
 from turns.recovery.clock_jumps import shift_timers
 
 Role = Heartbeat.Role
@@ -71,15 +70,11 @@ class OwnHeartbeat:
         self.role = role
         self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(3)}"
         self._beat_at: float | None = None  # monotonic
-        self._declared_on: object = None
         self.cut_off = False  # set it after losing the database, however briefly
 
     def beat(self) -> datetime:
         """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
         began, seen_at, now = time.monotonic(), last_seen(self.role), clock.now()
-        if connection.connection is not self._declared_on:
-            agreement.declare()
-            self._declared_on = connection.connection
         if self._beat_at is None or self._was_out(seen_at, now) or not self._mine().update(seen_at=now):
             now = _resume(self)
         elif self.cut_off:
@@ -129,7 +124,7 @@ def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
 
     gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=heartbeat.role, seen_at__gt=now)
     Heartbeat.objects.filter(gone | Q(name=heartbeat.name)).delete()
-    Heartbeat.objects.create(name=heartbeat.name, role=heartbeat.role, seen_at=now)
+    Heartbeat.objects.create(name=heartbeat.name, role=heartbeat.role, seen_at=now, knows=hosts.own_knowledge())
     return now
 
 

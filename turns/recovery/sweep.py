@@ -19,6 +19,7 @@ from outbox.sending.resending import take_signs, with_a_sign
 from turns.lifecycle import agent_holds
 from turns.lifecycle.leases import open_leases
 from turns.models import BackupStamp
+from turns.recovery import hosts
 from turns.recovery.heartbeats import Role, last_seen, pull_agents
 from turns.recovery.verdicts import expire, expired_leases, overdue_turns, recover
 
@@ -41,18 +42,22 @@ def sweep(now: datetime) -> int:
     api_gone_at = max(api_seen_at or now, clock.after(now, -API_PATIENCE_SECONDS))
     unheard = Q(report_by__gt=now) | (pulled & Q(turn__deadline_at__gt=api_gone_at))
     turns = overdue_turns(now).exclude(Exists(open_leases().filter(unheard, turn=OuterRef("pk"))))
+
+    # Another host may have agents and channels that we do not. Their work is left to it.
+    unknown = hosts.unknown_channels()
+    leases = leases.filter(agent__in=settings.AGENTS).exclude(turn__channel__in=unknown)
+    attempts = attempts.exclude(message__channel__in=unknown)
+    turns = turns.filter(agent__in=settings.AGENTS).exclude(channel__in=unknown)
+    to_hold = agent_holds.turns_to_hold().exclude(channel__in=unknown)
+    to_release = agent_holds.turns_to_release().exclude(channel__in=unknown)
     return (
-        _move(agent_holds.hold_turns, agent_holds.turns_to_hold(), OctetLength("text"))
+        _move(agent_holds.hold_turns, to_hold, OctetLength("text"))
         + _move(expire, turns.order_by("deadline_at"), OctetLength("text"))
         + _move(recover, leases.order_by("expires_at"), OctetLength("turn__text"))
         + _move(lapse_attempts, attempts.order_by("expires_at"), F("message__size"))
         + _move(give_up, hopeless_messages(now).order_by("channel", "queued_at"), F("size"))
         + _move(take_signs, with_a_sign(), F("size"))
-        + _move(
-            agent_holds.release_turns,
-            agent_holds.turns_to_release().order_by("agent", "accepted_at"),
-            OctetLength("text"),
-        )
+        + _move(agent_holds.release_turns, to_release.order_by("agent", "accepted_at"), OctetLength("text"))
     )
 
 
@@ -64,7 +69,7 @@ def cut_short(holder: str, now: datetime) -> bool:
         return False
     if not BackupStamp.objects.exists():
         update_unlocked(leases.filter(expires_at__gt=now), expires_at=now)
-        known = attempts.filter(message__channel__name__in=settings.CHANNELS)
+        known = attempts.exclude(message__channel__in=hosts.unknown_channels())
         _move(partial(lapse_attempts, early=True), known.order_by("expires_at"), F("message__size"))
     return True
 

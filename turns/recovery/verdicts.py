@@ -36,7 +36,7 @@ def inspect(turn: Turn, now: datetime) -> Verdict:
         return Verdict.REATTACH
     if turn.deadline_at and turn.deadline_at <= now and not _earns_last_look(turn):
         return Verdict.DEADLINE
-    if turn.handle is not None and turn.runner.reattaches:
+    if turn.handle is not None and turn.policy["reattaches"]:
         would_replay_a_step = turn.open_steps and turn.answer_state == Turn.Answer.WAITING
         return Verdict.PARK if would_replay_a_step or turn.answer_state == Turn.Answer.UNSURE else Verdict.REATTACH
     if (turn.started or turn.open_steps) and not turn.replay_safe:
@@ -116,5 +116,5 @@ def expire(batch: Batch, turn_ids: Sequence[str]) -> list[Turn]:
 
 def _earns_last_look(turn: Turn) -> bool:
     """A run that we can ask about may have finished while we were down."""
-    askable = turn.handle is not None and turn.runner.reattaches and not turn.runner.pulled
+    askable = turn.handle is not None and turn.policy["reattaches"] and not turn.policy["pulled"]
     return askable and not turn.last_look and turn.answer_state != Turn.Answer.WAITING

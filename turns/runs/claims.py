@@ -20,9 +20,11 @@ from turns.lifecycle.leases import open_leases
 from turns.lifecycle.locking import delivery_of, fetch_turns, merged_turns, transport_of
 from turns.lifecycle.states import move
 from turns.models import Lease, Turn
+from turns.recovery import hosts
 from turns.recovery.verdicts import MAX_LAPSES
 from turns.runners.base import Mode, Run
 from turns.runners.messages import joined_attachments, joined_text, said
+from turns.runners.policy import policy_of
 
 FETCHING_SECONDS = 30  # for which a turn is put off. The end of the fetch makes it due at once
 LONGEST_BURST = 10  # times `merge_within_seconds`
@@ -69,7 +71,7 @@ def _still_due(batch: Batch, turn: Turn) -> bool:
     if turn.gather_at or turn.fetching:
         turn.due_at = clock.after(batch.now, FETCHING_SECONDS if turn.phase == Turn.Phase.QUEUED else 1)
         return False
-    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_run_alone(batch, turn):
+    if (turn.deadline_at and turn.deadline_at <= batch.now) or _must_run_alone(batch, turn) or _is_foreign(turn):
         turn.due_at = clock.after(batch.now, 1)  # past its deadline, it is the sweep's
         return False
     return True
@@ -88,6 +90,14 @@ def _finished_burst(batch: Batch, turn: Turn) -> list[str] | None:
         turn.due_at = clock.after(batch.now, FETCHING_SECONDS) if burst.more_to_come else quiet_at
         return None
     return burst.turn_ids
+
+
+def _is_foreign(turn: Turn) -> bool:
+    """Its handle is another kind of agent's. Ours could not follow that work, and might begin it again."""
+    kind = turn.kept_policy["kind"] if turn.kept_policy else turn.runner.kind
+    if turn.handle is None or kind == turn.runner.kind:
+        return False
+    return turn.answer_state != Turn.Answer.WAITING or bool(hosts.knowing("agent", turn.agent, kind))
 
 
 def _must_run_alone(batch: Batch, turn: Turn) -> bool:
@@ -111,6 +121,7 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
         expires_at=clock.after(batch.now, settings.LEASE_SECONDS),
     )
     batch.add(lease)
+    turn.kept_policy = policy_of(turn.runner)
     turn.replay_safe = turn.runner.replay_safe and (turn.replay_safe or not turn.started)
     is_first_claim, turn.claimed_at = not turn.claimed_at, turn.claimed_at or batch.now
     move(batch, turn, Turn.Phase.RUNNING)
