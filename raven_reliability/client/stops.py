@@ -21,9 +21,14 @@ OnStopped = Callable[[Stopped], Awaitable[object]]
 
 
 async def tell_of_stop(client: Client, on_stopped: OnStopped, claim: dict[str, Any]) -> None:
+    if await tell(on_stopped, Stopped(claim["turn_id"], claim["session"], claim["handle"])):
+        await client.call("POST", f"/stops/{claim['id']}/done")  # or else the service offers it again
+
+
+async def tell(on_stopped: OnStopped, stopped: Stopped) -> bool:
     try:
-        await on_stopped(Stopped(claim["turn_id"], claim["session"], claim["handle"]))
-    except Exception as error:  # the service offers it again
-        log.warning("Stopping turn %s raised %s.", claim["turn_id"], type(error).__name__)
-    else:
-        await client.call("POST", f"/stops/{claim['id']}/done")
+        await on_stopped(stopped)
+    except Exception as error:
+        log.warning("Stopping turn %s raised %s.", stopped.turn_id, type(error).__name__)
+        return False
+    return True

@@ -10,10 +10,10 @@ from typing import Any
 
 from raven_reliability.client.claims import Source, serve_claims
 from raven_reliability.client.connection import Client
-from raven_reliability.client.endings import Failure, Result, report
+from raven_reliability.client.endings import Failure, Question, Result, report
 from raven_reliability.client.job import Job
 from raven_reliability.client.lease import LeaseLost
-from raven_reliability.client.stops import OnStopped, tell_of_stop
+from raven_reliability.client.stops import OnStopped, Stopped, tell, tell_of_stop
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -53,7 +53,10 @@ async def work(
             return Failure()
 
     async def handle(claim: dict[str, Any]) -> None:
-        await _run_under_lease(Job.from_claim(client, claim), run)
+        job = Job.from_claim(client, claim)
+        if isinstance(too_late := await _run_under_lease(job, run), Question) and on_stopped:
+            # The service sends no stop for a turn that had a lease, yet its work now waits for an answer.
+            await tell(on_stopped, Stopped(job.turn_id, job.session, too_late.handle or job.handle))
 
     sources = [Source("/leases", {"agent": agent}, handle)]
     if on_stopped:
@@ -61,7 +64,8 @@ async def work(
     await serve_claims(client, sources, concurrency, stop)
 
 
-async def _run_under_lease(job: Job, run: Handler) -> None:
+async def _run_under_lease(job: Job, run: Handler) -> Result:
+    """Returns the handler's result if the lease was lost before that could be reported."""
     running, renewing = asyncio.ensure_future(run(job)), asyncio.create_task(_keep_renewing(job))
     drafting = asyncio.create_task(job._drafts.keep_sending() if job.shows_drafts else asyncio.sleep(0))
     try:
@@ -78,8 +82,9 @@ async def _run_under_lease(job: Job, run: Handler) -> None:
                 renewing.result()
             else:
                 await report(job, Failure() if over else Failure("deadline"))
-            return
+            return None
         log.info("Turn %s is no longer ours.", job.turn_id)
+        return None if running.cancelled() or running.exception() else running.result()
     finally:
         if not running.cancelling():  # a second cancel would cut its cleanup short
             running.cancel()

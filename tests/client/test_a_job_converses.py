@@ -148,6 +148,20 @@ def test_a_job_merges_steers_streams_and_asks(converse):
         assert stops == [(turn, "Coffee")]
         assert [message.choices for message in talk.sent if message.type == "question"] == [["Tea", "Coffee"]] * 2
 
+    async def a_stop_that_overtakes_the_question_is_heard_too(talk):
+        stops = []
+
+        async def handler(job):
+            await talk.say("/stop", "c5")
+            return Question("Sure?", handle="waiting")
+
+        async def on_stopped(stopped):
+            stops.append(stopped.handle)
+
+        await talk.say("go", "c5")
+        async with talk.working(handler, on_stopped=on_stopped):
+            await until(lambda: "waiting" in stops)
+
     async def an_expired_question_resumes_with_nothing_in_doubt(talk):
         async def handler(job):
             if job.mode == "resume":
@@ -165,6 +179,7 @@ def test_a_job_merges_steers_streams_and_asks(converse):
         a_burst_and_a_correction_get_one_streamed_reply,
         what_the_handler_never_got_or_gives_back_runs_next,
         a_choice_is_answered_and_a_stop_is_heard,
+        a_stop_that_overtakes_the_question_is_heard_too,
         an_expired_question_resumes_with_nothing_in_doubt,
     )
 
