@@ -15,11 +15,11 @@ def approval_question(command: str, reason: str, expires_in: float) -> Question 
     """None if there is no command to show, or too much: nobody may approve what they have not seen."""
     if not command.strip() or len(command) + len(reason) > LONGEST_SHOWN:
         return None
-    text = "\n\n".join([settings.NOTICES.approval, *(_verbatim(part) for part in (command, reason) if part.strip())])
+    text = "\n\n".join([settings.NOTICES.approval, *(verbatim(part) for part in (command, reason) if part.strip())])
     return Question(text, choices=(ALLOW, DENY), only_choices=True, expires_in=expires_in)
 
 
-def _verbatim(text: str) -> str:
+def verbatim(text: str) -> str:
     """A code block that the text cannot close, with an escape for each character that would hide or reorder others."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{''.join(map(_visible, text))}\n{fence}"
