@@ -29,7 +29,7 @@ from turns.models import Heartbeat, Lease, Turn
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply
-from turns.runners.verbs import Emit, Start
+from turns.runners.verbs import BeginStep, Emit, EndStep, Start, StepStatus
 from turns.runs.results import finish
 from turns.runs.verbs import perform
 
@@ -50,6 +50,8 @@ AGENTS = {
 }
 RESULTS = [Reply("one\ntwo"), Question("Sure?"), Reply(""), Failure("no"), Interrupted("reset"), NotSent("refused")]
 VERBS = [Start(), Start(handle="session"), Emit(key="key", text="meanwhile")]
+STEPS = [verb(key=key) for key in ("charge", "ship") for verb in (BeginStep, EndStep)]
+STEPS += [BeginStep(key="think", safe=True), EndStep(key="think")]
 # Whether the call reached the chat, and what its sender reports. None: the sender vanishes.
 SENT = ("landed", "sent")
 FATES = [SENT, ("lost", "retry"), ("lost", "blocked"), ("lost", "rejected")]
@@ -77,6 +79,7 @@ class Relay(RuleBasedStateMachine):
         self.written, self.runs, self.unreported = [], [], []
         self.acknowledged = {}  # the turn of each message id
         self.effects = defaultdict(set)  # the leases under which each step of a run began
+        self.steps = defaultdict(set)  # the same for the steps that an agent declares
         self.questions, self.retries = defaultdict(set), 0
         self.scratch = transaction.atomic()
         self.scratch.__enter__()
@@ -121,6 +124,17 @@ class Relay(RuleBasedStateMachine):
         for run, verb, answer in self.on_leases(perform, calls):
             if isinstance(verb, Start) and not isinstance(answer, Fenced):
                 self.begin(run)
+
+    @rule(tries=st.lists(batch_of(st.sampled_from([0, 0, 0, 1]), st.sampled_from(STEPS)), min_size=2, max_size=2))
+    def take_steps_and_vanish(self, tries):
+        for calls in tries:
+            self.claim()
+            for run, verb, answer in self.on_leases(perform, calls):
+                if isinstance(answer, StepStatus) and not (answer.done or verb.safe or self.agent == "safe"):
+                    leases = self.steps[run.turn_id, run.run, verb.key]
+                    leases.add(run.lease_id)
+                    assert len(leases) == 1, "an unsafe step was done again without a person's retry"
+            self.wait(20, None)
 
     @rule(results=batch_of(recent, st.sampled_from(RESULTS)))
     def finish(self, results):

@@ -9,7 +9,9 @@ from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
 from turns.intake.accepting import accept
 from turns.runners.base import Reply
+from turns.runners.verbs import BeginStep, EndStep
 from turns.runs.results import finish
+from turns.runs.verbs import perform
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -18,9 +20,13 @@ BUDGETS = {
     "sqlite": {"accept": 9, "claim": 11, "finish": 15, "claim sends": 12, "settle": 12},
     "postgresql": {"accept": 8, "claim": 13, "finish": 12, "claim sends": 12, "settle": 11},
 }
+STEP_BUDGETS = {
+    "sqlite": {"begin step": 11, "end step": 11, "finish": 15},
+    "postgresql": {"begin step": 10, "end step": 10, "finish": 12},
+}
 
 
-def one_round(size):
+def one_round(size, steps=False):
     """Take `size` turns from acceptance to delivery. Returns each step's statements."""
     statements = {}
 
@@ -34,6 +40,10 @@ def one_round(size):
 
     counted("accept", accept, [IncomingFactory(conversation=f"c{number}") for number in range(size)])
     runs = counted("claim", claim, limit=size)
+    if steps:
+        perform([(run.lease_id, BeginStep(key="first")) for run in runs])
+        counted("begin step", perform, [(run.lease_id, BeginStep(key="next")) for run in runs])
+        counted("end step", perform, [(run.lease_id, EndStep(key="next")) for run in runs])
     counted("finish", finish, [(run.lease_id, Reply("done")) for run in runs])
     messages = counted("claim sends", sends, limit=size)
     assert (
@@ -50,10 +60,16 @@ def test_a_batch_of_any_size_keeps_to_its_budget(size, monkeypatch):
     assert {step: len(made) for step, made in one_round(size).items()} == BUDGETS[connection.vendor]
 
 
+@pytest.mark.parametrize("size", [1, 60])
+def test_so_does_a_batch_of_steps(size):
+    made = one_round(size, steps=True)
+    assert {step: len(made[step]) for step in ("begin step", "end step", "finish")} == STEP_BUDGETS[connection.vendor]
+
+
 @pytest.mark.sqlite
 def test_no_hot_statement_reads_a_whole_table_or_sorts_a_backlog():
     one_round(3)
-    for step, made in one_round(3).items():
+    for step, made in one_round(3, steps=True).items():
         for sql, values, many in made:
             if not many and "SAVEPOINT" not in sql and "COUNT(*)" not in sql:
                 with connection.cursor() as cursor:

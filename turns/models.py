@@ -43,6 +43,7 @@ class RunColumns(Row):
     answer_state = models.CharField(max_length=16, choices=Answer, blank=True)
     empty_takes = models.TextField(blank=True)  # digests of the latest keys whose take found no message
     answers = models.IntegerField(default=0)  # how many questions it has gone on from
+    answers_digest = IdField(blank=True)  # of all their answers
     open_steps = models.IntegerField(default=0)  # unsafe ones that its present try has begun and not ended
 
     class Meta:
@@ -235,6 +236,7 @@ class Journal(Row):
     steps = models.IntegerField(default=0)
     trusted = models.BooleanField(default=True)  # until a replay departs from it, or it is restored from a backup
     overlaps = models.BooleanField(default=False)  # some of its steps ran side by side
+    longest = models.IntegerField(default=0)  # of its stored results, in characters
     takes = models.JSONField(default=dict)  # for each turn that was taken, the `reached` of that moment
 
     # These are about the present try.
@@ -260,6 +262,7 @@ class Step(Row):
     safe = models.BooleanField(default=False)
     run = models.IntegerField()  # that last began it
     part = models.IntegerField(null=True)  # its turn's `answers` then. Null if its run had started, and cannot replay
+    answers_digest = IdField(blank=True)  # its turn's then
     lease_id = IdField()  # of the latest try that began or passed it
     passed = models.BooleanField(default=False)  # that try was only given its result
     result = models.TextField(blank=True)  # JSON as text, since PostgreSQL's own type reorders keys and refuses NUL

@@ -64,7 +64,7 @@ class TurnAdmin(ReadOnlyAdmin):
             "Channel": row.channel.name,
             "Agent": row.agent,
             "Runs": row.runs,
-            "Side effects": "may have happened" if row.started else "this run has not started any",
+            "Side effects": _side_effects(row),
             "Conversation": self.conversation_fingerprint(row),
             "Sender": fingerprint(row.sender),
             "Message id": fingerprint(row.message_id),
@@ -153,3 +153,9 @@ class ChannelAdmin(ReadOnlyAdmin):
             "Events skipped": row.skipped_events,
         }
         return {"facts": facts, "events": timeline.of_operators(row), "buttons": self.action_links(request, row)}
+
+
+def _side_effects(turn: Turn) -> str:
+    if turn.started:
+        return "may have happened"
+    return "see its steps below" if turn.has_journal else "this run has not started any"

@@ -95,8 +95,9 @@ class Job:
         status = await self._lease.post("begin-step", self._steps.beginning(key, safe, name))
         if status["done"]:
             return status["result"]
-        result = function()
-        result = as_replayed(await result if inspect.isawaitable(result) else result)
+        with self._steps.inside():
+            result = function()
+            result = as_replayed(await result if inspect.isawaitable(result) else result)
         await self._lease.post("end-step", {"key": key, "result": result})
         return result
 
@@ -116,4 +117,5 @@ class Job:
 
         A resumed job first gets all that its run had taken before, with `again` set.
         """
+        self._steps.check_outside("take")
         return await self._inbox.take(wait)

@@ -267,3 +267,20 @@ def test_a_job_with_steps_goes_on_after_its_worker_is_lost(converse):
         assert (talk.said(), talk.said("notice"), charges) == (["One moment", "receipt-1"], [], [1])
 
     converse(scene)
+
+
+def test_a_step_cannot_hold_what_its_replay_would_leave_out(converse):
+    async def scene(talk):
+        async def handler(job):
+            for number, inner in enumerate([job.take, lambda: job.step("inner", list)]):
+                with pytest.raises(RuntimeError, match="inside a step"):
+                    await job.step(f"outer-{number}", inner, safe=True)
+            await job.take()
+            return await job.step("inner", lambda: "refused")
+
+        await talk.say("buy it")
+        async with talk.working(handler, defer_start=True):
+            await until(lambda: talk.said() or talk.said("notice"))
+        assert talk.said() == ["refused"]
+
+    converse(scene)

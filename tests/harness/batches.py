@@ -4,7 +4,7 @@ from django.db import transaction
 
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
 from outbox.transport import ORDERED
-from turns.models import Lease, Turn
+from turns.models import Lease, Step, Turn
 
 OF_A_TURN = ("message_id", "phase", "reason", "runs", "ahead", "started", "handle", "question", "answer__text", "reply")
 
@@ -36,6 +36,7 @@ def _stored():
         "conversations": sorted(Conversation.objects.values_list("address", "queued_turns")),
         "turns": list(Turn.objects.order_by(*in_order).values_list(*OF_A_TURN)),
         "leases": list(Lease.objects.order_by("id").values_list("outcome", "code")),
+        "steps": sorted(Step.objects.values_list("id", "number", "lease_id", "passed", "result")),
         "deliveries": sorted(DeliveryRecord.objects.values_list("state", "code", "ended", "attempts")),
         "messages": list(said.values_list("conversation__address", "type", "part", "state", "final", "unknowns")),
         "attempts": list(Attempt.objects.order_by("id").values_list("outcome", "code", "is_posting")),

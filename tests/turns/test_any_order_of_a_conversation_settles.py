@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from django.db import transaction
 
-from outbox.base.errors import Fenced, WrongState
+from outbox.base.errors import Fenced, KeyReused, WrongState
 from outbox.models import Conversation, DeliveryRecord
 from raven_reliability.agents.pull import PullAgent
 from tests.harness.chat import Chat
@@ -19,7 +19,7 @@ from turns.models import Heartbeat, Lease, Turn
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn
 from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, Interrupted, NotSent, Question, Reply
-from turns.runners.verbs import Draft, Start, Take
+from turns.runners.verbs import BeginStep, Draft, EndStep, Start, Take
 from turns.runs.results import finish
 
 DAY = 86400
@@ -107,7 +107,12 @@ class Room:
                     self.hear([("words", run.sender, run.conversation, 0)], then_claim=False)
                     taken = perform_one(run.lease_id, Take(key=key)).items
                     self.given[run.lease_id] |= {message["turn_id"] for message in taken}
-                    perform_one(run.lease_id, Start(handle=handle))
+                    if key == "a" or handle:
+                        perform_one(run.lease_id, Start(handle=handle))
+                    else:  # it has steps, so its next try replays what it took
+                        with suppress(KeyReused):
+                            perform_one(run.lease_id, BeginStep(key=key))
+                        perform_one(run.lease_id, EndStep(key=key))
         self.send(fate)
 
     def end(self, back, how, leaves_unread, fate):

@@ -12,7 +12,8 @@ from turns.models import DELETED, Turn
 def apply(batch: Batch, change: Heard, turn: Turn) -> None:
     """Anyone whom the platform lets may delete. Only the sender's own edit counts."""
     first = batch.get(Turn, turn.merged_into) if turn.merged_into else turn
-    if first.started or first.question or not (first.phase in WAITING or can_retry(first, delivery_of(batch, first))):
+    has_begun = first.started or first.has_journal or first.question
+    if has_begun or not (first.phase in WAITING or can_retry(first, delivery_of(batch, first))):
         return
     if change.change == "deleted":
         if first.phase in WAITING:

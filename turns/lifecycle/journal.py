@@ -3,6 +3,7 @@
 from collections import Counter
 
 from django.conf import settings
+from django.db.models import Max
 
 from outbox.db.batch import Batch
 from turns.lifecycle import merging
@@ -22,9 +23,20 @@ def rewind(batch: Batch, turn: Turn, journal: Journal, *, replays: bool) -> None
     turn.open_steps = journal.reached = journal.running = journal.behind = 0
     journal.passed_at, journal.owed = batch.now, []
     if replays:
+        if turn.answers and turn.runs > 1:
+            _forget_other_answer(turn, journal)
         journal.behind = Step.objects.filter(turn=turn.id, part=turn.answers, ended_at__isnull=False).count()
         turn.empty_takes = ""
         journal.owed = [one.id for one in merged_turns(batch, turn) if one.take_key]
+
+
+def _forget_other_answer(turn: Turn, journal: Journal) -> None:
+    """A retry asks again, and its sender may have changed their mind. Nothing must then follow from the old answer."""
+    later = Step.objects.filter(turn=turn.id, part__gte=turn.answers)
+    if later.filter(part=turn.answers).exclude(answers_digest=turn.answers_digest).exists():
+        later.filter(safe=True).delete()
+        later.update(answers_digest=turn.answers_digest)
+        journal.trusted &= not later.filter(ended_at__isnull=False).exists()
 
 
 def distrust(batch: Batch, turn: Turn) -> None:
@@ -38,11 +50,16 @@ def before_retry(batch: Batch, turn: Turn) -> None:
         return
     if turn.answers:
         merging.forget_takes(batch, turn)
+    batch.flush()
+    steps = Step.objects.filter(turn=turn.id)
     if not journal.trusted:
-        batch.flush()
-        Step.objects.filter(turn=turn.id).delete()
+        steps.delete()
         journal.steps, journal.trusted, journal.overlaps = 0, True, False
         merging.forget_takes(batch, turn)
+    elif turn.phase == Turn.Phase.FAILED and turn.reason == "agent_error":
+        # It may have failed on what it last read or thought, and would fail on the stored result again.
+        last_effect = steps.filter(safe=False).aggregate(number=Max("number", default=0))["number"]
+        steps.filter(number__gt=last_effect).delete()
 
 
 def account(batch: Batch, turn: Turn) -> list[str]:

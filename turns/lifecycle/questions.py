@@ -6,6 +6,7 @@ from django.conf import settings
 
 from outbox.db import clock
 from outbox.db.batch import Batch
+from outbox.ids import digest
 from outbox.messages import queueing
 from outbox.transport import MessageType
 from turns.lifecycle import endings, merging
@@ -87,6 +88,7 @@ def _go_on(batch: Batch, turn: Turn) -> None:
         move(batch, turn, Phase.RUNNING)
     else:
         turn.answers += 1
+        turn.answers_digest = digest(turn.answers_digest, turn.answer and turn.answer["text"].strip().casefold())
         if not key_of(turn):
             merging.forget_takes(batch, turn)
         move(batch, turn, Phase.QUEUED, due_at=batch.now)

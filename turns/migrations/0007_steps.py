@@ -19,6 +19,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="turn",
+            name="answers_digest",
+            field=outbox.ids.IdField(blank=True, max_length=24),
+        ),
+        migrations.AddField(
+            model_name="turn",
             name="has_journal",
             field=models.BooleanField(default=False),
         ),
@@ -35,6 +40,7 @@ class Migration(migrations.Migration):
                 ("steps", models.IntegerField(default=0)),
                 ("trusted", models.BooleanField(default=True)),
                 ("overlaps", models.BooleanField(default=False)),
+                ("longest", models.IntegerField(default=0)),
                 ("takes", models.JSONField(default=dict)),
                 ("reached", models.IntegerField(default=0)),
                 ("running", models.IntegerField(default=0)),
@@ -61,6 +67,7 @@ class Migration(migrations.Migration):
                 ("safe", models.BooleanField(default=False)),
                 ("run", models.IntegerField()),
                 ("part", models.IntegerField(null=True)),
+                ("answers_digest", outbox.ids.IdField(blank=True, max_length=24)),
                 ("lease_id", outbox.ids.IdField(max_length=24)),
                 ("passed", models.BooleanField(default=False)),
                 ("result", models.TextField(blank=True)),

@@ -88,7 +88,7 @@ def _change_if_still_due(
 def _erase(ids: list[str]) -> None:
     uses.end_uses(ids)
     Fetch.objects.filter(turn__delivery__in=ids).delete()
-    Step.objects.filter(turn__delivery__in=ids).update(key="", result="")
+    Step.objects.filter(turn__delivery__in=ids).update(key="", result="", answers_digest="")
     Turn.objects.filter(delivery__in=ids).update(
         text="",
         attachments=[],
@@ -100,6 +100,7 @@ def _erase(ids: list[str]) -> None:
         question="",
         question_rules=None,
         answer=None,
+        answers_digest="",
     )
     Message.objects.filter(delivery__in=ids).update(part={}, receipt=None)  # a program's may echo anything
     DeliveryRecord.objects.filter(id__in=ids).update(context={}, erased=True)

@@ -37,7 +37,7 @@ def inspect(turn: Turn, now: datetime) -> Verdict:
     if turn.deadline_at and turn.deadline_at <= now and not _earns_last_look(turn):
         return Verdict.DEADLINE
     if turn.handle is not None and turn.policy["reattaches"]:
-        would_replay_a_step = turn.open_steps and turn.answer_state == Turn.Answer.WAITING
+        would_replay_a_step = turn.open_steps and not turn.started and turn.answer_state == Turn.Answer.WAITING
         return Verdict.PARK if would_replay_a_step or turn.answer_state == Turn.Answer.UNSURE else Verdict.REATTACH
     if (turn.started or turn.open_steps) and not turn.replay_safe:
         return Verdict.PARK

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from typing import Annotated, Self
+from weakref import WeakValueDictionary
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
@@ -16,6 +17,8 @@ MAX_CHOICES = 20
 MAX_CHOICE_LENGTH = 75  # of a label on a Slack button
 LOOK_EVERY_SECONDS = 0.25
 WITHDRAW_SECONDS = 2  # a question that is left open goes with the next one, or with the ending
+
+_asking: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()  # by the id of a line
 
 Choice = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_CHOICE_LENGTH), BeforeValidator(clean)
@@ -70,8 +73,10 @@ async def ask_and_wait(line: Line, key: str, question: Question) -> str | None:
     """
     ask = Ask(key=key, question=checked(question))
     try:
-        while (answered := await line(ask)).open:
-            await asyncio.sleep(LOOK_EVERY_SECONDS)
+        # A turn has one question at a time. Two would withdraw each other at every look.
+        async with _asking.setdefault(id(line), asyncio.Lock()):
+            while (answered := await line(ask)).open:
+                await asyncio.sleep(LOOK_EVERY_SECONDS)
     except asyncio.CancelledError:
         with suppress(Fenced, TimeoutError):
             await asyncio.wait_for(line(Withdraw(key=key)), WITHDRAW_SECONDS)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # it imports Django, which a Python agent's process must not
 
 MAX_DRAFT_LENGTH = 32_000
 MAX_ACTIVITY_LENGTH = 200
+MAX_RESULT_DEPTH = 100  # near 255, it could be stored but not passed on
 
 
 class Taken(BaseModel):
@@ -132,7 +133,7 @@ class EndStep(Verb[Taken]):
     """Store a step's result, which every later try gets in place of doing the step."""
 
     key: Id
-    result: Any = Field(None, description="Any JSON, up to 1 MiB.")
+    result: Any = Field(None, description=f"Any JSON, up to 1 MiB and {MAX_RESULT_DEPTH} levels deep.")
 
     @field_validator("result")
     @classmethod
@@ -143,7 +144,22 @@ class EndStep(Verb[Taken]):
             raise ValueError("must not hold NaN or infinity, or be nested without end") from None
         if len(encoded.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise ValueError("must be at most 1 MiB as JSON")
+        level = [result]
+        for _ in range(MAX_RESULT_DEPTH):
+            level = [
+                inner
+                for outer in level
+                if isinstance(outer, dict | list)
+                for inner in (outer.values() if isinstance(outer, dict) else outer)
+                if isinstance(inner, dict | list)
+            ]
+        if level:
+            raise ValueError(f"must be at most {MAX_RESULT_DEPTH} levels deep")
         return result
+
+    @property
+    def size(self) -> int:
+        return len(json.dumps(self.result))
 
 
 class Hold(Verb[Taken]):

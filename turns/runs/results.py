@@ -49,7 +49,8 @@ def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
     lease.result_digest = result_digest
     questions.withdraw(batch, turn)
     if isinstance(result, Reply | Question | Failure):
-        journal = journal_of(batch, turn)
+        # What a failed replay never came to is part of the failure, and its retry needs it.
+        journal = journal_of(batch, turn) if turn.has_merged and not isinstance(result, Failure) else None
         merging.put_back_unread(batch, turn, [*result.unread, *(journal.owed if journal else ())])
     match result:
         case Reply():

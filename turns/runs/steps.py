@@ -8,8 +8,9 @@ from typing import Any
 from outbox.base.errors import Fenced, KeyReused, Refused, TooLarge, WrongState
 from outbox.db import clock
 from outbox.db.batch import Batch
+from outbox.db.isolation import within_size
 from outbox.ids import digest
-from turns.lifecycle import endings
+from turns.lifecycle import endings, questions
 from turns.lifecycle.journal import journal_of
 from turns.lifecycle.leases import close_lease
 from turns.lifecycle.states import IN_QUEUE
@@ -19,6 +20,7 @@ from turns.runners.verbs import AnyVerb, BeginStep, EndStep, StepStatus, Taken
 MOST_STEPS = 10_000
 CATCH_UP_SECONDS = 2  # for the other branches of a replay, which only have to fetch stored results
 DEPARTED, IN_DOUBT = "departed", "in_doubt"
+REUSED = "key: this lease has already used it for a step"
 
 
 class TooEarly(StepStatus):
@@ -31,20 +33,28 @@ async def once_not_early(ask: Callable[[], Awaitable[Any]]) -> Any:
     return answer
 
 
-def fetch(batch: Batch, calls: Sequence[tuple[Turn, AnyVerb]]) -> None:
-    """Read what `begin` and `end` need, for a whole batch."""
-    keys = [(turn.id, verb.key) for turn, verb in calls if turn.has_journal and isinstance(verb, BeginStep | EndStep)]
-    batch.fetch(Journal, [turn_id for turn_id, _ in keys])
-    batch.fetch(Step, [digest(*key) for key in keys])
+def fetch(batch: Batch, calls: Sequence[tuple[Turn | None, AnyVerb]]) -> int:
+    """Read what `begin` and `end` need. Returns how many of the calls fit in one batch, with their stored results."""
+    keys = {
+        place: (turn.id, verb.key)
+        for place, (turn, verb) in enumerate(calls)
+        if turn and turn.has_journal and isinstance(verb, BeginStep | EndStep)
+    }
+    batch.fetch(Journal, [turn_id for turn_id, _ in keys.values()])
+    fitting = within_size(keys, lambda place: batch.get(Journal, keys[place][0]).longest)
+    batch.fetch(Step, [digest(*keys.pop(place)) for place in fitting])
+    return min(keys, default=len(calls))
 
 
 def begin(batch: Batch, lease: Lease, turn: Turn, verb: BeginStep) -> StepStatus | Refused:
     journal = journal_of(batch, turn) or _open_journal(batch, lease, turn)
     step = batch.peek(Step, digest(turn.id, verb.key))
+    if not (journal.trusted or verb.safe):
+        return _park(batch, lease, turn, DEPARTED, "steps have taken effect that followed from another answer")
     if step and step.ended_at:
         return _pass(batch, lease, turn, journal, step)
     if step and step.lease_id == lease.id:  # the same call again
-        return StepStatus(id=lease.id, done=False)
+        return StepStatus(id=lease.id, done=False) if step.safe == verb.safe else KeyReused(REUSED)
     if step and not step.safe:
         if step.run == turn.runs and not turn.replay_safe:
             return _park(batch, lease, turn, IN_DOUBT, "this step may have taken effect; only a retry repeats it")
@@ -59,6 +69,7 @@ def begin(batch: Batch, lease: Lease, turn: Turn, verb: BeginStep) -> StepStatus
     step = step or _add_step(batch, turn, journal, verb.key)
     step.name, step.safe, step.lease_id, step.begun_at = verb.name or "", verb.safe, lease.id, batch.now
     step.run, step.part = turn.runs, None if turn.started else turn.answers
+    step.answers_digest = turn.answers_digest
     journal.overlaps |= journal.running > 0
     journal.running, journal.reached = journal.running + 1, max(journal.reached, step.number)
     turn.open_steps += not verb.safe
@@ -75,9 +86,11 @@ def end(batch: Batch, lease: Lease, turn: Turn, verb: EndStep) -> Taken | Refuse
         return WrongState("key: no step of this turn has begun with it")
     if not step.ended_at:
         step.result, step.ended_at = json.dumps(verb.result), batch.now
+        journal = batch.get(Journal, turn.id)
+        journal.longest = max(journal.longest, len(step.result))
         turn.lapses = 0  # a run that gets further each time is in no crash loop
         if is_ours and not lease.closed_at:
-            batch.get(Journal, turn.id).running -= 1
+            journal.running -= 1
             turn.open_steps -= not step.safe
         step.lease_id = lease.id
     return Taken(id=lease.id)
@@ -86,6 +99,8 @@ def end(batch: Batch, lease: Lease, turn: Turn, verb: EndStep) -> Taken | Refuse
 def _open_journal(batch: Batch, lease: Lease, turn: Turn) -> Journal:
     # Up to here it was not known to use steps, so an `emit` counted as its start.
     turn.has_journal, turn.started = True, bool(lease.started_at) or lease.mode == "resume"
+    if lease.mode == "answer" and not turn.started:
+        turn.answer_state = Turn.Answer.WAITING
     return batch.add(Journal(id=turn.id, turn_id=turn.id, conversation_id=turn.conversation_id))
 
 
@@ -101,11 +116,12 @@ def _pass(batch: Batch, lease: Lease, turn: Turn, journal: Journal, step: Step) 
         journal.behind -= bool(journal.behind) and step.part == turn.answers
         journal.reached, journal.passed_at = max(journal.reached, step.number), batch.now
     if not step.passed:  # a second effect would get the result of the first, and never happen
-        return KeyReused("key: this lease has already done a step with it")
+        return KeyReused(REUSED)
     return StepStatus(id=lease.id, done=True, result=json.loads(step.result))
 
 
 def _park(batch: Batch, lease: Lease, turn: Turn, code: str, why: str) -> Fenced:
+    questions.withdraw(batch, turn)
     close_lease(batch, lease, code)
     endings.park(batch, turn)
     return Fenced(why)

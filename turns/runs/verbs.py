@@ -44,12 +44,12 @@ ENDED = "this lease has ended"
 def perform(batch: Batch, calls: Sequence[tuple[str, AnyVerb]]) -> list[Taken | Refused | Skipped]:
     """Answer each call on a lease. A refusal is returned, so that it undoes no other call."""
     held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in calls])}
-    steps.fetch(batch, [(held[pk][1], verb) for pk, verb in calls if pk in held])
+    calls_now = calls[: steps.fetch(batch, [(held[pk][1] if pk in held else None, verb) for pk, verb in calls])]
     drafts: dict[str, Part] = defaultdict(dict)
-    answers = [_perform(batch, *held[pk], verb, drafts) if pk in held else SKIPPED for pk, verb in calls]
+    answers = [_perform(batch, *held[pk], verb, drafts) if pk in held else SKIPPED for pk, verb in calls_now]
     if drafts:
         show_drafts(batch, drafts)
-    return answers
+    return [*answers, *[SKIPPED] * (len(calls) - len(calls_now))]
 
 
 def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict[str, Part]) -> Taken | Refused:
@@ -73,6 +73,8 @@ def _perform(batch: Batch, lease: Lease, turn: Turn, verb: AnyVerb, drafts: dict
         case Withdraw():
             if questions.key_of(turn) == digest(lease.id, verb.key):
                 questions.withdraw(batch, turn)
+                # An answer may have crossed this. No later claim must bring it to whatever the agent asks by then.
+                turn.answer, turn.answer_state = None, Turn.Answer.EXPIRED
             return Taken(id=lease.id)
         case Draft():
             if transport_of(batch, turn).drafts and turn.phase == Turn.Phase.RUNNING:
@@ -110,7 +112,7 @@ def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fence
         return Emitted(id=lease.id, repeated=True) if repeated else Fenced(ENDED)
     if not (turn.has_journal or turn.runner.declares_steps):
         note_started(batch, None, turn)
-        confirm_answer(turn)
+    confirm_answer(turn)
     if not repeated:
         said = with_files(batch, lease, turn, verb.text, verb.attachments)
         say(batch, delivery_of(batch, turn), MessageType.REPLY, *said, key_digest=key_digest)

@@ -44,8 +44,9 @@ class AgentRun(Run):
         async def awaited() -> Any:
             if (status := await asyncio.wrap_future(line.ask(self.lease_id, begin))).done:
                 return status.result
-            result = function()
-            result = as_replayed(await result if inspect.isawaitable(result) else result)
+            with steps.inside():
+                result = function()
+                result = as_replayed(await result if inspect.isawaitable(result) else result)
             await asyncio.wrap_future(line.ask(self.lease_id, EndStep(key=key, result=result)))
             return result
 
@@ -53,7 +54,8 @@ class AgentRun(Run):
             return awaited()
         if (status := line.ask(self.lease_id, begin).result()).done:
             return status.result
-        result = as_replayed(function())
+        with steps.inside():
+            result = as_replayed(function())
         line.ask(self.lease_id, EndStep(key=key, result=result)).result()
         return result
 
@@ -88,8 +90,9 @@ class AgentRun(Run):
     def take(self, wait: float = 0) -> Any:
         """The messages that the sender has written since. If there are none, wait up to `wait` seconds for one."""
         self._own_line()
-        if not (inbox := self.inboxes.get(self.lease_id)):
+        if not ((inbox := self.inboxes.get(self.lease_id)) and (steps := self.steps.get(self.lease_id))):
             raise LeaseLost
+        steps.check_outside("take")
         if asyncio._get_running_loop():
             return inbox.take(wait)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # which leaves the thread's own loop alone

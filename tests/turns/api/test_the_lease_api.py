@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.conftest import DEFAULT_CONFIG
@@ -129,3 +131,30 @@ def test_bad_input_is_refused_and_stores_nothing(claim, post, turn):
     ]:
         assert post(lease, action, **body).status_code == 422
     assert (fresh(turn).state, fresh(turn).started, deliver()) == ("running", False, [])
+
+
+def nested(levels):
+    return json.loads("[" * levels + "]" * levels)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [{"\ud800": "\ud800\0"}, 10**400, nested(100), "é" * 500_000, False, ""],
+    ids=["surrogates", "huge number", "deep", "long", "false", "empty"],
+)
+def test_any_result_that_is_taken_can_be_given_back(claim, post, lapse, result):
+    lease = claim()
+    post(lease, "begin-step", key="k\0")
+    assert post(lease, "end-step", key="k\0", result=result).status_code == 200
+    lapse()
+    assert post(claim(), "begin-step", key="k\0").json()["result"] == result
+
+
+@pytest.mark.parametrize(
+    "result", [nested(101), nested(600), float("nan"), "private" * 150_000], ids=["deep", "deeper", "NaN", "long"]
+)
+def test_a_result_that_could_not_be_given_back_is_refused(claim, post, result):
+    lease = claim()
+    post(lease, "begin-step", key="k")
+    refused = post(lease, "end-step", key="k", result=result)
+    assert (refused.status_code, "private" in refused.text) == (422, False)

@@ -1,10 +1,13 @@
+import asyncio
+
 import pytest
 
 from tests.harness.steps import check_in, complete, fresh, perform_one
 from turns.models import Lease
 from turns.recovery.verdicts import expire, recover
-from turns.runners.questions import Ask, CheckedQuestion, Withdraw
-from turns.runners.verbs import Take
+from turns.runners.base import Question
+from turns.runners.questions import Answered, Ask, CheckedQuestion, Withdraw, ask_and_wait
+from turns.runners.verbs import BeginStep, Take
 
 QUESTION = CheckedQuestion(text="May I?", choices=("Allow", "Deny"), only_choices=True, expires_in=50)
 
@@ -114,3 +117,44 @@ def test_one_heartbeat_with_a_new_handle_confirms_the_answer(chat, asking):
         (run,) = chat.claim()
         assert run.mode == mode
         check_in(run.lease_id, start=False, handle="run-1, answered")
+
+
+def test_an_answer_reaches_a_run_that_died_while_it_asked_inside_a_step(chat, asking):
+    _, run = asking
+    perform_one(run.lease_id, Withdraw(key="first"))
+    chat.write("the attic too")
+    assert perform_one(run.lease_id, Take(key="t1")).items
+    perform_one(run.lease_id, BeginStep(key="exec"))
+    look(run, "second")
+    chat.shown()
+    chat.write("allow")
+    chat.clock.advance(30)
+    recover([run.lease_id])
+
+    (run,) = chat.claim()
+    assert (run.mode, run.text) == ("answer", "Allow")
+    complete(run)
+    assert chat.claim() == [], "what the run had taken must not run again"
+
+
+def test_an_answer_that_crosses_the_withdrawal_is_given_to_nobody(chat, asking):
+    _, run = asking
+    chat.write("allow")
+    perform_one(run.lease_id, Withdraw(key="first"))
+    chat.clock.advance(30)
+    recover([run.lease_id])
+    assert [run.mode for run in chat.claim()] == ["resume"]
+
+
+def test_questions_of_one_run_are_asked_one_after_another(monkeypatch):
+    monkeypatch.setattr("turns.runners.questions.LOOK_EVERY_SECONDS", 0)
+    looks = []
+
+    async def line(ask):
+        looks.append(ask.key)
+        return Answered(id="lease", open=looks.count(ask.key) < 2, text=ask.key)
+
+    async def ask_both():
+        return await asyncio.gather(*(ask_and_wait(line, key, Question("May I?")) for key in "ab"))
+
+    assert (asyncio.run(ask_both()), looks) == (["a", "b"], ["a", "a", "b", "b"])

@@ -1,14 +1,16 @@
 import pytest
 
 from outbox.base.errors import Fenced, KeyReused, WrongState
+from outbox.db.transitions import SKIPPED
 from tests.harness.steps import check_in, complete, emit, perform_one
 from turns.models import Turn
 from turns.recovery import restoring
 from turns.recovery.verdicts import MAX_LAPSES, recover
-from turns.runners.base import Question
+from turns.runners.base import Failure, Question
 from turns.runners.verbs import BeginStep, EndStep, Take
 from turns.runs.results import finish
 from turns.runs.steps import TooEarly
+from turns.runs.verbs import perform
 
 
 @pytest.fixture
@@ -164,10 +166,10 @@ def test_calls_may_be_sent_twice_but_a_key_may_not_be_used_twice(chat):
     assert begin(run, "charge").result == begin(run, "charge").result == 1
 
 
-def answered(chat, run):
+def answered(chat, run, answer="yes"):
     finish([(run.lease_id, Question("Sure?", handle="h"))])
     chat.shown()
-    chat.write("yes")
+    chat.write(answer)
     return chat.claim()[0]
 
 
@@ -268,3 +270,121 @@ def test_a_restored_journal_is_not_believed(chat):
 
     assert "anything may have happened" in chat.shown()[-1]
     do(retry(chat), "charge")
+
+
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+def test_a_message_whose_steps_have_begun_is_past_changing(chat, change):
+    chat.write("buy it", message_id="m1")
+    (run,) = chat.claim()
+    do(run, "charge")
+    chat.clock.advance(60)
+    recover([run.lease_id])
+
+    chat.write("sell it", message_id="m1", change=change)
+
+    assert [run.text for run in chat.claim()] == ["buy it"]
+
+
+def test_a_safe_step_cannot_be_begun_again_as_an_effect(chat):
+    run = first_run(chat)
+    begin(run, "order", safe=True)
+    with pytest.raises(KeyReused):
+        begin(run, "order")
+
+
+def test_a_replay_that_fails_keeps_what_was_taken_for_its_retry(chat):
+    run = first_run(chat)
+    chat.write("no, blue")
+    take(run, "t1")
+    do(run, "change")
+
+    finish([(crash(chat, run).lease_id, Failure("agent_error"))])
+
+    assert chat.claim() == []
+    assert take(retry(chat), "u1") == ["no, blue"]
+
+
+def test_a_retry_thinks_again_where_the_agent_failed_on_its_last_thought(chat):
+    run = first_run(chat)
+    do(run, "think-0", safe=True)
+    do(run, "charge")
+    do(run, "think-1", "nonsense", safe=True)
+    finish([(run.lease_id, Failure("agent_error"))])
+
+    run = retry(chat)
+
+    assert [begin(run, key, safe=key != "charge").done for key in ("think-0", "charge", "think-1")] == [1, 1, 0]
+    do(run, "ship")
+
+
+def test_an_emit_before_the_first_step_leaves_the_answer_to_be_replayed(chat):
+    run = answered(chat, first_run(chat))
+    emit(run.lease_id, "hello", "One moment")
+    do(run, "charge")
+    assert crash(chat, run).mode == "answer"
+
+
+def test_an_emit_confirms_the_answer_to_a_started_run_that_records_steps(chat):
+    run = first_run(chat)
+    do(run, "exec")
+    run = answered(chat, run)
+    check_in(run.lease_id, start=True)
+    emit(run.lease_id, "hello", "Going on")
+    assert crash(chat, run).mode == "resume"
+
+
+def asked_again(chat, *effects, answer):
+    run = answered(chat, first_run(chat))
+    do(run, "think", "go ahead", safe=True)
+    for key in effects:
+        do(run, key)
+    begin(run, "ship")
+    crash(chat, run)
+    return answered(chat, retry(chat), answer)
+
+
+def test_a_retry_with_the_same_answer_replays_what_followed_it(chat):
+    run = asked_again(chat, "charge", answer="Yes")
+    assert [begin(run, key).done for key in ("think", "charge", "ship")] == [True, True, False]
+
+
+def test_a_retry_with_another_answer_does_not_act_on_the_old_one(chat):
+    run = asked_again(chat, answer="no")
+    do(run, "think", "cancel it", safe=True)
+
+    run = crash(chat, run)
+
+    assert begin(run, "think", safe=True).result == "cancel it"
+    do(run, "cancel")
+
+
+def test_nor_on_an_earlier_answer_that_no_step_followed_at_once(chat):
+    run = answered(chat, answered(chat, first_run(chat), "red"))
+    do(run, "think", "order red", safe=True)
+    begin(run, "order")
+    crash(chat, run)
+
+    run = answered(chat, answered(chat, retry(chat), "blue"))
+
+    do(run, "think", "order blue", safe=True)
+
+
+def test_effects_of_another_answer_are_neither_skipped_nor_repeated(chat):
+    run = asked_again(chat, "charge", answer="yes, but two")
+    do(run, "think", safe=True)
+    with pytest.raises(Fenced):
+        begin(run, "charge")
+    assert "anything may have happened" in chat.shown()[-1]
+
+
+def test_a_batch_holds_only_a_few_long_results(chat):
+    run, keys, long = first_run(chat), list("abcdef"), "x" * 1_000_000
+    assert EndStep(key="a", result=long).size >= len(long)
+    for key in keys:
+        do(run, key, long)
+    run = crash(chat, run)
+
+    answers = perform([(run.lease_id, BeginStep(key=key)) for key in keys])
+
+    assert [answer is SKIPPED for answer in answers] == [False] * 4 + [True] * 2
+    assert begin(run, "f").result == long
