@@ -126,7 +126,7 @@ def _lease(batch: Batch, turn: Turn, holder: str, burst: list[str]) -> Run:
     is_first_claim, turn.claimed_at = not turn.claimed_at, turn.claimed_at or batch.now
     move(batch, turn, Turn.Phase.RUNNING)
     if journal := journal_of(batch, turn):
-        rewind(batch, turn, journal, replays=not _keeps_its_takes(lease, turn))
+        rewind(batch, turn, journal, replays=turn.runner.declares_steps or not _keeps_its_takes(lease, turn))
     elif not _keeps_its_takes(lease, turn):
         if lease.mode == "answer":  # it carries the answer alone, so what an earlier try took has to wait again
             merging.put_back(batch, turn, [one for one in merged_turns(batch, turn) if one.take_key])

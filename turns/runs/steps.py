@@ -98,7 +98,8 @@ def end(batch: Batch, lease: Lease, turn: Turn, verb: EndStep) -> Taken | Refuse
 
 def _open_journal(batch: Batch, lease: Lease, turn: Turn) -> Journal:
     # Up to here it was not known to use steps, so an `emit` counted as its start.
-    turn.has_journal, turn.started = True, bool(lease.started_at) or lease.mode == "resume"
+    follows_earlier_work = lease.mode == "resume" and not turn.runner.declares_steps
+    turn.has_journal, turn.started = True, bool(lease.started_at) or follows_earlier_work
     if lease.mode == "answer" and not turn.started:
         turn.answer_state = Turn.Answer.WAITING
     return batch.add(Journal(id=turn.id, turn_id=turn.id, conversation_id=turn.conversation_id))

@@ -44,7 +44,20 @@ def documented(run):
     return example["answer"](Watched())
 
 
+def nesting(run):
+    refused = 0
+    for number, inner in enumerate([run.take, lambda: run.step("inner", list)]):
+        try:
+            run.step(f"outer-{number}", inner, safe=True)
+        except RuntimeError:
+            refused += 1
+    return f"{refused} refused"
+
+
 async def branching(run):
+    if run.text == "nesting":
+        return await asyncio.to_thread(nesting, run)
+
     async def branch(name, length):
         for number in range(length):
             await run.step(f"{name}{number}", lambda number=number: effect(f"{name}{number}"))

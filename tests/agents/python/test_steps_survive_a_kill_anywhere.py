@@ -83,6 +83,8 @@ def test_the_documented_loop_repeats_no_ended_step_wherever_it_is_killed(make_se
 
 def test_an_async_agent_replays_its_branches_unless_it_spoke_without_a_key(make_service, receiver):
     service = serve(make_service, receiver, "branching").start()
+    service.wait_for(service.say("nesting", conversation="nesting"), "completed", "delivered")
+    assert said(receiver, "nesting") == ["2 refused"]
     branches, unkeyed = (service.say(text, conversation=text) for text in ("branches", "unkeyed"))
     until(lambda: {"branches: standing", "unkeyed: standing"} <= set(ledger(service)))
     until(lambda: service.rows("SELECT count(ended_at) FROM turns_step") == [(13,)])

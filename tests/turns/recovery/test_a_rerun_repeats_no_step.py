@@ -2,10 +2,11 @@ import pytest
 
 from outbox.base.errors import Fenced, KeyReused, WrongState
 from outbox.db.transitions import SKIPPED
+from raven_reliability.agents.python.runner import Python
 from tests.harness.steps import check_in, complete, emit, perform_one
 from turns.models import Turn
 from turns.recovery import restoring
-from turns.recovery.verdicts import MAX_LAPSES, recover
+from turns.recovery.verdicts import MAX_LAPSES, expire, recover
 from turns.runners.base import Failure, Question
 from turns.runners.verbs import BeginStep, EndStep, Take
 from turns.runs.results import finish
@@ -375,6 +376,25 @@ def test_effects_of_another_answer_are_neither_skipped_nor_repeated(chat):
     with pytest.raises(Fenced):
         begin(run, "charge")
     assert "anything may have happened" in chat.shown()[-1]
+
+
+@pytest.mark.parametrize("earlier_steps", [[], ["reserve"]])
+def test_a_function_replays_what_followed_an_expired_question(chat, settings, earlier_steps):
+    settings.AGENTS = {"assistant": Python.model_construct(kind="python", target="shop.answer", steps=True)}
+    run = first_run(chat)
+    for key in earlier_steps:
+        do(run, key)
+    finish([(run.lease_id, Question("Sure?", handle="h", expires_in=5))])
+    chat.clock.advance(6)
+    expire([run.turn_id])
+    (run,) = chat.claim()
+    do(run, "release")
+
+    run = crash(chat, run)
+
+    assert run.mode == "resume"
+    with pytest.raises(Fenced):
+        begin(run, "another release")
 
 
 def test_a_batch_holds_only_a_few_long_results(chat):
