@@ -46,6 +46,7 @@ class Notices(Section):
         "I denied the agent's request for approval, because I could not be sure what a yes would allow. "
         "Ask again if you want it done."
     )
+    approval_unconfirmed: Sentence = "I do not know whether your approval reached the agent, and will not repeat it."
     file_not_fetched: Short = "I could not get the file {name} ({code})."
     file_not_sent: Short = "I could not send the file {name} ({code})."
     no_words: Short = "(no text)"

@@ -13,6 +13,7 @@ from outbox.base.section import Delay, HttpUrl, Seconds, Section
 from outbox.transport import Transport
 from raven_reliability.agents.a2a.runner import A2A
 from raven_reliability.agents.echo import Echo
+from raven_reliability.agents.hermes.runner import Hermes
 from raven_reliability.agents.openai.runner import OpenAI
 from raven_reliability.agents.pull import PullAgent
 from raven_reliability.agents.python.runner import Python
@@ -24,7 +25,14 @@ from raven_reliability.channels.webhook import Webhook
 from turns.notices import Notices
 from turns.runners.base import Runner
 
-AGENT_KINDS: dict[str, type[Runner]] = {"echo": Echo, "python": Python, "openai": OpenAI, "a2a": A2A, "pull": PullAgent}
+AGENT_KINDS: dict[str, type[Runner]] = {
+    "echo": Echo,
+    "python": Python,
+    "openai": OpenAI,
+    "a2a": A2A,
+    "hermes": Hermes,
+    "pull": PullAgent,
+}
 CHANNEL_KINDS: dict[str, type[Transport]] = {
     "webhook": Webhook,
     "pull": Pull,

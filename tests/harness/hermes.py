@@ -5,7 +5,7 @@ import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -73,6 +73,11 @@ class Hermes:
                     process.kill()
             self.process.wait()
             until(lambda: not any(map(is_alive, processes)), what="hermes to die")
+
+    def status(self, run_id):
+        request = Request(f"{self.url}/v1/runs/{run_id}", headers={"Authorization": f"Bearer {KEY}"})
+        with urlopen(request, timeout=60) as response:
+            return json.load(response)["status"]
 
     def _is_ready(self):
         with suppress(OSError), urlopen(f"{self.url}/health", timeout=5):

@@ -1,0 +1,1 @@
+"""hermes-agent as the agent, over its runs API."""
