@@ -14,7 +14,7 @@ from raven_reliability.agents.hermes.submitting import Handle
 from raven_reliability.agents.hermes.wire import TOO_LARGE, WAITING, Fault, Server, Status
 from turns.runners.approvals import DENY
 from turns.runners.base import Failure, Reply, Run
-from turns.runners.verbs import Draft, Line
+from turns.runners.verbs import Draft, Line, Renew
 from turns.runners.words import Words
 
 BETWEEN_POLLS = Backoff(0.1, 2)
@@ -45,6 +45,7 @@ class Following:
             await self._approvals.deny()
             if self._run.text != DENY:
                 await self._approvals.tell(settings.NOTICES.approval_denied, "answer after a restart")
+            await self._line(Renew(handle={**self._handle, "answered": True}))  # a new handle confirms the answer
         return await self._poll()
 
     async def _listen(self) -> Status | None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import partial
 
 import pytest
 
@@ -28,7 +29,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def hermes(model, tmp_path_factory):
-    hermes = Hermes(tmp_path_factory.mktemp("hermes"), model)
+    hermes = Hermes(tmp_path_factory.mktemp("hermes"), model, approval_seconds=600)
     try:
         yield hermes.start()
     finally:
@@ -37,8 +38,10 @@ def hermes(model, tmp_path_factory):
 
 @pytest.fixture
 def serve(make_service, hermes, receiver):
-    def start(keys="", shop=""):
-        return make_service(hermes.config(extra=keys) + receiver.config(extra=shop) + client("shop")).start()
+    def start(shop=""):
+        agents = hermes.config(extra="approval_seconds = 600") + hermes.config("hasty", "approval_seconds = 4")
+        channels = receiver.config(extra=shop) + receiver.config("hurried", agent="hasty")
+        return make_service(agents + channels + client("shop", "hurried")).start()
 
     return start
 
@@ -81,33 +84,32 @@ def test_twenty_kills_repeat_no_effect_lose_no_answer_and_go_unseen(serve, herme
     assert sorted(receiver.seen()) == sorted(("reply", f"did {number}") for number in range(20))
 
 
-def test_an_approval_is_allowed_denied_or_cut_by_a_kill(serve, receiver, tmp_path):
+def test_only_an_approval_that_is_given_in_time_and_without_a_kill_is_granted(serve, model, receiver, tmp_path):
     service, turns = serve(), {}
-    for name in ("allowed", "denied", "cut"):
+    for name in ("allowed", "denied", "expired", "cut", "unseen"):
         (tmp_path / name).mkdir()
-        turns[name] = service.say(shell(f"rm -rf {tmp_path / name}"), conversation=name)
-    until(lambda: len(receiver.seen("question")) == 3)
-    assert f"```\nrm -rf {tmp_path}/cut\n```" in receiver.seen("question", conversation="cut")[0][1]
-    for name, answer in (("allowed", "Allow once"), ("denied", "Deny"), ("cut", "Allow once")):
-        if name == "cut":
-            service.restart()
+        script = (wait(name) if name == "unseen" else "") + shell(f"rm -rf {tmp_path / name}")
+        turns[name] = service.say(script, "hurried" if name == "expired" else "shop", name)
+    for name, answer in (("allowed", "Allow once"), ("denied", "Deny")):
+        ((_, question),) = until(partial(receiver.seen, "question", conversation=name))
+        assert f"```\nrm -rf {tmp_path / name}\n```" in question
         service.say(answer, conversation=name)
+    for name in ("allowed", "denied", "expired"):
         service.wait_for(turns[name], "completed", "delivered")
-    assert [name for name in turns if not (tmp_path / name).exists()] == ["allowed"]
-    assert [receiver.replies(name) for name in turns] == [["Done."], ["Done."], [NOTICES.approval_denied, "Done."]]
-
-
-def test_an_approval_that_expires_or_comes_after_a_restart_is_denied(serve, model, receiver, tmp_path):
-    (kept := tmp_path / "kept").mkdir()
-    service = serve("approval_seconds = 4")
-    service.wait_for(service.say(shell(f"rm -rf {kept}")), "completed", "delivered")
-    turn = service.say(wait("unseen") + shell(f"rm -rf {kept}"), conversation="c2")
-    until(lambda: is_stored(service, turn))
+    until(lambda: receiver.seen("question", conversation="cut") and is_stored(service, turns["unseen"]))
     service.kill()
     model.open("unseen")
-    service.start().wait_for(turn, "completed", "delivered")
-    assert receiver.replies() == [NOTICES.approval_expired, "Done.", NOTICES.approval_denied, "Done."]
-    assert kept.exists()
+    service.start().say("Allow once", conversation="cut")
+    for turn in turns.values():
+        service.wait_for(turn, "completed", "delivered")
+    assert [name for name in turns if not (tmp_path / name).exists()] == ["allowed"]
+    assert {name: receiver.replies(name) for name in turns} == {
+        "allowed": ["Done."],
+        "denied": ["Done."],
+        "expired": [NOTICES.approval_expired, "Done."],
+        "cut": [NOTICES.approval_denied, "Done."],
+        "unseen": [NOTICES.approval_denied, "Done."],
+    }
 
 
 def test_a_stop_ends_the_run_even_if_it_came_while_no_worker_ran(serve, hermes, model, tmp_path):
@@ -139,11 +141,11 @@ def test_history_has_tool_calls_bursts_and_failures_until_a_new_start(serve, mod
     service.say("red")
     service.say("green")
     model.open("burst")
-    service.wait_for(broken := service.say(fail(400, "sk-secret"), sender="another"), "failed", "delivered")
+    service.wait_for(broken := service.say(fail(400), sender="another"), "failed", "delivered")
     service.say("/retry", sender="another")
     until(lambda: service.turn(broken)["runs"] == 2)
     assert service.wait_for(broken, "failed", "delivered")["reason"] == "agent_failed"
-    assert "sk-secret" not in f"{receiver.seen()} {service.log}"
+    assert "400: the model broke" not in f"{receiver.seen()} {service.log}"
 
     history = shown("What then?")
     assert [role for role, _ in history] == ["user", "assistant"] * 4 + ["user"]
