@@ -9,12 +9,13 @@ from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 # They open no database of the user's, so they run without Django and its settings.
-STANDALONE = ("drill", "work")
+STANDALONE = ("drill", "reload", "work")
 
 USAGE = """\
 Usage: raven-reliability COMMAND [--help]
 
   serve      Run the service. The first start creates its configuration.
+  reload     Take up a changed configuration, and interrupt nothing.
   chat       Talk to the running service.
   drill      Prove the promise on a scratch service, by killing it.
   doctor     Check the configuration, the database, the agents and the channels.

@@ -10,8 +10,8 @@ from pathlib import Path
 import platformdirs
 
 FIRST_CONFIG = """\
-# Every key is described in docs/configuration.md. Changes take a restart.
-# Any secret may be written {{ env = "NAME" }}.
+# Every key is described in docs/configuration.md. After a change, run `raven-reliability reload`.
+# Any secret may be written {{ env = "NAME" }} or {{ file = "PATH" }}.
 
 [server]
 bind = "127.0.0.1:8420"

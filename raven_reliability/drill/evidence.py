@@ -65,6 +65,7 @@ class Evidence:
     statuses: dict[str, TurnStatus] = field(default_factory=dict)
     in_time: list[str] = field(default_factory=list)  # finished before their deadline, with the database away
     bystanders: list[str] = field(default_factory=list)  # were running while another agent misbehaved
+    reloaded: list[str] = field(default_factory=list)  # were running during a reload
     bursts: list[list[str]] = field(default_factory=list)  # waited together, so each must share one run
     digests: dict[str, str] = field(default_factory=dict)  # of each file that was downloaded, by its id
     faults: list[str] = field(default_factory=list)

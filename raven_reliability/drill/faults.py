@@ -59,6 +59,20 @@ async def stop_serve(target: Target) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
+async def reload(target: Target) -> AsyncIterator[None]:
+    """It must cut nothing short, not even the runs that go on for longer than a stop would allow them."""
+    running = [message for message in target.held.values() if not target.evidence.has_ending(message)]
+    target.evidence.reloaded.extend(message.name for message in running)
+    old = target.node.pids("web") | target.node.pids("workers")
+    await target.node.reload()
+    await asyncio.sleep(target.seconds)
+    yield
+    for message in running:
+        await _await_ending(target, message)
+    await until(lambda: not old & (target.node.pids("web") | target.node.pids("workers")), "the old processes to exit")
+
+
+@asynccontextmanager
 async def kill_child(role: str, target: Target) -> AsyncIterator[None]:
     killed = await target.node.signal(role, signal.SIGKILL)
     yield
@@ -196,6 +210,7 @@ FAULTS: dict[str, Fault] = {
     "kill-worker": partial(kill_child, "workers"),
     "kill-web": partial(kill_child, "web"),
     "stop-serve": stop_serve,
+    "reload": reload,
     "freeze-worker": freeze_worker,
     "channel-down": channel_down,
     "channel-hangs-up": channel_hangs_up,
@@ -206,6 +221,7 @@ FAULTS: dict[str, Fault] = {
 FAULTS_ACROSS_NODES: dict[str, Fault] = {
     "kill-node": kill_node,
     "freeze-node": freeze_node,
+    "reload": reload,
     "restart-database": briefly(partial(end_database, signal.SIGINT)),
     "kill-database": partial(end_database, signal.SIGKILL),
     "cut-before-commit": briefly(partial(cut_commits, BEFORE)),

@@ -66,6 +66,7 @@ def judge(evidence: Evidence) -> Judgement:
         "marked": sum(call.text.startswith(MARK) for call in evidence.calls),
         "finished_in_outage": len(evidence.in_time),
         "bystanders": len(evidence.bystanders),
+        "reloaded": len(evidence.reloaded),
     }
     idle = None if counts["interrupted"] + counts["run_again"] else "No fault cut a running turn short."
     return Judgement({kind: findings[kind] for kind in KINDS}, counts, evidence.trouble or idle)
@@ -95,6 +96,8 @@ def _lost(story: Story) -> Iterator[str]:
             yield "its file came back with other bytes"
     if story.bystander and story.count("notice"):
         yield "it was cut short by another agent"
+    if story.reloaded and story.count("notice"):
+        yield "it was cut short by a reload"
     # Our agents never fail, but five faults can hit one turn that is run again, and one can outlast a short deadline.
     expected_failures = [("crash_loop", channel) for channel in (*REPLAY_SAFE, STEPS)]
     expected_failures += [] if story.in_time else [("deadline", HURRIED)]

@@ -108,6 +108,16 @@ class Node:
             )
         self.is_live = True
 
+    async def reload(self) -> None:
+        command = [sys.executable, "-P", "-m", "raven_reliability", "reload"]
+        asking = Guarded(command, self._home / "reload.log", "KILL", env=self._environment)
+        try:
+            await until(lambda: asking.process.poll() is not None, "serve to reload")
+        finally:
+            asking.end(signal.SIGKILL)
+        if asking.process.returncode:
+            raise CannotContinue(f"serve did not reload; see {self.name}/reload.log.")
+
     async def terminate(self) -> None:
         assert self._serve
         serve = self._serve.process

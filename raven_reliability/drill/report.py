@@ -30,7 +30,8 @@ SUMMARY = """\
 {conversed} more messages on channels that steer: {merged} merged into a run, {drafts} drafts, {questions} questions.
 {files} files went to an agent and came back, and their bytes were compared.
 {sent_again} sends repeated under the same id, which a receiver shows once. {marked} marked as a possible repeat.
-{finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent."""
+{finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent.
+{reloaded} runs went on through a reload."""
 ACROSS_NODES = """\
 {started_together} nodes started at once on an empty database. {takeovers} takeovers from a dead or frozen node.
 {crash_recoveries} crash recoveries of PostgreSQL. {cut_before_commit} connections cut before a COMMIT arrived, \

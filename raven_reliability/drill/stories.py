@@ -13,6 +13,7 @@ class Story:
     starts: int
     in_time: bool
     bystander: bool
+    reloaded: bool
     turns: dict[str, TurnStatus | None] = field(default_factory=dict)
     shown: list[Call] = field(default_factory=list)
     digests: list[str | None] = field(default_factory=list)  # of the files that came with what was shown
@@ -54,7 +55,9 @@ def stories_in(evidence: Evidence, shown: list[Call]) -> dict[str, Story]:
     starts = Counter(evidence.ledger)
     for ack in evidence.acks:
         name = ack.message.name
-        story = Story(ack.message, starts[name], name in evidence.in_time, name in evidence.bystanders)
+        story = Story(
+            ack.message, starts[name], name in evidence.in_time, name in evidence.bystanders, name in evidence.reloaded
+        )
         story = stories.setdefault(name, story)
         story.turns[ack.turn_id] = evidence.statuses.get(ack.turn_id)
     for call in shown:

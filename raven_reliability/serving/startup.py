@@ -6,8 +6,9 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 from django.conf import settings
@@ -15,6 +16,7 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from outbox.db import wiping
@@ -48,14 +50,22 @@ def _tries_during_handover() -> Iterator[None]:
         yield
 
 
+def release() -> str:
+    """Changes when other code is installed that needs more than a reload."""
+    return f"{metadata.version('raven-reliability')} {MigrationLoader(None).graph.leaf_nodes()}"
+
+
 def check_port() -> None:
-    """Refuse clearly now, or the web process would fail and be started again for ever."""
+    """Refuse before migrating. Callers are not let in yet, since a migration may take long."""
+    listen().close()
+
+
+def listen() -> socket.socket:
     server = settings.CONFIG.server
     family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
     for _ in _tries_during_handover():
         try:
-            socket.create_server((server.host, server.port), family=family).close()
-            return
+            return socket.create_server((server.host, server.port), family=family, dualstack_ipv6=server.host == "::")
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
     raise SetupError(
@@ -78,10 +88,14 @@ def prepare_database() -> None:
     with startup_lock():
         migrate()
         _refuse_orphans()
-        register_channels(settings.CHANNELS)
-        if BackupStamp.objects.exists():  # also the channels that were added since
-            Channel.objects.update(paused=True)
+        register(settings.CHANNELS)
         _create_admin()
+
+
+def register(channels: Iterable[str]) -> None:
+    register_channels(channels)
+    if BackupStamp.objects.exists():  # also the channels that were added since
+        Channel.objects.update(paused=True)
 
 
 @contextmanager

@@ -6,11 +6,13 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from outbox.base.backoff import Backoff
 from raven_reliability.config import loading
-from raven_reliability.serving import vitals
+from raven_reliability.serving import cues, vitals
+from raven_reliability.serving.cues import Cue
 
 log = logging.getLogger("raven_reliability.serve")
 
@@ -34,18 +36,43 @@ class Child:
         self._signs: dict[int, tuple[int, float]] = {}  # each process's last sign of life, and when we saw it change
         self._started_at = self._next_start_at = 0.0
         self._failed_starts = 0
+        self._cue = Cue.WAIT
+        self._cue_pipe: FileIO | None = None
+        self.failure: str | None = None  # the latest
 
     @property
     def is_up(self) -> bool:
         return bool(self._signs)
 
+    @property
+    def is_over(self) -> bool:
+        return self._cue is Cue.RETIRE and not self._processes
+
+    def give(self, cue: Cue) -> None:
+        self._cue = cue
+        if self._cue_pipe and cue is Cue.SERVE:
+            with suppress(BrokenPipeError):
+                self._cue_pipe.write(b".")
+        elif self._cue_pipe and cue is Cue.RETIRE:
+            self._cue_pipe.close()
+
+    def has_obeyed(self) -> bool:
+        confirmed = {vitals.confirmed(self.folder, pid) for pid in self._living()} if self._processes else set()
+        return self.is_over or confirmed == {self._cue}
+
     def tend(self) -> None:
-        """Start it, or restart it if it has died or stalled."""
+        """Start it, or restart it if it has died or stalled. One that is retiring is only ever ended."""
         if not self._processes:
-            if time.monotonic() >= self._next_start_at:
+            if self._cue is not Cue.RETIRE and time.monotonic() >= self._next_start_at:
                 self._start()
+        elif self._cue is Cue.RETIRE:
+            if (reason := self._reason_to_restart()) == "stalled":
+                log.warning("serve.killing_retired", extra={"fields": {"process": self.role, "cause": reason}})
+            if reason or not self._living():
+                self.kill()
         elif reason := self._reason_to_restart():
             log.warning("serve.restarting", extra={"fields": {"process": self.role, "cause": reason}})
+            self.failure = reason
             self._failed_starts = 0 if self.is_up else self._failed_starts + 1
             wait = BETWEEN_STARTS.after_tries(self._failed_starts) if self._failed_starts else 0
             self._next_start_at = time.monotonic() + wait
@@ -56,16 +83,16 @@ class Child:
         self._started_at = time.monotonic()
         self._signs = {pid: (sign, self._started_at) for pid, (sign, _) in self._signs.items()}
 
-    def stop(self, seconds: float) -> None:
-        """Send SIGTERM, wait for the processes to exit, then kill whatever remains."""
-        if not self._processes:
-            return
+    def terminate(self) -> None:
         # Not the whole group, which may hold the subprocesses of runs that are about to be drained.
-        for pid in [self._processes[0].pid, *self._living()]:
+        for pid in [self._processes[0].pid, *self._living()] if self._processes else ():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-        until = time.monotonic() + seconds
-        while self._living() and time.monotonic() < until:
+
+    def await_exit(self, until: float) -> None:
+        """Wait for the processes to exit, then kill whatever remains."""
+        while self._processes and self._living() and time.monotonic() < until:
+            self._processes[0].poll()  # or it would count as living
             time.sleep(0.05)
         self.kill()
 
@@ -76,7 +103,9 @@ class Child:
                 os.killpg(guard.pid, signal.SIGKILL)
             leader.wait()
             guard.communicate()
-        self._processes, self._signs = (), {}
+        if self._cue_pipe:
+            self._cue_pipe.close()
+        self._processes, self._signs, self._cue_pipe = (), {}, None
         for file in self.folder.glob("*"):
             file.unlink(missing_ok=True)
 
@@ -88,18 +117,27 @@ class Child:
             copy.write_bytes(self._config)
         except OSError as error:  # a full disk must not take the other half of the service down too
             log.warning("serve.cannot_start", extra={"fields": {"process": self.role, "cause": error.strerror}})
-            self._next_start_at = time.monotonic() + BETWEEN_STARTS.longest
+            self.failure, self._next_start_at = error.strerror, time.monotonic() + BETWEEN_STARTS.longest
             return
+        theirs, ours = os.pipe()
+        self._cue_pipe = FileIO(ours, "w")
+        self.give(self._cue)
         environment = os.environ | {
             "RAVEN_RELIABILITY_ROLE": self.role,
             vitals.FOLDER_VARIABLE: str(self.folder),
             loading.COPY_VARIABLE: str(copy),
+            cues.VARIABLE: str(theirs),
         }
         # The guard comes first and leads the group, so there is no moment at which the command is unguarded.
         guard = subprocess.Popen([*GUARD, self.folder.parent], stdin=subprocess.PIPE, process_group=0)
         leader = subprocess.Popen(
-            self.command, env=environment, stdin=subprocess.DEVNULL, process_group=guard.pid, pass_fds=self.keep_open
+            self.command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            process_group=guard.pid,
+            pass_fds=[theirs, *self.keep_open],
         )
+        os.close(theirs)
         self._processes, self._started_at = (leader, guard), time.monotonic()
 
     def _living(self) -> dict[int, int]:

@@ -13,6 +13,19 @@ def show_life() -> None:
             Path(folder, str(os.getpid())).touch()
 
 
+def confirm(cue: str) -> None:
+    """Say that this process has acted on a cue."""
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        with suppress(OSError):
+            Path(folder, str(os.getpid())).write_text(cue)
+
+
+def confirmed(folder: Path, pid: int) -> str:
+    with suppress(FileNotFoundError):
+        return (folder / str(pid)).read_text()
+    return ""
+
+
 def sign_off() -> None:
     if folder := os.environ.get(FOLDER_VARIABLE):
         Path(folder, str(os.getpid())).unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import resource
 import select
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -42,6 +43,9 @@ class Connections:
         self._stepped_at: OrderedDict[Connection, float] = OrderedDict()  # the oldest first
         self._large: dict[Connection, int] = {}  # the bytes that each buffers, the oldest first
         self._large_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._stepped_at)
 
     def add(self, connection: "Connection") -> None:
         self._stepped_at[connection] = time.monotonic()
@@ -85,6 +89,15 @@ class Connections:
         for connection in self._stepped_at:
             connection.treat_as_gone()
 
+    def retire(self, pass_on: Callable[[int], bool]) -> None:
+        """Call until none is left. The idle go to the next process, and the others close after their answer."""
+        for connection in list(self._stepped_at):
+            connection.is_last_request = True
+            if connection.step is Step.VIEW:
+                connection.treat_as_gone()  # a long poll is answered now
+            elif connection.is_idle and pass_on(connection.descriptor):
+                connection.abort()  # only our descriptor of it
+
 
 class Connection(web.RequestHandler):
     """aiohttp's HTTP/1.1 protocol, reporting what it uses to `Connections`. It is also a long poll's `Peer`."""
@@ -98,6 +111,14 @@ class Connection(web.RequestHandler):
         self.buffered = 0  # the bytes received since the last answer, and those of the answer being written
         self.header_bytes = self.body_bytes = 0  # of the present request
         self.body = bytearray()  # while it arrives
+        self.is_last_request = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Every answer has been written, and no byte of the next request has been read."""
+        awaits_request = self._waiter is not None and not self._waiter.done()
+        unwritten = self._transport.is_closing() or self._transport.get_write_buffer_size()
+        return awaits_request and not (self.buffered or unwritten or self.left.done())
 
     @property
     def sent_ahead(self) -> bool:
@@ -107,7 +128,7 @@ class Connection(web.RequestHandler):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         transport.set_write_buffer_limits(0)  # so that an answer counts until its last byte has gone
-        self._transport, self._descriptor = transport, transport.get_extra_info("socket").fileno()
+        self._transport, self.descriptor = transport, transport.get_extra_info("socket").fileno()
         self._connections.add(self)
 
     def data_received(self, data: bytes) -> None:
@@ -142,7 +163,7 @@ class Connection(web.RequestHandler):
     def is_there(self) -> bool:
         """The loop may not have read the hang-up yet. Nothing else arrives while a caller awaits its answer."""
         poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
+        poller.register(self.descriptor, select.POLLIN)
         return not poller.poll(0) and not self.left.done()
 
     def treat_as_gone(self) -> None:

@@ -100,7 +100,7 @@ async def _write(
     connection.set_buffered(connection.buffered + len(body))
     response = web.StreamResponse(status=answer.status_code, headers=headers)
     response.headers.setdefault("Content-Length", str(len(body)))
-    if close:
+    if close or connection.is_last_request:
         response.force_close()
     with suppress(ConnectionError):
         await response.prepare(request)

@@ -10,14 +10,14 @@ from outbox.db import clock
 from outbox.db.outages import OUTAGE
 from raven_reliability.serving import vitals
 from raven_reliability.web.threads import Threads
-from turns.recovery.heartbeats import OwnHeartbeat, Role, beat_seconds
+from turns.recovery.heartbeats import OwnHeartbeat, beat_seconds
 
 log = logging.getLogger("raven_reliability.web")
 
 
-async def keep_beating(threads: Threads) -> None:
+async def keep_beating(heartbeat: OwnHeartbeat, threads: Threads) -> None:
     """Before each beat, check the path that a request takes: the event loop, an API thread and the database."""
-    loop, heartbeat = asyncio.get_running_loop(), OwnHeartbeat(Role.WEB)
+    loop = asyncio.get_running_loop()
     own_thread = ThreadPoolExecutor(1, "heartbeat")  # a heartbeat keeps its connection
     while True:
         vitals.show_life()

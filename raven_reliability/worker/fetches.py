@@ -30,29 +30,29 @@ class Fetches:
     def __init__(self, tasks: Tasks, files: Files, wake: Callable[[], None]) -> None:
         self.tasks, self.files = tasks, files
         self.results: Reports[tuple[str, Attached | Unavailable]] = Reports(fetching.finish, self._forget, wake)
-        self._under_way: dict[str, str] = {}  # each one's conversation
+        self.under_way: dict[str, str] = {}  # each one's conversation
         self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
         if not self._chats:
             return False
-        busy, before = Counter(self._under_way.values()), len(self._under_way)
+        busy, before = Counter(self.under_way.values()), len(self.under_way)
         full = [pk for pk, count in busy.items() if count >= AT_ONCE_IN_A_CONVERSATION]
         ours = fetching.due(now).filter(turn__channel__name__in=self._chats, turn__agent__in=settings.AGENTS)
-        due = ours.exclude(id__in=self._under_way).exclude(conversation_id__in=full)
+        due = ours.exclude(id__in=self.under_way).exclude(conversation_id__in=full)
         for fetch in due[: AT_ONCE - before]:
             busy[fetch.conversation_id] += 1
             if busy[fetch.conversation_id] <= AT_ONCE_IN_A_CONVERSATION and (claimed := fetching.claim(fetch, now)):
-                self._under_way[fetch.id] = fetch.conversation_id
+                self.under_way[fetch.id] = fetch.conversation_id
                 self.tasks.start({f"fetch {fetch.id}": partial(self._fetch, claimed)})
-        return len(self._under_way) > before
+        return len(self.under_way) > before
 
     def keep(self, now: datetime) -> None:
-        if self._under_way:
-            fetching.renew(self._under_way, now)
+        if self.under_way:
+            fetching.renew(self.under_way, now)
 
     def _forget(self, report: tuple[str, Attached | Unavailable], answer: object) -> None:
-        self._under_way.pop(report[0], None)
+        self.under_way.pop(report[0], None)
 
     async def _fetch(self, fetch: fetching.Claimed, http: ClientSession) -> None:
         result: Attached | Unavailable

@@ -24,23 +24,23 @@ class Gathering:
     def __init__(self, tasks: Tasks, wake: Callable[[], None]) -> None:
         self.tasks = tasks
         self.results: Reports[tuple[str, About]] = Reports(gathering.finish, self._forget, wake)
-        self._under_way: set[str] = set()
+        self.under_way: set[str] = set()
         self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
         if not self._chats:
             return False
         ours = gathering.due(now).filter(channel__name__in=self._chats, agent__in=settings.AGENTS)
-        due = ours.exclude(id__in=self._under_way).values_list("id", flat=True)
-        if not (turn_ids := list(due[: AT_ONCE - len(self._under_way)])):
+        due = ours.exclude(id__in=self.under_way).values_list("id", flat=True)
+        if not (turn_ids := list(due[: AT_ONCE - len(self.under_way)])):
             return False
         wanted = gathering.claim(turn_ids)
-        self._under_way.update(one.turn_id for one in wanted)
+        self.under_way.update(one.turn_id for one in wanted)
         self.tasks.start({f"gather {one.turn_id}": partial(self._gather, one) for one in wanted})
         return bool(wanted)
 
     def _forget(self, report: tuple[str, About], answer: object) -> None:
-        self._under_way.discard(report[0])
+        self.under_way.discard(report[0])
 
     async def _gather(self, wanted: Wanted, http: ClientSession) -> None:
         """Whatever goes wrong, the run goes on without."""

@@ -56,7 +56,19 @@ class Loop:
         self.probes = Probes(self.tasks, self.calls)
         self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
-        self._out = False
+        self._out = self._retiring = False
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self._out
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.runs.held or self.sends.in_flight or self.fetches.under_way or self.gathering.under_way)
+
+    @property
+    def _takes_work(self) -> bool:
+        return self._drain_until is None and not self._retiring
 
     def step(self, wait: float = LOOK_EVERY_SECONDS) -> bool:
         """Do a round of work or, if there is none, wait for some. Returns whether there was any. Never raises."""
@@ -96,6 +108,12 @@ class Loop:
         self._out = False
         return worked
 
+    def retire(self) -> None:
+        """A newer worker has taken over. From now on, only finish what is under way, however long that takes."""
+        if not self._retiring:
+            self._retiring, self._next_beat_at = True, 0
+            log.info("worker.retiring", extra={"fields": {"runs": len(self.runs.held)}})
+
     def drain(self, seconds: float) -> None:
         """Claim no more turns, let what is under way finish, and hand the rest to recovery."""
         self._drain_until, self._next_beat_at = time.monotonic() + seconds, 0
@@ -130,20 +148,22 @@ class Loop:
         for holder in (self.runs, self.sends, self.fetches):
             holder.keep(now)
         duties: list[Callable[[datetime], object]]
-        if self._drain_until is None:
+        if self._takes_work:
             duties = [self.listeners.keep, self.probes.start, sweep, partial(start_cancels, self.tasks, self.calls)]
         else:
-            duties = [lambda _: self.listeners.stop(), sweep]
+            duties = [lambda _: self.listeners.stop(), *([] if self._retiring else [sweep])]
         if moved := _do_each(*(partial(duty, now) for duty in duties)):
             self._next_beat_at = 0  # there may be more
         return moved
 
     def _take_over(self) -> bool:
-        if found := self._drain_until is None and self.takeover.look():
+        if found := self._takes_work and self.takeover.look():
             self._next_beat_at = 0  # sweep now
         return found
 
     def _claim(self) -> bool:
+        if self._retiring:
+            return False
         now = clock.now()
         if self._drain_until is None:
             return _do_each(*(partial(one.claim, now) for one in (self.sends, self.gathering, self.fetches, self.runs)))
@@ -151,13 +171,13 @@ class Loop:
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 
     def _alert(self) -> bool:
-        if time.monotonic() >= self._next_alert_at:
+        if not self._retiring and time.monotonic() >= self._next_alert_at:
             self._next_alert_at = time.monotonic() + alerts.LOOK_EVERY_SECONDS
             alerts.raise_alerts()
         return False
 
     def _purge(self) -> bool:
-        if self._drain_until is not None or time.monotonic() < self._next_purge_at:
+        if not self._takes_work or time.monotonic() < self._next_purge_at:
             return False
         self._next_purge_at = time.monotonic() + PURGE_EVERY_SECONDS
         purged = retention.delete_some() + retention.erase_some() + expiry.purge_some()

@@ -22,7 +22,7 @@ PROBE_SECONDS = 120
 
 
 class Probes:
-    """A worker that has just started probes at once, since a new key takes a restart."""
+    """A worker that has just started probes at once, since it may have a new key."""
 
     def __init__(self, tasks: Tasks, calls: Calls) -> None:
         self.tasks, self.calls = tasks, calls

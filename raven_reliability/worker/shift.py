@@ -19,12 +19,14 @@ from django_q.cluster import Cluster
 from django_q.signing import SignedPackage
 
 from outbox.db.sql import use_for_hot_paths
-from raven_reliability.serving import vitals
+from raven_reliability.serving import cues, vitals
+from raven_reliability.serving.cues import Cue
 from raven_reliability.worker.loop import Loop
 
 log = logging.getLogger("raven_reliability.worker")
 
 SHIFT_SECONDS = 1
+WAIT_SECONDS = 0.02
 
 
 class ShiftBroker(Broker):  # type: ignore[misc]
@@ -54,7 +56,9 @@ class Worker:
         use_for_hot_paths()
         self.loop = Loop()
         self.on_shift = self.stopping = False
+        self._confirmed = Cue.WAIT
         signal.signal(signal.SIGTERM, self._stop)
+        vitals.show_life()  # before it looks at its cue: `serve` kills a retired cluster that shows none
         # A busy I/O thread would otherwise keep the interpreter for 5 ms at each row that the loop reads.
         sys.setswitchinterval(0.001)
         gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and few cycles
@@ -63,10 +67,24 @@ class Worker:
         self.on_shift = True
         until = time.monotonic() + SHIFT_SECONDS
         while time.monotonic() < until and not self.stopping:
-            self.loop.step()
+            self._follow(cues.current())
         self.on_shift = False
         if self.stopping:
             self._leave()
+
+    def _follow(self, cue: Cue) -> None:
+        if cue is Cue.WAIT:
+            vitals.show_life()
+            time.sleep(WAIT_SECONDS)
+            return
+        if cue is Cue.RETIRE:
+            self.loop.retire()
+        self.loop.step()
+        if cue is not self._confirmed and not self.loop.is_cut_off:
+            vitals.confirm(cue)
+            self._confirmed = cue
+        if cue is Cue.RETIRE and not self.loop.is_busy:
+            self.stopping = True
 
     def _stop(self, *_: Any) -> None:
         was_stopping, self.stopping = self.stopping, True
@@ -76,7 +94,8 @@ class Worker:
     def _leave(self) -> NoReturn:
         """Exit without waiting for django-q2, whose other processes the same signal may have killed."""
         try:
-            self.loop.drain(settings.CONFIG.server.drain_seconds)
+            if cues.current() is not Cue.WAIT:
+                self.loop.drain(settings.CONFIG.server.drain_seconds)
         finally:
             vitals.sign_off()
             os._exit(0)
@@ -88,6 +107,9 @@ _worker: Worker | None = None
 def work_shift() -> None:
     global _worker
     try:
+        if not _worker and cues.current() is Cue.RETIRE:  # django-q2 has replaced a worker that was done
+            time.sleep(SHIFT_SECONDS)
+            return
         _worker = _worker or Worker()
         _worker.work()
     except BaseException:  # django-q2 would log and store its text

@@ -141,6 +141,7 @@ WRONG = {
     "a needless mark": ("lost", "extra", with_extra(EFFECTS, MARKED_REPLY)),
     "a deadline that was met": ("lost", "extra", with_extra(HURRIED, NOTICE, ending=TOO_LATE, in_time=["extra"])),
     "a crash between steps that was told": ("stranded", "extra", with_extra(STEPS, NOTICE, ending=PARKED)),
+    "a run cut short by a reload": ("lost", "extra", with_extra(EFFECTS, NOTICE, ending=PARKED, reloaded=["extra"])),
     "a bystander cut short": ("lost", "extra", with_extra(EFFECTS, NOTICE, ending=PARKED, bystanders=["extra"])),
     "no reply": ("lost", "ship", evidence(calls=swap(SHIP))),
     "no status": ("lost", "ship", evidence(ship=None)),

@@ -31,7 +31,7 @@ def work(run):
     home = Path(os.environ["RAVEN_RELIABILITY_HOME"])
     with (home / "effects").open("a") as file:
         file.write(f"{run.text}\n")
-    deadline = time.monotonic() + 2 * PATIENCE_SECONDS
+    deadline = time.monotonic() + 20 * PATIENCE_SECONDS
     while run.text.startswith("wait") and not (home / f"released {run.text}").exists():
         if time.monotonic() > deadline:
             raise TimeoutError

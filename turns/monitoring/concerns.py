@@ -106,7 +106,7 @@ def _of_the_store(used: int) -> Iterator[Concern]:
     if not limit or used < NEARLY_FULL * limit:  # with no room at all, files have been turned off
         return
     holds = f"It holds {in_bytes(used)} of {in_bytes(limit)}."
-    advice = "Raise `max_store_mib`, or lower `text_days`, and restart."
+    advice = "Raise `max_store_mib`, or lower `text_days`, and reload."
     if limit - used < settings.FILES.max_file_bytes:
         cause = f"{holds} A file that does not fit is refused, and text still flows."
         yield Concern("store_full", "", "The file store is full", cause, advice)
@@ -149,7 +149,7 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
         yield Concern("no_puller", name, title, f"It has {waiting} waiting.", advice, agent.due.oldest_at, agent.due)
     if hold := agent.hold:
         title, cause = f"The agent {name} is held, with {waiting} waiting", _because(hold.code, "it refuses us")
-        advice = "Mend its account, or correct its settings and restart. The turns then run by themselves."
+        advice = "Mend its account, or correct its settings and reload. The turns then run by themselves."
         yield Concern("agent_held", name, title, cause, advice, hold.held_at, agent.turns.waiting, hold.code)
         return
     for code, refused in agent.refused.items():

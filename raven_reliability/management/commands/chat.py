@@ -29,7 +29,7 @@ class Command(BaseCommand):
             error: BaseException = refusals
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
-            raise SetupError(f"The service refused ({error}). Restart it if config.toml has changed.") from None
+            raise SetupError(f"The service refused ({error}). Reload it if config.toml has changed.") from None
 
 
 def _token_for(channel: str) -> str:

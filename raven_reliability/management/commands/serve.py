@@ -1,11 +1,9 @@
+import os
 import resource
 import signal
-import sys
-import tempfile
 import time
 from argparse import ArgumentParser
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Any
 
 from django.conf import settings
@@ -13,72 +11,71 @@ from django.core.management.base import BaseCommand
 from django.db import connection
 
 from raven_reliability.serving import startup
-from raven_reliability.serving.supervisor import Child
+from raven_reliability.serving.control import Control
+from raven_reliability.serving.reloading import Reloads
+from raven_reliability.serving.service import Halves, Service, web_half, workers_half
 
-PYTHON = [sys.executable, "-P", "-m"]
 TEND_SECONDS = 0.1
-HAND_OVER_SECONDS = 8  # for a worker's last commit, after its drain
-LAST_REQUESTS_SECONDS = 2
 
 
 class Command(BaseCommand):
-    help = "Create whatever is missing, migrate, and run the API and the workers until SIGTERM."
+    help = "Create whatever is missing, migrate, and run the API and the workers until SIGTERM. SIGHUP reloads."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--only", choices=["web", "workers"], help="Run one half of the service.")
 
     def handle(self, *args: Any, only: str | None, **options: Any) -> None:
-        web, workers = only != "workers", only != "web"
-        config = settings.CONFIG_SOURCE.encode()
-        startup.check_config()
-        if web:
-            startup.check_port()
-        claim = (startup.claim_sqlite_worker(),) if workers and connection.vendor == "sqlite" else ()
-        startup.prepare_database()
-        _allow_many_connections()
-
-        self.stopping = False
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
+        self.stopping, self.had_terminal = False, os.isatty(1)
+        with Control(settings.HOME) as control:
+            self.reloads = Reloads(control, self._say)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # respect nohup
+                signal.signal(signal.SIGHUP, self._hang_up)
+            halves = _prepare(web=only != "workers", workers=only != "web")
+            for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._request_stop)
-        with tempfile.TemporaryDirectory(prefix="raven-reliability-") as folder:
-            # In the order of stopping: the API goes on accepting while the workers drain.
-            children: dict[Child, float] = {}
-            if workers:
-                command = [*PYTHON, "raven_reliability.worker"]
-                cluster = Child("workers", command, Path(folder), config, claim)
-                children[cluster] = settings.CONFIG.server.drain_seconds + HAND_OVER_SECONDS
-            if web:
-                children[Child("web", [*PYTHON, "raven_reliability.web"], Path(folder), config)] = LAST_REQUESTS_SECONDS
-            self._supervise(list(children), web)
-            for child, seconds in children.items():
-                child.stop(seconds)
+            with closing(Service(settings.CONFIG_SOURCE, settings.CONFIG, halves)) as service:
+                self._supervise(service, "web" in halves)
+                self.reloads.give_up()
+                self._say(f"Stopping. Work under way has {service.current.config.server.drain_seconds:g} s to finish.")
+                service.stop()
+
+    def _hang_up(self, number: int, frame: object) -> None:
+        if self.had_terminal and not os.isatty(1):  # it was closed
+            self.stopping = True
+        else:
+            self.reloads.is_wanted = True
 
     def _request_stop(self, number: int, frame: object) -> None:
         if self.stopping and number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C is as safe as any crash
         self.stopping = True
 
-    def _supervise(self, children: list[Child], web: bool) -> None:
-        announced, tended_at = False, time.monotonic()
+    def _supervise(self, service: Service, web: bool) -> None:
+        announced = False
         while not self.stopping:
-            for child in children:
-                if time.monotonic() - tended_at > 5:
-                    child.reset_stall_timers()
-                child.tend()
-            tended_at = time.monotonic()
-            if not announced and all(child.is_up for child in children):
-                connection.close()
+            service.tend()
+            if not announced and service.current.is_up:
                 self._say(_welcome() if web else "The workers are running.")
                 announced = True
+            self.reloads.tend(service)
             time.sleep(TEND_SECONDS)
-        self._say(f"Stopping. Work under way has {settings.CONFIG.server.drain_seconds:g} s to finish.")
 
     def _say(self, text: str) -> None:
         with suppress(OSError):  # the terminal may be gone
             self.stdout.write(text)
             self.stdout.flush()
+
+
+def _prepare(*, web: bool, workers: bool) -> Halves:
+    startup.check_config()
+    if web:
+        startup.check_port()
+    claim = (startup.claim_sqlite_worker(),) if workers and connection.vendor == "sqlite" else ()
+    startup.prepare_database()
+    connection.close()
+    _allow_many_connections()
+    return (workers_half(claim) if workers else {}) | (web_half(startup.listen()) if web else {})
 
 
 def _allow_many_connections() -> None:

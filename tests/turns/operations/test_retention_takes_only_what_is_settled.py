@@ -70,6 +70,7 @@ def test_no_column_can_hold_content_unless_retention_knows_of_it():
     erased |= {"StoredFile.name", "FileChunk.data", "Fetch.file", "Step.key", "Step.result"}
     ids = {"Turn.message_id", "Turn.sender", "Turn.origin", "Conversation.address"}
     ids |= {"Channel.cursor", "BackupStamp.paused_before", "Turn.empty_takes", "Journal.takes", "Journal.owed"}
+    ids |= {"Turn.kept_policy", "Heartbeat.knows"}  # from the configuration
 
     assert erased | ids == {
         f"{model.__name__}.{field.name}"

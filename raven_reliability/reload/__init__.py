@@ -1,0 +1,1 @@
+"""`raven-reliability reload`, which only asks. `serving/reloading.py` does the work."""
