@@ -189,6 +189,18 @@ def test_an_answer_opens_a_new_part_of_the_journal(chat):
     assert crash(chat, run) is None
 
 
+def test_a_step_from_before_the_question_does_not_stand_in_for_one_after_it(chat):
+    run = first_run(chat)
+    do(run, "reserve")
+    run = answered(chat, run)
+    do(run, "charge")
+    run = crash(chat, run)
+
+    assert begin(run, "reserve").done
+    with pytest.raises(Fenced):
+        begin(run, "another charge")
+
+
 def test_a_step_in_doubt_is_not_repeated_after_an_answer(chat):
     run = first_run(chat)
     begin(run, "charge")
