@@ -63,14 +63,19 @@ def _offers(name: str, parent: int, depth: int) -> Iterator[Offered]:
                     yield from _offers(inner, folder, depth - 1)
             finally:
                 os.close(folder)
-        elif stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # a hard link may lead out as well
-            yield File(open_regular(name, os.O_NOFOLLOW, parent), name)
         else:
-            yield Attachment(name=name, missing="not_a_plain_file")
+            yield offer_plain_file(name, parent)
     except FileNotFoundError:
         pass
     except OSError:
         yield Attachment(name=name, missing="unreadable")
+
+
+def offer_plain_file(name: str, parent: int) -> Offered:
+    status = os.lstat(name, dir_fd=parent)
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # a hard link may lead out as well
+        return File(open_regular(name, os.O_NOFOLLOW, parent), name)
+    return Attachment(name=name, missing="not_a_plain_file")
 
 
 def _close(offer: Offered | None) -> None:

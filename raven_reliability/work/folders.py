@@ -22,14 +22,14 @@ async def temporary_folder() -> AsyncIterator[Path]:
         try:
             yield folder
         finally:
-            await asyncio.to_thread(_remove, folder)
+            await asyncio.to_thread(remove, folder)
 
 
 def remove_abandoned() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with ExitStack() as locks, suppress(OSError):
             if folder.lstat().st_uid == os.getuid() and _lock(folder, locks):
-                _remove(folder)
+                remove(folder)
 
 
 def _lock(folder: Path, locks: ExitStack) -> bool:
@@ -41,7 +41,7 @@ def _lock(folder: Path, locks: ExitStack) -> bool:
     return folder.exists()
 
 
-def _remove(folder: Path) -> None:
+def remove(folder: Path) -> None:
     with suppress(RecursionError):
         for parent, names, _ in () if folder.is_symlink() else os.walk(folder):
             for inner in (Path(parent, name) for name in names):

@@ -55,7 +55,7 @@ async def run(
     command: Sequence[str], text: str, env: Mapping[str, str], show: Show | None, *, show_stderr: bool
 ) -> Reply | Failure:
     """`show` is called with the output so far."""
-    with _process_group() as group:
+    with process_group() as group:
         try:
             process, output = await asyncio.get_running_loop().subprocess_exec(
                 partial(Output, show),
@@ -78,12 +78,8 @@ async def run(
                 if process.get_returncode() != 0:
                     raise
             finally:
-                if not output.exited.is_set():
-                    _signal(group, signal.SIGTERM)
-                    await _wait_briefly(output.exited)
-                    _signal(group, signal.SIGKILL)
-                    await _wait_briefly(output.exited)
-            await _wait_briefly(output.closed)
+                await end_group(group, output.exited)
+            await wait_briefly(output.closed)
             status = process.get_returncode() or 0
     if output.too_large:
         return Failure("answer_too_large")
@@ -93,7 +89,7 @@ async def run(
 
 
 @contextmanager
-def _process_group() -> Iterator[int]:
+def process_group() -> Iterator[int]:
     """The guard starts first and leads the group. So the command is never unguarded, and the id is never reused."""
     with subprocess.Popen(GUARD, stdin=subprocess.PIPE, env={}, process_group=0) as guard:
         try:
@@ -102,11 +98,19 @@ def _process_group() -> Iterator[int]:
             _signal(guard.pid, signal.SIGKILL)
 
 
+async def end_group(group: int, exited: asyncio.Event) -> None:
+    if not exited.is_set():
+        _signal(group, signal.SIGTERM)
+        await wait_briefly(exited)
+        _signal(group, signal.SIGKILL)
+        await wait_briefly(exited)
+
+
 def _signal(group: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies
         os.killpg(group, number)
 
 
-async def _wait_briefly(event: asyncio.Event) -> None:
+async def wait_briefly(event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), GRACE_SECONDS)
