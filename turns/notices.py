@@ -47,6 +47,7 @@ class Notices(Section):
         "Ask again if you want it done."
     )
     approval_unconfirmed: Sentence = "I do not know whether your approval reached the agent, and will not repeat it."
+    approval_closed: Sentence = "The agent is no longer waiting for that approval, so an answer changes nothing."
     file_not_fetched: Short = "I could not get the file {name} ({code})."
     file_not_sent: Short = "I could not send the file {name} ({code})."
     no_words: Short = "(no text)"

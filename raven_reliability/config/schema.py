@@ -15,6 +15,7 @@ from raven_reliability.agents.a2a.runner import A2A
 from raven_reliability.agents.echo import Echo
 from raven_reliability.agents.hermes.runner import Hermes
 from raven_reliability.agents.openai.runner import OpenAI
+from raven_reliability.agents.openclaw.runner import OpenClaw
 from raven_reliability.agents.pull import PullAgent
 from raven_reliability.agents.python.runner import Python
 from raven_reliability.channels.matrix import Matrix
@@ -31,6 +32,7 @@ AGENT_KINDS: dict[str, type[Runner]] = {
     "openai": OpenAI,
     "a2a": A2A,
     "hermes": Hermes,
+    "openclaw": OpenClaw,
     "pull": PullAgent,
 }
 CHANNEL_KINDS: dict[str, type[Transport]] = {

@@ -1,0 +1,1 @@
+"""OpenClaw as the agent, through its gateway."""

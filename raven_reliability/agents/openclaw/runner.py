@@ -1,0 +1,73 @@
+"""OpenClaw as the agent. Its run outlives us and even its gateway, so it is found again and never submitted twice."""
+
+import asyncio
+import re
+from functools import cached_property
+from typing import Any, ClassVar
+
+from aiohttp import ClientSession
+from pydantic import field_validator
+from yarl import URL
+
+from outbox.base.secret import Secret
+from outbox.base.section import Finding, check_url
+from raven_reliability.agents.openclaw import gateway, stopping
+from raven_reliability.agents.openclaw.gateway import Address, Fault
+from raven_reliability.agents.openclaw.sending import Sender
+from raven_reliability.agents.openclaw.work import Work
+from turns.runners.base import Result, Run, Runner
+from turns.runners.verbs import Line
+
+FIXES = {
+    gateway.BAD_KEY: "set api_key to its gateway.auth.token",
+    gateway.NOT_LOCAL: "it trusts its token alone only on loopback, so run beside it or through an SSH tunnel",
+    gateway.WRONG_PROTOCOL: f"use a version of OpenClaw that speaks protocol {gateway.PROTOCOL}",
+}
+OTHERWISE = "check url, and that `openclaw gateway run` is running"
+
+
+class OpenClaw(Runner):
+    url: str
+    api_key: Secret
+
+    says_start: ClassVar[bool] = True
+    reattaches: ClassVar[bool] = True
+    cancels: ClassVar[bool] = True
+
+    @field_validator("url")
+    @classmethod
+    def as_http(cls, written: str) -> str:
+        """One port serves both the socket and the files."""
+        try:
+            return check_url(re.sub(r"^ws(?=s?://)", "http", written))
+        except ValueError:
+            raise ValueError("must be a URL that starts with ws://, wss://, http:// or https://") from None
+
+    async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
+        return await Work(self._address(http), run, line, Sender(line.files, self._one_upload)).do()
+
+    async def probe(self, http: ClientSession) -> str | None:
+        try:
+            async with self._address(http).connect():
+                return None
+        except Fault as fault:
+            return fault.code
+
+    async def examine(self, http: ClientSession) -> list[Finding]:
+        if code := await self.probe(http):
+            return [Finding(False, f"the gateway cannot be used ({code}); {FIXES.get(code, OTHERWISE)}")]
+        return [Finding(True, "OpenClaw's gateway takes the token")]
+
+    async def cancel(self, handle: Any, http: ClientSession) -> bool:
+        try:
+            async with self._address(http).connect() as connected:
+                return await stopping.stop(connected, handle)
+        except Fault:
+            return False
+
+    def _address(self, http: ClientSession) -> Address:
+        return Address(http, URL(self.url), self.api_key.reveal())
+
+    @cached_property
+    def _one_upload(self) -> asyncio.Lock:
+        return asyncio.Lock()
