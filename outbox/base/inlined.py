@@ -11,7 +11,7 @@ _DATA = rf"(?:{_LINES})*+{_DIGIT}*+={{0,2}}"
 _URL = r"data:(?P<{0}_type>image/[\w.+-]{{1,60}})(?:;[\w-]{{1,20}}=[\w.-]{{1,60}}){{0,3}};base64,(?P<{0}_data>{1})"
 # Code is matched first, so that a URL in it stays as it is.
 INLINED = re.compile(
-    r"^[ \t]*+(?P<fence>```|~~~).*?(?:(?P=fence)|\Z)|```.*?```|`[^`\n]*`"
+    r"^[ \t]*+(?P<fence>`{3,}+|~{3,}+).*?(?:(?P=fence)|\Z)|```.*?```|`[^`\n]*`"
     rf"|!?\[(?P<alt>[^\[\]\n]{{0,200}})\]\(<?{_URL.format('linked', _DATA)}(?:\s?>?(?: \"[^\"\n]{{0,200}}\")?\)|\Z)"
     rf"|{_URL.format('bare', _DATA)}(?=(?P<shortened>\.\.\.|…)?)",
     re.DOTALL | re.MULTILINE,
