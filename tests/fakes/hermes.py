@@ -108,10 +108,11 @@ class FakeHermes(FakeServer):
         return run.end("completed", output=output)
 
     def down(self):
-        super().down()
         self.call(self._abandon())
+        super().down()
 
     async def _abandon(self):
         for run in self.runs:
             run.task.cancel()
+            run.cut_stream()
         await asyncio.gather(*(run.task for run in self.runs), return_exceptions=True)
