@@ -8,7 +8,7 @@ from raven_reliability.agents.echo import Echo
 from raven_reliability.channels.telegram import Telegram
 from raven_reliability.worker.loop import Loop
 from tests.factories import TurnFactory
-from tests.harness.steps import claim, fresh
+from tests.harness.steps import claim, deliver, fresh
 from tests.harness.waiting import until
 from turns.models import Lease
 from turns.runners.base import Question, Reply
@@ -53,6 +53,7 @@ def test_it_neither_listens_sends_claims_nor_sweeps_but_holds_a_run_through_its_
 
         assert (loop.is_busy, Channel.objects.get(name="shop").listener) == (True, "")
         assert (fresh(anothers).state, fresh(waiting).state, Attempt.objects.count()) == ("running", "accepted", 0)
+        assert deliver("desk") == [("question", "Sure?")]
         TurnFactory(channel="desk", text="yes")
         step_until(lambda: not loop.is_busy)
         assert fresh(turn).reply == "done"
