@@ -45,6 +45,10 @@ def dead() -> list[str]:
     return found
 
 
+def living() -> set[str]:
+    return {path.name for path in _folder().glob("[!.]*")} - set(dead())
+
+
 def forget(holder: str) -> None:
     (_folder() / holder).unlink(missing_ok=True)
 

@@ -30,6 +30,7 @@ from raven_reliability.worker.sends import Sends
 from raven_reliability.worker.takeover import Takeover
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import backlog
+from turns.lifecycle.leases import open_leases
 from turns.operations import retention
 from turns.recovery.heartbeats import OwnHeartbeat, Role, beat_seconds
 from turns.recovery.sweep import sweep
@@ -119,7 +120,8 @@ class Loop:
         self._drain_until, self._next_beat_at = time.monotonic() + seconds, 0
         log.info("worker.draining", extra={"fields": {"runs": len(self.runs.held)}})
         while time.monotonic() < self._drain_until:
-            if not (self.step(wait=0.05) or self.runs.held or self.sends.in_flight):
+            replies_to_come = self._others_are_running()  # before the step that would find their last reply
+            if not (self.step(wait=0.05) or self.runs.held or self.sends.in_flight or replies_to_come):
                 break
         with suppress(*OUTAGE):
             self.listeners.stop()
@@ -131,6 +133,13 @@ class Loop:
             self.heartbeat.stop()
         self.sleeper.close()
         presence.leave(self.heartbeat.name)
+
+    def _others_are_running(self) -> bool:
+        """A retiring worker sends nothing, so at a stop its replies need us."""
+        if not self._retiring and (others := presence.living() - {self.heartbeat.name}):
+            with suppress(*OUTAGE):
+                return open_leases().filter(holder__in=others).exists()
+        return False
 
     def _check_vitals(self) -> None:
         if time.monotonic() >= self._next_ping_at:

@@ -250,8 +250,8 @@ def test_a_retiring_worker_keeps_its_runs_while_frozen_loses_them_when_dead_and_
 
     processes = service.processes()
     service.process.terminate()
-    until(lambda: "Stopping." in service.log)
+    until(lambda: service.log.partition("Stopping.")[2].count("worker.draining") == 2)
     agents.release(service, "wait think")
     assert service.process.wait(60) == 0
     until(lambda: not any(map(is_alive, processes)), what="every process to end")
-    assert service.rows(f"SELECT state FROM turns_turn WHERE id = '{safe}'") == [("completed",)]
+    assert receiver.replies("wait think") == ["wait think"]

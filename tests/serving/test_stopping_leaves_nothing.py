@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import pytest
 from raven_reliability.serving import startup
 from tests.fakes import agents
 from tests.harness.configs import client, two_agents
-from tests.harness.service import is_alive
+from tests.harness.service import COMMAND, is_alive
 from tests.harness.waiting import free_port, until
 
 
@@ -87,6 +88,18 @@ def test_killing_serve_alone_leaves_nothing_and_it_can_start_again_at_once(make_
     assert not folder.exists()
     agents.release(service, "wait think")
     service.wait_for(turn, "completed", "delivered")
+
+
+def test_the_sighup_of_a_terminal_that_has_closed_stops_it(make_service):
+    service, (window, terminal) = make_service(""), os.openpty()
+    service.process = subprocess.Popen([*COMMAND, "serve"], env=service.env, stdout=terminal, start_new_session=True)
+    os.close(terminal)
+    until(lambda: service.answers("/readyz"))
+
+    os.close(window)
+    service.process.send_signal(signal.SIGHUP)
+
+    until(lambda: service.process.poll() is not None, what="serve to stop")
 
 
 def test_a_port_that_a_dying_service_still_holds_is_waited_for(configure, monkeypatch):
