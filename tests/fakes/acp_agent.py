@@ -7,7 +7,7 @@ so far. It keeps its sessions, and a log of `events`, in the current folder.
 |---|---|
 | hermes | Replays on resume too, and answers {} for an unknown session. A cancel fails the prompt and leaves the session busy. `/steer` is acknowledged in the stream, and dropped unless a tool follows. Gives up on a request in silence |
 | raven | Resumes, closes, steers and asks. A failure ends as `end_turn`. A reminder is stored, and reaches only an open session |
-| openclaw | Loads any id. A second prompt cancels the first. If it dies in a prompt, that session hangs until a cancel |
+| openclaw | Loads any id, but a new process resumes none. A second prompt cancels the first. If it dies in a prompt, that session hangs for good |
 | late | Can only load, and replays after it has answered |
 | bare | Has no capability, and ignores a cancel |
 """  # noqa: E501
@@ -30,7 +30,7 @@ CAN = {
         "promptCapabilities": {"image": True},
         "_meta": {"raven.steer": True},
     },
-    "openclaw": {"loadSession": True},
+    "openclaw": {"loadSession": True, "sessionCapabilities": {"resume": {}}},
     "late": {"loadSession": True},
     "bare": {},
 }[MANNER]
@@ -179,6 +179,13 @@ class Session:
         self.update("tool_call", toolCallId=name, title="cron", status="completed")
         self.store(reminder=name)
 
+    async def do_afterwards(self, name):
+        async def ask_between_prompts():
+            await gate(name)
+            await self.do_permit(name)
+
+        soon(ask_between_prompts())
+
     async def do_blocks(self, _):
         self.say(" ".join(block["type"] for block in self.blocks))
         for block in self.blocks[1:]:
@@ -203,7 +210,7 @@ class Session:
 
 async def serve(method, params):
     if method == "initialize":
-        name = "hermes-agent" if MANNER == "hermes" else MANNER
+        name = {"hermes": "hermes-agent", "openclaw": "openclaw-acp"}.get(MANNER, MANNER)
         return {"protocolVersion": 1, "agentInfo": {"name": name, "version": "0"}, "agentCapabilities": CAN}
     if method in ("session/new", "session/load", "session/resume"):
         return await open_session(method.removeprefix("session/"), params.get("sessionId"), params["cwd"])
@@ -213,7 +220,6 @@ async def serve(method, params):
         case "session/prompt":
             return {"stopReason": await session.prompt(params["prompt"])}
         case "session/cancel" if MANNER != "bare":
-            session.store(running=False)
             return session.turn and session.turn.cancel()
         case "session/close" if MANNER == "raven":
             note("close")
@@ -230,6 +236,8 @@ async def open_session(how, id, cwd):
         raise Refusal(-32602)
     if how == "new":
         return {"sessionId": Session(uuid.uuid4().hex, cwd).id}
+    if (MANNER, how) == ("openclaw", "resume"):
+        raise Refusal(-32603)
     if not Path(f"{id}.session").exists() and MANNER != "openclaw":
         if MANNER != "hermes":
             raise Refusal(-32002)

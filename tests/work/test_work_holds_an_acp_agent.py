@@ -13,7 +13,7 @@ NOTICES = Notices()
 
 
 def test_a_conversation_outlives_work_and_its_history_is_never_replayed(acp):
-    for manner, reopened in [("hermes", "load"), ("raven", "resume"), ("late", "load")]:
+    for manner, reopened in [("hermes", "load"), ("raven", "resume"), ("openclaw", "load"), ("late", "load")]:
         acp.work(manner)
         assert acp.reply(manner, "one") == "one"
         acp.stop()
@@ -57,6 +57,8 @@ def test_a_prompt_streams_asks_carries_files_and_outlives_the_service(acp):
         acp.say(conversation, answer)
         acp.sees(conversation, f"Got {got}.")
 
+    assert (acp.ending(acp.say("fails", "fail")), acp.seen("fails", "reply")) == ("agent_error", [])
+
     def upload(name, type, data):
         headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": type}
         return {"id": acp.service.request("POST", f"/api/v1/files?name={name}", data, headers).json()["id"]}
@@ -85,6 +87,10 @@ def test_a_grant_reaches_only_the_request_that_was_shown(acp):
     acp.reply("lasting", "forever third\nsay Done.")
     assert acp.seen("lasting") == [NOTICES.approval_denied, "Done."]
 
+    acp.reply("unasked", "afterwards night\nsay Later.")
+    acp.open("night")
+    acp.sees("unasked", NOTICES.approval_denied)
+
     turn = acp.say("killed", "permit fourth")
     acp.sees("killed", "command: fourth")
     acp.worker.kill()
@@ -92,7 +98,8 @@ def test_a_grant_reaches_only_the_request_that_was_shown(acp):
     acp.work("openclaw", "--answer-seconds", "2")
     acp.say("killed", "Allow once")
     assert (acp.ending(turn), acp.seen("killed", "reply")) == ("session_gone", [TOO_LATE])
-    assert acp.reply("killed", "say Not stuck.") == "Not stuck."
+    acp.reply("killed", "say Not stuck.")
+    assert acp.seen("killed", "reply")[1:] == [HISTORY_LOST, "Not stuck."]
 
     assert acp.reply("silent", "permit fifth\nsay Done.") == "Done."
     assert (acp.events("allow"), acp.events("reject")[-1]) == ([], "reject_once fifth")
@@ -117,6 +124,16 @@ def test_a_stop_ends_its_prompt_alone_and_the_conversation_goes_on(acp, manner, 
     assert (acp.seen("other"), acp.events("ran"), acp.events("allow")) == (["Unharmed."], ["ran slow"], [])
     assert len(acp.events("started")) == processes
     until(lambda: len(acp.living()) == 1, what="the retired processes to end")
+
+
+def test_an_agent_that_ignores_a_stop_is_ended(acp):
+    acp.work("bare")
+    acp.say("c", "tool write")
+    acp.happens("waiting write")
+    (deaf,) = acp.living()
+    acp.say("c", "/stop")
+    until(lambda: deaf not in acp.living(), what="the agent to be ended")
+    assert acp.reply("c", "say Back.") == "Back."
 
 
 def test_a_correction_is_read_once_or_runs_next(acp):

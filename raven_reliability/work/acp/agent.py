@@ -81,6 +81,15 @@ class Agent:
     def is_hermes(self) -> bool:
         return bool(_at(self._about, "agentInfo", "name") == "hermes-agent")
 
+    @property
+    def is_openclaw(self) -> bool:
+        return bool(_at(self._about, "agentInfo", "name") == "openclaw-acp")
+
+    @property
+    def is_raven(self) -> bool:
+        """Of a version that steers."""
+        return self.can("_meta", "raven.steer")
+
     def can(self, *path: str) -> bool:
         """A capability is declared by `true`, or by an object, which may be empty."""
         return _at(self._about, "agentCapabilities", *path) not in (None, False)

@@ -1,6 +1,7 @@
 """One prompt, from its sending to its end. It outlives its job whenever a question gives up the lease."""
 
 import asyncio
+import re
 import time
 import uuid
 from collections.abc import Coroutine
@@ -18,6 +19,8 @@ HERMES_ANSWER_SECONDS = 50  # it denies after 60, and does not say so
 AUTH_REQUIRED = -32000
 # hermes answers a /steer with a chunk in the midst of the running prompt's own.
 STEER_TAKEN, STEER_FAILED = "⏩ Steer queued", "⚠️ Steer failed"
+# Raven ends a failed turn as a success. Its last chunk is then the error, with a JSON-RPC code.
+RAVEN_ERROR = re.compile(r" \(code -32\d{3}\)$")
 
 
 class Prompt:
@@ -59,6 +62,10 @@ class Prompt:
             case {"content": {"text": str(text)}} if self.agent.is_hermes and text.startswith(STEER_FAILED):
                 self.steer_read_after = float("inf")
                 return
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}} if self.agent.is_raven:
+                self.error = "agent_error" if RAVEN_ERROR.search(text) else ""
+                if self.error:
+                    return
             case {"toolCallId": str(id), "status": "completed" | "failed"}:  # it has gone on without the answer
                 for request in self.requests:
                     if request.tool_id == id:
@@ -88,7 +95,7 @@ class Prompt:
                 while not self.has_ended:
                     self.changed.clear()
                     await self.changed.wait()
-        self.agent.retiring |= not self.has_ended or bool(self.error) or self.agent.is_hermes
+        self.agent.retiring |= not self.stop_reason or self.agent.is_hermes
 
     async def _send(self, blocks: list[Json]) -> None:
         try:

@@ -29,7 +29,7 @@ class Record(BaseModel):
     conversation: str = ""
     context: dict[str, Any] = {}
     used_at: float = 0
-    in_prompt: bool = False
+    in_prompt: bool = False  # its latest prompt was not seen to end
     reminds: bool = False  # the agent may have something to say here later
     set_aside: bool = False  # closed although it reminds, and the conversation was told
     unsent: list[Unsent] = []

@@ -54,6 +54,8 @@ class Session:
     async def reopen(self, agent: Agent) -> bool:
         """False if the agent no longer has it."""
         self.leave()
+        if agent.is_openclaw and self.record.in_prompt:
+            return False  # no cancel reaches a prompt whose bridge has died, and the next would hang behind it
         # Asked to resume an unknown session, hermes makes one under another id. Asked to load it, it answers {}.
         methods = {
             "session/resume": agent.can("sessionCapabilities", "resume") and not agent.is_hermes,
@@ -65,7 +67,8 @@ class Session:
             for method in (method for method, is_offered in methods.items() if is_offered):
                 with suppress(RequestError):
                     if await self._set_up(agent, method, sessionId=self.record.session_id) or not agent.is_hermes:
-                        await self._settle(agent, was_replayed=method == "session/load")
+                        if method == "session/load":
+                            await self._let_the_replay_end()
                         self._is_replaying = False
                         return True
             return False
@@ -81,7 +84,7 @@ class Session:
             opened = await self._set_up(agent, "session/new")
         finally:
             self.agent = None
-        self.record.session_id, self.record.reminds = opened["sessionId"], False
+        self.record.session_id, self.record.reminds, self.record.in_prompt = opened["sessionId"], False, False
         self._join(agent)
 
     async def close(self) -> None:
@@ -109,7 +112,7 @@ class Session:
         """Cancels it, unless it has ended."""
         if prompt := self.prompt:
             await prompt.cancel()
-            self.prompt, self.record.in_prompt = None, not prompt.stop_reason
+            self.prompt, self.record.in_prompt = None, not prompt.has_ended or prompt.error == "agent_exited"
             if not prompt.has_ended:
                 self.leave()  # or what it goes on to say would be taken for a reminder
             self.save()
@@ -143,14 +146,8 @@ class Session:
             agent.retiring = True
             raise
 
-    async def _settle(self, agent: Agent, *, was_replayed: bool) -> None:
-        # OpenClaw's gateway goes on with a prompt whose bridge has died, and makes the next wait behind it.
-        must_cancel = self.record.in_prompt and not agent.is_hermes
-        if must_cancel:
-            await agent.cancel(self.record.session_id)
-        self.record.in_prompt, self._heard_at = False, time.monotonic()
+    async def _let_the_replay_end(self) -> None:
+        self._heard_at = time.monotonic()
         give_up_at = self._heard_at + SETUP_SECONDS
-        while (was_replayed or must_cancel) and time.monotonic() < min(
-            self._heard_at + REPLAY_QUIET_SECONDS, give_up_at
-        ):
+        while time.monotonic() < min(self._heard_at + REPLAY_QUIET_SECONDS, give_up_at):
             await asyncio.sleep(REPLAY_QUIET_SECONDS / 3)

@@ -25,7 +25,7 @@ class Steering:
     async def run(self) -> None:
         """It stops at the first that cannot be passed on, so that none overtakes another."""
         agent = self._prompt.agent
-        if not (self._job.steerable and (agent.is_hermes or agent.can("_meta", "raven.steer"))):
+        if not (self._job.steerable and (agent.is_hermes or agent.is_raven)):
             return
         with suppress(LeaseLost):
             while NEVER not in self._read_after.values():
