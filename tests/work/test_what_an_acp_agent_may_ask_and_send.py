@@ -66,7 +66,8 @@ def test_only_a_plain_file_in_the_agents_own_folder_is_sent(tmp_path):
     (tmp_path / "secret").write_text("secret")
     (own / "a b").write_text("mine")
     (own / "soft").symlink_to(tmp_path / "secret")
-    (own / "hard").hardlink_to(tmp_path / "secret")
+    (tmp_path / "other").write_text("secret")
+    (own / "hard").hardlink_to(tmp_path / "other")
     (own / "up").symlink_to(tmp_path)
 
     def offer(path):
