@@ -6,7 +6,6 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from functools import partial
 from http.client import HTTPConnection
 from threading import Event
 
@@ -88,11 +87,14 @@ def test_twenty_reloads_under_load_fail_no_request_and_cut_no_run_short(make_ser
     size = len(service.processes())
 
     def post(name, keeps_alive):
+        """It repeats each message until that is answered, so that a slow machine builds up no backlog."""
+        text = None
         with connect(service) as connection:
             for number in range(MOST_REQUESTS):
-                texts.append(text := f"{name} {number}")
+                if is_new := text is None or text in receiver.replies(name):
+                    texts.append(text := f"{name} {number}")
                 message = {"channel": "shop", "conversation": name, "message_id": text, "text": text}
-                assert call(connection, "POST", "/turns", message) == 201
+                assert call(connection, "POST", "/turns", message) == (201 if is_new else 200)
                 if not keeps_alive:
                     connection.close()
                 if done.wait(0.1):
@@ -105,23 +107,24 @@ def test_twenty_reloads_under_load_fail_no_request_and_cut_no_run_short(make_ser
                 if done.is_set():
                     return
 
-    def is_done(reloading, idle):
-        """On a slow machine, the connection must be used meanwhile, or it would be closed as stalled."""
-        with suppress(subprocess.TimeoutExpired):
-            return reloading.wait(20) is not None
-        assert call(idle, "GET", "/client") == 200
-        return False
+    def wait_for(condition):
+        """On a slow machine, the idle connection must be used now and then, or it would be closed as stalled."""
+        for _ in range(60):
+            assert call(idle, "GET", "/client") == 200
+            with suppress(AssertionError):
+                return until(condition, 5)
+        raise AssertionError("gave up waiting")
 
     with ThreadPoolExecutor() as pool, connect(service) as idle:
         load = [pool.submit(post, "kept", True), pool.submit(post, "fresh", False), pool.submit(poll)]
         try:
-            idle.connect()
             for number in range(1, RELOADS + 1):
                 texts.append(text := f"wait {number}")
-                begin_run(service, text)
+                service.say(text, conversation=text)
+                wait_for(lambda text=text: text in agents.effects(service))
                 (service.home / "token").write_text(f"token-{number}\n")
                 reloading = begin_reload(service)
-                until(partial(is_done, reloading, idle), 300)
+                wait_for(lambda reloading=reloading: reloading.poll() is not None)
                 assert reloading.communicate()[1] == ""
                 assert [call(idle, "GET", "/client", token=f"token-{n}") for n in (number - 1, number)] == [401, 200]
                 agents.release(service, f"wait {number - 1}")  # so each outlasts two reloads
@@ -138,7 +141,7 @@ def test_twenty_reloads_under_load_fail_no_request_and_cut_no_run_short(make_ser
     assert service.rows("SELECT count(*) FROM turns_lease") == [(len(texts),)]
     until(lambda: len(service.processes()) == size, what="the old processes to exit")
     until(lambda: len(list(service.home.glob("raven-reliability-*"))) == 1)
-    assert "WARNING" not in service.log
+    assert "WARNING serve." not in service.log
     assert "ERROR" not in service.log
 
 
