@@ -41,6 +41,7 @@ class Notices(Section):
     only_choices: Sentence = "Please answer my question with one of its choices. I will get to this message afterwards."
     question_expired: Sentence = "No answer came in time, so I am going on without one."
     approval: Sentence = "May the agent do this?"
+    approval_masked: Sentence = "The agent seems to have masked part of this as a secret. What it masked still runs."
     approval_expired: Sentence = "No answer came in time, so I denied the agent's request for approval."
     approval_denied: Sentence = (
         "I denied the agent's request for approval, because I could not be sure what a yes would allow. "
@@ -60,8 +61,8 @@ class Notices(Section):
     unconfirmed: Sentence = f"I have closed the request that was interrupted. {RETRY}"
     crash_loop: Sentence = f"This crashed every time that I tried it, so I gave up. {RETRY}"
     session_gone: Sentence = f"The agent lost track of this. {BEGUN} {RETRY}"
-    cut_off_by_length: Sentence = f"My answer was cut off, because it ran out of room. {RETRY}"
-    empty_answer: Sentence = f"The model gave an empty answer. {RETRY}"
+    cut_off_by_length: Sentence = f"My answer was cut off, because it ran out of room. {BEGUN} {RETRY}"
+    empty_answer: Sentence = f"The model gave an empty answer. {BEGUN} {RETRY}"
 
     # Answers to chat commands.
     retrying: Sentence = "Trying again. {message}"

@@ -9,6 +9,8 @@ from raven_reliability.work.acp.agent import ELICITATION, PERMISSION
 from raven_reliability.work.acp.content import file_in, words_in
 from raven_reliability.work.acp.records import FORGET_AFTER_SECONDS, Record, locked_records
 from raven_reliability.work.acp.requests import WAY_BACK_SECONDS, read_request
+from raven_reliability.work.acp.speech import Speech
+from raven_reliability.work.process import MAX_OUTPUT_BYTES
 from turns.runners.approvals import LONGEST_SHOWN
 
 ONCE = [{"optionId": "y", "name": "Yes", "kind": "allow_once"}, {"optionId": "n", "name": "No", "kind": "reject_once"}]
@@ -30,6 +32,29 @@ def chosen(request):
 def test_an_edit_is_shown_as_its_difference():
     diff = {"type": "diff", "path": "/a", "oldText": "one\ntwo", "newText": "one\n2"}
     assert "-two\n+2" in request_for(toolCall={"title": "Edit", "content": [diff]}).text
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"title": "echo rm -r a"}, {"content": [{"type": "diff", "path": "/a", "newText": "one"}]}],
+    ids=["a title that contains it", "an edit"],
+)
+def test_nothing_stands_in_for_the_command_itself(more):
+    assert "\ncommand: rm -r a\n" in request_for(toolCall={"rawInput": {"command": "rm -r a"}} | more).text
+
+
+def test_an_edit_that_changes_no_line_still_names_its_file():
+    emptying = {"type": "diff", "path": "/data/orders", "newText": ""}
+    assert "/data/orders" in request_for(toolCall={"title": "Write", "content": [emptying]}).text
+
+
+def test_words_between_many_tools_take_bounded_memory():
+    speech = Speech([])
+    for number in range(4):
+        speech.hear({"sessionUpdate": "tool_call", "toolCallId": str(number)})
+        block = {"type": "text", "text": "x" * MAX_OUTPUT_BYTES}
+        speech.hear({"sessionUpdate": "agent_message_chunk", "content": block})
+    assert MAX_OUTPUT_BYTES < len(speech.text) < 3 * MAX_OUTPUT_BYTES
 
 
 @pytest.mark.parametrize("tool", [{}, {"title": "Shell", "rawInput": {"command": "x" * LONGEST_SHOWN}}])

@@ -52,7 +52,8 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
     if code == "deadline" and turn.started and turn.runner.slowed_by_history:
         history.blame(batch, turn, sure=False)
     notice = settings.NOTICES.failure(code)
-    if code == "deadline" and not (turn.started or turn.has_journal) and turn.answer is None:
+    never_began = code == "deadline" and not (turn.started or turn.has_journal) and turn.answer is None
+    if never_began or (code in ("cut_off_by_length", "empty_answer") and turn.replay_safe):
         notice = notice.replace(f" {BEGUN}", "")
     tell(batch, turn, notice, final=True)
 

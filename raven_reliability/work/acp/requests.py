@@ -12,7 +12,7 @@ from typing import Any
 from raven_reliability.work.acp.agent import PERMISSION, Json, withdrawn
 from raven_reliability.work.acp.speech import updated
 from turns.notices import Notices
-from turns.runners.approvals import ALLOW, DENY, LONGEST_SHOWN, verbatim
+from turns.runners.approvals import ALLOW, DENY, approval_text
 from turns.runners.questions import MAX_CHOICE_LENGTH, MAX_CHOICES
 
 NOTICES = Notices()
@@ -82,9 +82,9 @@ def _permission(params: Json, tools: Mapping[str, Json]) -> Request:
     tool = updated(tools.get(tool_id, {}), params["toolCall"])  # the request may hold only what has changed
     if (params.get("_meta") or {}).get("raven.kind") == "question":
         return _with_choices(Request(PERMISSION, tool.get("title") or "?", refusal), grants)
-    what = "\n".join(_describe(tool))
-    request = Request(PERMISSION, f"{NOTICES.approval}\n\n{verbatim(what)}", refusal, is_approval=True, tool_id=tool_id)
-    if not (grants and what.strip() and len(what) <= LONGEST_SHOWN):  # nobody may approve what they have not seen
+    text = approval_text(NOTICES, "\n".join(_describe(tool)))
+    request = Request(PERMISSION, text or "", refusal, is_approval=True, tool_id=tool_id)
+    if not (grants and text):
         return request
     if len(grants) == 1:
         grants = [(ALLOW, grants[0][1])]
@@ -92,7 +92,7 @@ def _permission(params: Json, tools: Mapping[str, Json]) -> Request:
 
 
 def _describe(tool: Json) -> Iterator[str]:
-    """A title may be a summary, so the tool's input is shown too."""
+    """A title may be a summary, so the tool's input is shown too. Its command always stands by itself."""
     shown, has_diff = str(tool.get("title", "")), False
     if shown:
         yield shown
@@ -100,14 +100,15 @@ def _describe(tool: Json) -> Iterator[str]:
         match item:
             case {"type": "diff", "path": str(path), "newText": str(new)}:
                 old, has_diff = item.get("oldText") or "", True
-                yield from difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
+                changes = difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
+                yield "\n".join(changes) or f"+++ {path}"
             case {"content": {"text": str(text)}}:
                 if not all(line.removeprefix("$ ") in shown for line in text.splitlines()):
                     shown += text
                     yield text
     given = tool.get("rawInput", {})
-    for key, value in () if has_diff else (given if isinstance(given, dict) else {"input": given}).items():
-        if not (key in ("command", "description") and isinstance(value, str) and value in shown):
+    for key, value in (given if isinstance(given, dict) else {"input": given}).items():
+        if key == "command" or not (has_diff or (key == "description" and str(value) in shown)):
             yield f"{key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
 
 

@@ -63,10 +63,12 @@ class Speech:
                 self._files.append(block)
             else:
                 self._more_files += 1
+        elif len(self.text) > MAX_OUTPUT_BYTES:  # the service refuses it then, so the rest need not be kept
+            return
         elif self._is_broken_off:
             if words.strip():
                 self.text, self._is_broken_off = f"{self.text.rstrip()}\n\n{words.lstrip()}".lstrip(), False
-        elif len(self.text) <= MAX_OUTPUT_BYTES:  # the service refuses it then, so the rest need not be kept
+        else:
             self.text += words
         self.has_spoken = self.has_spoken or bool(self)
 
