@@ -8,6 +8,7 @@ from outbox.db import clock
 from outbox.db.batch import Batch
 from outbox.ids import digest
 from outbox.messages import queueing
+from outbox.messages.drafts import show_working
 from outbox.transport import MessageType
 from turns.lifecycle import endings, merging
 from turns.lifecycle.leases import open_lease_of
@@ -94,3 +95,5 @@ def _go_on(batch: Batch, turn: Turn) -> None:
             merging.forget_takes(batch, turn)
         move(batch, turn, Phase.QUEUED, due_at=batch.now)
     queueing.reopen(batch, delivery_of(batch, turn), superseded={MessageType.QUESTION})
+    if turn.phase == Phase.RUNNING:  # no claim will come to say so
+        show_working(batch, {turn.delivery_id})

@@ -121,6 +121,10 @@ class Emit(Verb[Emitted]):
         return len(self.text)
 
 
+class Notify(Emit):
+    """As `Emit`, but the words are the service's own, and go out as a notice. The API has no route for it."""
+
+
 class BeginStep(Verb[StepStatus]):
     """The step's effect may begin once this is answered, unless it is `done`."""
 

@@ -10,7 +10,8 @@ from outbox.db.batch import Batch
 from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.files import uses
 from outbox.ids import digest
-from outbox.messages.drafts import show_drafts
+from outbox.messages.drafts import show_drafts, show_working
+from outbox.messages.progress import show_progress
 from outbox.messages.queueing import say
 from outbox.models import Message
 from outbox.transport import MessageType, Part
@@ -28,6 +29,7 @@ from turns.runners.verbs import (
     EndStep,
     Hold,
     LeaseStatus,
+    Notify,
     Renew,
     Start,
     Take,
@@ -115,7 +117,11 @@ def _emit(batch: Batch, lease: Lease, turn: Turn, verb: Emit) -> Emitted | Fence
     confirm_answer(turn)
     if not repeated:
         said = with_files(batch, lease, turn, verb.text, verb.attachments)
-        say(batch, delivery_of(batch, turn), MessageType.REPLY, *said, key_digest=key_digest)
+        delivery, type = delivery_of(batch, turn), MessageType.NOTICE if isinstance(verb, Notify) else MessageType.REPLY
+        say(batch, delivery, type, *said, key_digest=key_digest)
+        if type == MessageType.NOTICE:  # it has withdrawn the signs of work, but the run goes on
+            show_progress(batch, delivery)
+            show_working(batch, {delivery.id})
     return Emitted(id=lease.id, repeated=repeated)
 
 

@@ -15,7 +15,7 @@ from outbox.ids import new_id
 from raven_reliability.agents.hermes.wire import WAITING, Event, Fault, Server
 from turns.runners.approvals import ALLOW, DENY, approval_question
 from turns.runners.questions import ask_and_wait
-from turns.runners.verbs import Emit, Line
+from turns.runners.verbs import Line, Notify
 
 REQUEST = "approval.request"
 SPARE_SECONDS = 10  # before hermes's own limit, or a quarter of that if it is short
@@ -63,7 +63,7 @@ class Approvals:
             return False
 
     async def tell(self, notice: str, key: str = "") -> None:
-        await self._line(Emit(key=key or new_id(), text=notice))
+        await self._line(Notify(key=key or new_id(), text=notice))
 
     async def _settle(self, request: Request) -> None:
         try:

@@ -12,7 +12,7 @@ from raven_reliability.agents.openclaw.wire import Approval, Resolved, Subscribe
 from turns.runners.approvals import ALLOW, approval_question
 from turns.runners.base import Run
 from turns.runners.questions import ask_and_wait
-from turns.runners.verbs import Emit, Line, Renew
+from turns.runners.verbs import Line, Notify, Renew
 
 
 class Approvals:
@@ -50,7 +50,7 @@ class Approvals:
             self._asking = asyncio.create_task(ask_and_wait(self._line, approval.id, question))
             self._asking.add_done_callback(lambda _: self._wake())
         else:
-            await self._line(Emit(key=f"denied {approval.id}", text=settings.NOTICES.approval_denied))
+            await self._line(Notify(key=f"denied {approval.id}", text=settings.NOTICES.approval_denied))
             await self._resolve(gateway, self._asked, None)
 
     async def finish(self, gateway: Gateway) -> None:
@@ -78,7 +78,7 @@ class Approvals:
             await self._say_closed(asked)
 
     async def _say_closed(self, asked: dict[str, str]) -> None:
-        await self._line(Emit(key=f"closed {asked['id']}", text=settings.NOTICES.approval_closed))
+        await self._line(Notify(key=f"closed {asked['id']}", text=settings.NOTICES.approval_closed))
 
 
 def _described(approval: Approval) -> tuple[str, str]:

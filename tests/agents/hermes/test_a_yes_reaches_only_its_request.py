@@ -32,7 +32,9 @@ def asked(remote, work, receiver):
 def replies(work, receiver):
     def all_of(turn):
         work(lambda: work(turn).delivery.state == "delivered")
-        return receiver.replies()
+        *notices, reply = receiver.seen("notice", "reply")
+        assert {type for type, _ in notices} <= {"notice"}  # or a program would take ours for the agent's words
+        return [text for _, text in (*notices, reply)]
 
     return all_of
 

@@ -103,7 +103,7 @@ def test_only_an_approval_that_is_given_in_time_and_without_a_kill_is_granted(se
     for turn in turns.values():
         service.wait_for(turn, "completed", "delivered")
     assert [name for name in turns if not (tmp_path / name).exists()] == ["allowed"]
-    assert {name: receiver.replies(name) for name in turns} == {
+    assert {name: [text for _, text in receiver.seen("notice", "reply", conversation=name)] for name in turns} == {
         "allowed": ["Done."],
         "denied": ["Done."],
         "expired": [NOTICES.approval_expired, "Done."],

@@ -2,12 +2,13 @@ import asyncio
 
 import pytest
 
+from outbox.models import Message
 from tests.harness.steps import check_in, complete, fresh, perform_one
 from turns.models import Lease
 from turns.recovery.verdicts import expire, recover
 from turns.runners.base import Question
 from turns.runners.questions import Answered, Ask, CheckedQuestion, Withdraw, ask_and_wait
-from turns.runners.verbs import BeginStep, Take
+from turns.runners.verbs import BeginStep, Notify, Take
 
 QUESTION = CheckedQuestion(text="May I?", choices=("Allow", "Deny"), only_choices=True, expires_in=50)
 
@@ -38,6 +39,24 @@ def test_the_answer_reaches_the_run_that_asked(chat, asking):
     assert look(run).text == look(run).text == "Allow"
     assert complete(run)
     assert (chat.shown(), chat.buttons) == (["May I?", "done"], {})
+
+
+def test_the_run_shows_as_working_after_an_answer_and_after_a_notice(chat, asking, settings):
+    turn, run = asking
+
+    def latest():
+        return (
+            Message.objects.filter(delivery=turn.delivery_id, type__in=["progress", "notice"])
+            .order_by("number")
+            .last()
+            .part["text"]
+        )
+
+    chat.configure(drafts=True)
+    chat.write("1")
+    assert latest() == settings.NOTICES.working
+    perform_one(run.lease_id, Notify(key="late", text="Too late."))
+    assert latest() == settings.NOTICES.working
 
 
 def test_an_answer_is_never_given_to_the_next_question(chat, asking):
