@@ -19,6 +19,7 @@ from turns.runners.base import (
 )
 from turns.runners.spool import Spool
 from turns.runners.verbs import Hold, Line
+from turns.runners.wire import Wire
 
 
 class A2A(Runner):
@@ -53,7 +54,7 @@ class A2A(Runner):
 
     async def probe(self, http: ClientSession) -> str | None:
         try:
-            await self._server(http).call("GetTask", {"id": new_id()}, wire.Wire)
+            await self._server(http).call("GetTask", {"id": new_id()}, Wire)
         except Fault as fault:
             return fault.code if isinstance(fault, Unavailable) or fault.code in wire.KEY_REFUSED else None
         return None
@@ -65,7 +66,7 @@ class A2A(Runner):
                 if not (task := await find_task(server, handle)):
                     return False
                 task_id = task.id
-            await server.call("CancelTask", {"id": task_id}, wire.Wire)
+            await server.call("CancelTask", {"id": task_id}, Wire)
         except Fault as fault:
             return fault.code in (wire.NOT_FOUND, wire.NOT_CANCELABLE)
         return True

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from aiohttp import ClientError, ClientSession, ClientTimeout
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import BaseModel, Field
 from yarl import URL
 
 from outbox.base.content import Id, Label
@@ -17,6 +16,7 @@ from outbox.ids import digest
 from raven_reliability.agents.a2a.bodies import read_body
 from turns.runners.embedding import json_request
 from turns.runners.spool import Spool
+from turns.runners.wire import Wire
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
 FILES_REFUSED = ("http_413", "a2a_32005")  # the second is for a type of content
@@ -38,15 +38,6 @@ class Unavailable(Fault):
 
 class Unsent(Unavailable):
     """A temporary fault. The request was not acted on."""
-
-
-class Wire(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, hide_input_in_errors=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def null_means_left_out(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
 
 class Part(Wire):

@@ -1,5 +1,6 @@
 """Make a turn's ending of what the agent said, and copy in the files that the gateway has published with it."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from turns.runners.verbs import Emit, Line
 
 FILE_BLOCKS = ("image", "audio", "video", "file", "attachment", "attachment_error")
 PUBLISHED = re.compile(r"artifact_managed_(?:image|media)_([0-9a-f-]{36})")
+FILE_WAITS = (1, 4, 1)  # seconds after each try
 BY_STATUS = {"failed": "agent_failed", "timeout": "agent_failed", "killed": "agent_cancelled"}
 BY_STOP_REASON = {"error": "agent_failed", "aborted": "agent_cancelled", "length": "cut_off_by_length"}
 
@@ -30,7 +32,7 @@ async def ending(gateway: Gateway, seen: Trace, line: Line, unread: Sequence[str
     rows = [await transcript.whole(gateway, session, row) for row in said]
     text = "\n\n".join(filter(None, (row.text for row in rows)))
     blocks = [block for row in rows for block in row.content if block.type in FILE_BLOCKS]
-    files = [await _file(gateway.address, session, block, line.files) for block in blocks[:MAX_ATTACHMENTS]]
+    files = [await _file(gateway, session, block, line.files) for block in blocks[:MAX_ATTACHMENTS]]
     files = within_limit(files + [{}] * len(blocks[MAX_ATTACHMENTS:]))
     if not (code := _failure(seen)):
         return Reply(text, files, unread)
@@ -47,7 +49,19 @@ def _failure(seen: Trace) -> str | None:
     return None if seen.last else "agent_cancelled"
 
 
-async def _file(address: Address, session: str, block: Block, files: Files) -> Attached:
+async def _file(gateway: Gateway, session: str, block: Block, files: Files) -> Attached:
+    """An outage of the gateway is waited out, but one file that it cannot give must not hold back the words."""
+    for wait in FILE_WAITS:
+        try:
+            return await _copy(gateway.address, session, block, files)
+        except Unavailable as fault:
+            code = fault.code
+        await asyncio.sleep(wait)
+        await transcript.glance(gateway, session)  # raises in an outage
+    return {"name": safe_name(block.name, block.mime_type), "missing": code}
+
+
+async def _copy(address: Address, session: str, block: Block, files: Files) -> Attached:
     """The address is made here, of an id and our own session. A link is passed on, and no link or path is opened."""
     name = safe_name(block.name, block.mime_type)
     if not (published := PUBLISHED.fullmatch(block.artifact_id)):

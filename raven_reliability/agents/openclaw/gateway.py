@@ -11,7 +11,8 @@ from aiohttp import ClientError, ClientSession, ClientWebSocketResponse, WSMsgTy
 from yarl import URL
 
 from outbox.ids import new_id
-from raven_reliability.agents.openclaw.wire import Frame, Hello, Wire
+from raven_reliability.agents.openclaw.wire import Frame, Hello
+from turns.runners.wire import Wire
 
 Shape = TypeVar("Shape", bound=Wire)
 Listener = Callable[[str, Any], Awaitable[None]]
@@ -122,8 +123,9 @@ class Gateway:
         try:
             async for message in self._socket:
                 if message.type == WSMsgType.TEXT:
-                    with suppress(ValueError):  # an event that we cannot read is one that we do not need
-                        await self._hear(Frame.model_validate_json(message.data))
+                    with suppress(ValueError, RecursionError):  # an event that we cannot read is not needed
+                        # Not pydantic's parser, which refuses a whole frame for half a character in it.
+                        await self._hear(Frame.model_validate(json.loads(message.data)))
             if self._listener:
                 await self._listener(CLOSED, None)
         finally:

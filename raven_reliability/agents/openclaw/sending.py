@@ -12,8 +12,9 @@ from outbox.base.content import Attached
 from outbox.base.errors import NotFound
 from outbox.base.files import Files
 from raven_reliability.agents.openclaw.gateway import Gateway, Rejected
-from raven_reliability.agents.openclaw.wire import Hello, Wire
+from raven_reliability.agents.openclaw.wire import Hello
 from turns.runners.messages import Said, as_prompt, files_in
+from turns.runners.wire import Wire
 
 LEFT_OUT = "[Not all of the attachments could be passed on to you.]"
 ENVELOPE_BYTES = 1024  # more than a request, or one file in it, needs besides its content

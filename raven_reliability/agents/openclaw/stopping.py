@@ -4,7 +4,7 @@ from typing import Any
 
 from raven_reliability.agents.openclaw import transcript
 from raven_reliability.agents.openclaw.gateway import Gateway
-from raven_reliability.agents.openclaw.wire import Wire
+from turns.runners.wire import Wire
 
 ADMISSION_MS = 30_000  # how long a message that was sent may still be on its way in
 

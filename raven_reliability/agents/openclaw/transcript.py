@@ -10,6 +10,7 @@ from raven_reliability.agents.openclaw.gateway import Fault, Gateway
 from raven_reliability.agents.openclaw.wire import Page, Row, Waited, Whole
 
 OURS = "raven-"  # begins each session and key. A steering message's key begins with its turn's
+TOO_LARGE = "answer_too_large"
 PAGE_ROWS, PAGE_BYTES = 100, 2**20
 LONGEST_MESSAGE = 2_000_000  # characters, and the most that the gateway gives
 
@@ -64,7 +65,7 @@ async def whole(gateway: Gateway, session: str, row: Row) -> Row:
     params = {"sessionKey": session, "messageId": row.id, "maxChars": LONGEST_MESSAGE}
     message = (await gateway.call("chat.message.get", params, Whole)).message
     if not message or message.truncated:
-        raise Fault("answer_too_large")
+        raise Fault(TOO_LARGE)
     return message
 
 

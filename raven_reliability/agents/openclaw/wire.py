@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, field_validator, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import AliasChoices, AliasPath, Field, field_validator
+
+from turns.runners.wire import Wire
 
 
 def at(*path: str, default: Any = ...) -> Any:
@@ -13,15 +14,6 @@ def at(*path: str, default: Any = ...) -> Any:
 def either(*names: str) -> Any:
     """An image has its fields in the block itself, and any other file has them under `attachment`."""
     return Field("", validation_alias=AliasChoices(*names, *(AliasPath("attachment", name) for name in names)))
-
-
-class Wire(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, hide_input_in_errors=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def null_means_left_out(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
 
 class Frame(Wire):

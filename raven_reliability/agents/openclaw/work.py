@@ -13,10 +13,19 @@ from outbox.base.backoff import Backoff
 from outbox.ids import new_id
 from raven_reliability.agents.openclaw import answers, transcript
 from raven_reliability.agents.openclaw.approvals import Approvals
-from raven_reliability.agents.openclaw.gateway import CLOSED, Address, Busy, Fault, Gateway, LockedOut, Unavailable
+from raven_reliability.agents.openclaw.gateway import (
+    CLOSED,
+    Address,
+    Busy,
+    Fault,
+    Gateway,
+    LockedOut,
+    Rejected,
+    Unavailable,
+)
 from raven_reliability.agents.openclaw.sending import Sender
 from raven_reliability.agents.openclaw.steering import Steering
-from raven_reliability.agents.openclaw.transcript import OURS
+from raven_reliability.agents.openclaw.transcript import OURS, TOO_LARGE
 from raven_reliability.agents.openclaw.wire import Event, Subscribed
 from turns.runners.base import Failure, Interrupted, NotSent, Result, Run
 from turns.runners.verbs import Draft, Hold, Line, Renew, Start
@@ -42,24 +51,24 @@ class Work:
     async def do(self) -> Result:
         try:
             return await self._through_outages()
-        except Fault as fault:
-            return Failure(fault.code)
         finally:
             await self._steering.close()
             await self._approvals.close()
 
     async def _through_outages(self) -> Result:
-        """The worker cancels this at the deadline."""
+        """A look that fails says nothing of the run, which goes on. The worker cancels this at the deadline."""
         began = time.monotonic()
         while True:
             try:
                 async with self._address.connect(self._hear) as gateway:
                     return await self._attend(gateway)
-            except Unavailable as fault:
+            except Fault as fault:
                 if isinstance(fault, LockedOut):
                     await self._line(Hold(code=fault.code))
-                if not self._handle:
+                if not self._handle and isinstance(fault, Unavailable):
                     return NotSent(fault.code, fault.retry_after)
+                if not self._handle or fault.code == TOO_LARGE:
+                    return Failure(fault.code)
                 if self._run.last_look:
                     return Failure("deadline")
                 await asyncio.sleep(BETWEEN_CONNECTIONS.after_seconds(time.monotonic() - began))
@@ -95,6 +104,8 @@ class Work:
         params = {"sessionKey": self._session, "idempotencyKey": self._handle["key"], "queueMode": "followup"}
         try:
             await self._sender.send(gateway, params, self._run.messages)
+        except Rejected as fault:
+            return Failure(fault.code)
         except Busy as fault:
             if not await self._has_arrived(gateway):
                 return NotSent(fault.code, fault.retry_after)

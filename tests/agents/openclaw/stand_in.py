@@ -41,6 +41,7 @@ class StandIn(FakeServer):
         self.token, self.scopes, self.boot, self.uptime_ms = TOKEN, ["operator.admin"], "first", 600_000
         self.sessions, self.approvals, self.files = defaultdict(Session), {}, {}
         self.calls, self.front, self.sockets, self.keys, self.ended, self.fetched = [], {}, set(), set(), {}, []
+        self.lacking = 404  # the status for a file that it does not have
         self.started, self.latest = [], None  # the messages that began a run, and the session of the last
 
     @property
@@ -94,7 +95,7 @@ class StandIn(FakeServer):
         if "Upgrade" not in request.headers:
             self.fetched.append(request.path)
             data = request.headers["Authorization"] == f"Bearer {self.token}" and self.files.get(request.path)
-            return web.Response(body=data) if data else web.Response(status=404)
+            return web.Response(body=data) if data else web.Response(status=self.lacking)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         self.sockets.add(socket)

@@ -11,6 +11,7 @@ from tests.agents.openclaw.stand_in import HangUp, Refusal
 from tests.factories import TurnFactory
 from tests.harness.steps import deliver, fresh
 from turns.models import AgentHold, Lease
+from turns.notices import BEGUN
 
 
 def said():
@@ -112,6 +113,31 @@ def test_a_failure_is_told_by_its_code(gateway, begin, work, caplog, stop, statu
     gateway.finish("its last words", stop=stop, status=status)
     assert (work(turn).reason, "its last words" in said()) == (reason, shown)
     assert "its last words" not in caplog.text
+
+
+def test_half_a_character_in_the_transcript_holds_up_no_answer(gateway, begin, work, monkeypatch):
+    monkeypatch.setattr("raven_reliability.agents.openclaw.gateway.CALL_SECONDS", 1)
+    turn = begin()
+    gateway.session.add("toolResult", "cut short \ud83d")
+    gateway.finish("done \ud83d")
+    assert work(turn).reply.startswith("done")
+
+
+@pytest.mark.parametrize("front", [refuse("INVALID_REQUEST"), lambda *_: {}], ids=["refused", "unreadable"])
+def test_a_look_that_fails_does_not_invite_a_retry_of_a_run_that_goes_on(gateway, begin, work, front):
+    turn = begin()
+    gateway.front["chat.history"] = front
+    work(lambda: not gateway.front)
+    gateway.finish("done")
+    work(turn)
+    assert said() == ["done"]
+
+
+def test_an_answer_that_was_cut_off_does_not_invite_a_retry_as_if_nothing_was_done(gateway, begin, work):
+    turn = begin()
+    gateway.finish("I have paid", stop="length")
+    work(turn)
+    assert BEGUN in said()[-1]
 
 
 def test_a_refused_message_fails_without_the_gateways_words(gateway, work, caplog):

@@ -7,6 +7,7 @@ import pytest
 
 from outbox.db import clock
 from outbox.models import Message
+from raven_reliability.agents.openclaw import answers
 from tests.agents.openclaw.stand_in import Refusal
 from tests.agents.watching import drafts, sent_files
 from tests.factories import TurnFactory
@@ -56,7 +57,7 @@ def test_a_yes_for_a_request_that_a_restart_ended_allows_nothing(gateway, begin,
     again = gateway.ask("rm a")
     work(lambda: fresh(turn).phase == "asking")
     assert again["status"] == "pending"
-    assert settings.NOTICES.approval_closed in [text for _, text in deliver()]
+    assert ("notice", settings.NOTICES.approval_closed) in deliver()
 
 
 def test_a_request_that_is_decided_elsewhere_is_withdrawn(gateway, begin, work, question):
@@ -166,6 +167,14 @@ def test_only_files_that_the_gateway_has_published_for_the_session_are_fetched(g
     shown = str(list(Message.objects.values_list("part", flat=True)))
     assert f"{gateway.url}/link.png" in shown
     assert "local.png (not_offered)" in shown
+
+
+def test_a_file_that_the_gateway_never_gives_does_not_hold_back_the_words(gateway, begin, work, monkeypatch):
+    monkeypatch.setattr(answers, "FILE_WAITS", (0, 0))
+    turn, gateway.lacking = begin(), 503
+    gateway.finish("Here.", {"type": "image", "alt": "a.png", "artifactId": f"artifact_managed_image_{uuid.uuid4()}"})
+    assert work(turn).reply == "Here."
+    assert "a.png (http_503)" in str(list(Message.objects.values_list("part", flat=True)))
 
 
 def test_the_answer_is_read_only_once_the_gateway_has_added_its_files(gateway, begin, work):
