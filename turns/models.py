@@ -348,7 +348,7 @@ class Heartbeat(models.Model):
     name = models.CharField(primary_key=True, max_length=128)
     role = models.CharField(max_length=8, choices=Role)
     seen_at = models.DateTimeField()
-    stopped = models.BooleanField(default=False)  # it left on purpose
+    stopped = models.BooleanField(default=False)  # it left on purpose, or is retiring
     knows = models.JSONField(default=dict)  # of its configuration, as in `recovery/hosts.py`
 
     class Meta:

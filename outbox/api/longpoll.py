@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
-from django.db import connection
 from django.http import HttpRequest
 
 from outbox.db.lock_waits import give_up_at, in_line
@@ -111,7 +110,7 @@ class WaitingRoom:
                     self._wake(queue)
             except Exception:
                 log.exception("longpoll.failed")
-                connection.close()
+                sleeper.hang_up()
                 time.sleep(1)
             time.sleep(REST_SECONDS)
         sleeper.close()

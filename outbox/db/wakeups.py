@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+import psycopg
 from django.db import connection
 
 TOPIC = "raven_reliability"
@@ -29,12 +30,20 @@ class Sleeper:
             self._writer.send(b".")
 
     def close(self) -> None:
-        """Also closes the thread's connection, which must not go back to a pool still listening."""
-        if self._listening_on:
-            self._listening_on.close()
-        connection.close()
+        self.hang_up()
         self._reader.close()
         self._writer.close()
+
+    def hang_up(self) -> None:
+        """Close the thread's connection. It may go back to a pool, which logs and replaces one that is really closed."""
+        raw, self._listening_on = self._listening_on, None
+        if raw and raw is connection.connection:
+            raw.remove_notify_handler(self._on_notice)
+            try:
+                raw.execute(f"UNLISTEN {TOPIC}")
+            except psycopg.Error:
+                raw.close()
+        connection.close()
 
     def wait(self, seconds: float) -> bool:
         """Return whether another connection committed."""
@@ -46,8 +55,8 @@ class Sleeper:
 
     def _listen(self, raw: Any, seconds: float) -> bool:
         if raw is not self._listening_on:
-            raw.add_notify_handler(lambda notice: self._hear(notice.pid, raw))
             raw.execute(f"LISTEN {TOPIC}")
+            raw.add_notify_handler(self._on_notice)
             self._listening_on, self._notified = raw, True
         self._sleep(0 if self._notified else seconds, raw.fileno())
         raw.pgconn.consume_input()
@@ -55,6 +64,9 @@ class Sleeper:
             self._hear(notice.be_pid, raw)
         notified, self._notified = self._notified, False
         return notified
+
+    def _on_notice(self, notice: psycopg.Notify) -> None:
+        self._hear(notice.pid, self._listening_on)
 
     def _hear(self, sender_pid: int, raw: Any) -> None:
         self._notified |= sender_pid != raw.pgconn.backend_pid

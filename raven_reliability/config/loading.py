@@ -29,7 +29,7 @@ from turns.notices import Notices
 
 Problems = list[tuple[str, str]]
 
-# Names a copy of the `Source` as `serve` checked it, so that a restarted process never meets a half-made edit.
+# A descriptor of the `Source` as `serve` checked it, so that a restarted process never meets a half-made edit.
 COPY_VARIABLE = "RAVEN_RELIABILITY_CONFIG_COPY"
 
 SINGLE_TABLES: dict[str, type[Section]] = {
@@ -73,9 +73,8 @@ class Source:
 def read(path: Path) -> Source:
     try:
         if copy := os.environ.pop(COPY_VARIABLE, None):
-            source = Source.decode(Path(copy).read_bytes())
-            Path(copy).unlink()  # it may hold secrets
-            return source
+            with open(int(copy), "rb") as file:
+                return Source.decode(file.read())
         return Source(path.read_text(encoding="utf-8-sig") if os.path.lexists(path) else "")
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8; save it with that encoding") from None

@@ -21,6 +21,7 @@ from raven_reliability.config.loading import Source
 from raven_reliability.config.schema import Config
 from raven_reliability.errors import SetupError
 from raven_reliability.serving import control, startup
+from raven_reliability.serving.cues import Cue
 from raven_reliability.serving.service import PYTHON, Generation, Service
 from raven_reliability.serving.supervisor import START_SECONDS
 from turns.operations import orphans
@@ -30,6 +31,7 @@ log = logging.getLogger("raven_reliability.serve")
 # `serve` holds the port, and a log in two formats at once could not be read.
 NEED_A_RESTART = ("bind", "log_format")
 CHECK_SECONDS = 600  # each Python agent's import may take a minute
+OVERLAP_SECONDS = 10  # at most, in which old and new workers both take work
 LATE_REQUESTS_SECONDS = 35  # a request's body has 30 s to arrive
 UNCHANGED = "Nothing was changed."
 
@@ -78,8 +80,8 @@ def _reload(service: Service, release: str) -> Steps:
         loading.refuse(settings.CONFIG_PATH, [(f"server.{key}", "a change takes a restart") for key in changed])
         removed, remade = _differences(old.config, config)
         _refuse_unsettled(removed | remade)
-        yield from _switch(service, source, config, lambda: _refuse_unsettled(removed | remade))
-    yield from _await_switch(service, old)
+        new = yield from _get_ready(service, source, config, lambda: _refuse_unsettled(removed | remade))
+    yield from switch(service, new)
     if not removed:
         return
     # The old processes could accept a message until they had heard of the switch.
@@ -87,10 +89,9 @@ def _reload(service: Service, release: str) -> Steps:
     try:
         _refuse_unsettled(removed)
     except SetupError as error:
-        new = service.current
         with _adding(f"The new configuration is in force all the same.\n{error}"):
-            yield from _switch(service, old.source, old.config, lambda: None)
-        yield from _await_switch(service, new)
+            earlier = yield from _get_ready(service, old.source, old.config, lambda: None)
+        yield from switch(service, earlier)
         raise SetupError(f"{error}\nThe earlier configuration is in force again.") from None
 
 
@@ -113,7 +114,9 @@ def _checked_source(release: str) -> Generator[None, None, Source]:
     return Source(**verdict["source"])
 
 
-def _switch(service: Service, source: Source, config: Config, last_check: Callable[[], None]) -> Steps:
+def _get_ready(
+    service: Service, source: Source, config: Config, last_check: Callable[[], None]
+) -> Generator[None, None, Generation]:
     new = service.prepare(source, config)
     try:
         while not (new.is_up or any(child.failure for child in new.children.values())):
@@ -129,11 +132,20 @@ def _switch(service: Service, source: Source, config: Config, last_check: Callab
     except BaseException:
         new.kill()
         raise
-    service.switch_to(new)
+    return new
 
 
-def _await_switch(service: Service, old: Generation) -> Steps:
-    if not (yield from _wait(lambda: service.current.has_obeyed() and old.has_obeyed(), START_SECONDS)):
+def switch(service: Service, new: Generation) -> Steps:
+    """The old workers retire once the new ones have been seen, or /readyz would find none in between."""
+    old, service.current = service.current, new
+    new.give(Cue.SERVE)
+    if "web" in old.children:
+        old.children["web"].give(Cue.RETIRE)
+    try:
+        yield from _wait(new.has_obeyed, OVERLAP_SECONDS)
+    finally:
+        old.give(Cue.RETIRE)
+    if not (yield from _wait(lambda: new.has_obeyed() and old.has_obeyed(), START_SECONDS)):
         raise SetupError("The new configuration is in force, but its processes are not yet serving; see the log.")
 
 

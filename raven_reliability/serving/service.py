@@ -72,11 +72,6 @@ class Service:
         self._generations.append(Generation(source, config, self._halves))
         return self._generations[-1]
 
-    def switch_to(self, generation: Generation) -> None:
-        self.current.give(Cue.RETIRE)
-        generation.give(Cue.SERVE)
-        self.current = generation
-
     def tend(self) -> None:
         was_stopped = time.monotonic() - self._tended_at > 5
         for generation in list(self._generations):

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from io import FileIO
@@ -110,11 +111,10 @@ class Child:
             file.unlink(missing_ok=True)
 
     def _start(self) -> None:
-        copy = self.folder.with_suffix(".toml")
         try:
             for folder in (self.folder.parent, self.folder):  # a cleaner of temporary files may have been here
                 folder.mkdir(mode=0o700, exist_ok=True)
-            copy.write_bytes(self._config)
+            copy = _nameless_file(self._config)
         except OSError as error:  # a full disk must not take the other half of the service down too
             log.warning("serve.cannot_start", extra={"fields": {"process": self.role, "cause": error.strerror}})
             self.failure, self._next_start_at = error.strerror, time.monotonic() + BETWEEN_STARTS.longest
@@ -135,9 +135,10 @@ class Child:
             env=environment,
             stdin=subprocess.DEVNULL,
             process_group=guard.pid,
-            pass_fds=[theirs, *self.keep_open],
+            pass_fds=[theirs, copy, *self.keep_open],
         )
         os.close(theirs)
+        os.close(copy)
         self._processes, self._started_at = (leader, guard), time.monotonic()
 
     def _living(self) -> dict[int, int]:
@@ -163,3 +164,11 @@ class Child:
         if not self._signs:
             return "never_started" if now - self._started_at > START_SECONDS else None
         return "stalled" if now - min(seen_at for _, seen_at in self._signs.values()) > STALL_SECONDS else None
+
+
+def _nameless_file(content: bytes) -> int:
+    """The configuration holds secrets, and no crash may leave those in the temporary folder."""
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        return os.dup(file.fileno())

@@ -10,6 +10,7 @@ from outbox.messages.queueing import announce
 from turns.models import Incident
 from turns.monitoring.concerns import Concern, find_concerns
 from turns.monitoring.overview import read_overview
+from turns.recovery import hosts
 
 LOOK_EVERY_SECONDS = 10
 BLIP_SECONDS = 60  # a channel that is back by then wakes nobody
@@ -24,7 +25,8 @@ def raise_alerts() -> None:
     overview = read_overview()
     live = [concern for concern in find_concerns(overview) if _is_live(concern, overview.now)]
     for key in set(Incident.objects.values_list("key", flat=True)) - {concern.key for concern in live}:
-        Incident.objects.filter(key=key).delete()
+        if key.partition(":")[2] not in hosts.known_only_elsewhere():  # or that host would open it again, and say so
+            Incident.objects.filter(key=key).delete()
     for concern in live:
         incident, _ = Incident.objects.get_or_create(key=concern.key, defaults={"opened_at": overview.now})
         text = f"raven-reliability: {concern.title}. {concern.cause} {concern.advice}"

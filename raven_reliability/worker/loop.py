@@ -65,7 +65,9 @@ class Loop:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.runs.held or self.sends.in_flight or self.fetches.under_way or self.gathering.under_way)
+        """In this order: a run that is stopped loses its lease, then its task, and then its agent cleans up."""
+        unreported = self.runs.held or self.sends.in_flight or self.fetches.under_way or self.gathering.under_way
+        return bool(unreported) or self.tasks.is_busy or any(runner.is_busy for runner in settings.AGENTS.values())
 
     @property
     def _takes_work(self) -> bool:
@@ -112,7 +114,7 @@ class Loop:
     def retire(self) -> None:
         """A newer worker has taken over. From now on, only finish what is under way, however long that takes."""
         if not self._retiring:
-            self._retiring, self._next_beat_at = True, 0
+            self._retiring, self.heartbeat.stopped, self._next_beat_at = True, True, 0
             log.info("worker.retiring", extra={"fields": {"runs": len(self.runs.held)}})
 
     def drain(self, seconds: float) -> None:

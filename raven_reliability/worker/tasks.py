@@ -27,6 +27,10 @@ class Tasks:
         self._thread.start()
         self._ready.wait()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
     def start(self, jobs: dict[str, Job]) -> None:
         if jobs:
             self._events.call_soon_threadsafe(self._start, jobs)

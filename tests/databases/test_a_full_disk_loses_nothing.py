@@ -61,14 +61,13 @@ def test_nothing_is_acknowledged_while_the_disk_is_full_and_all_goes_on_after(ma
 
 
 def test_a_process_that_dies_while_the_disk_is_full_is_replaced_afterwards(make_service, receiver):
-    def tried_to_restart():
-        return list(service.home.glob("raven-reliability-*/web.toml"))
-
     service = make_service(AGENT + receiver.config() + CLIENT).start()
     (web,) = service.pids("web")
+    (folder,) = service.home.glob("raven-reliability-*/web")
     with full_disk(service):
+        folder.rename(service.home / "moved")  # a try at a start makes it again
         os.killpg(os.getpgid(web), signal.SIGKILL)
-        until(lambda: service.process.poll() is not None or tried_to_restart())
+        until(lambda: service.process.poll() is not None or folder.exists())
     until(lambda: service.process.poll() is not None or service.answers("/healthz"))
     assert service.process.poll() is None
     service.wait_for(service.say("one"), delivery="delivered")

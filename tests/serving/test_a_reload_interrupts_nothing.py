@@ -143,6 +143,7 @@ def test_twenty_reloads_under_load_fail_no_request_and_cut_no_run_short(make_ser
     until(lambda: len(list(service.home.glob("raven-reliability-*"))) == 1)
     assert "WARNING serve." not in service.log
     assert "ERROR" not in service.log
+    assert "CRITICAL" not in service.log
 
 
 def test_a_reload_that_is_refused_says_why_and_changes_nothing(make_service, receiver):

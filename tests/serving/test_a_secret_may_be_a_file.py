@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 
 from raven_reliability.config import loading
+from raven_reliability.serving.supervisor import Child
 
 
 @pytest.fixture
@@ -27,3 +30,13 @@ def test_a_process_that_is_started_again_gets_the_secret_that_was_checked(path):
 
     assert token_in(loading.load(path, loading.Source.decode(source.encode()))) == "checked"
     assert token_in(loading.load(path)) == "half edi"
+
+
+def test_no_copy_of_it_lies_in_the_temporary_folder_for_a_power_cut_to_leave(tmp_path):
+    child = Child("web", [sys.executable, "-c", "import time; time.sleep(60)"], tmp_path, b"s3cret")
+    try:
+        child.tend()
+        assert child.failure is None
+        assert [file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()] == []
+    finally:
+        child.kill()

@@ -89,7 +89,7 @@ def _go_on(batch: Batch, turn: Turn) -> None:
         move(batch, turn, Phase.RUNNING)
     else:
         turn.answers += 1
-        turn.started &= not turn.runner.declares_steps  # even if no answer came
+        turn.started &= not turn.policy["declares_steps"]  # even if no answer came
         turn.answers_digest = digest(turn.answers_digest, turn.answer and turn.answer["text"].strip().casefold())
         if not key_of(turn):
             merging.forget_takes(batch, turn)

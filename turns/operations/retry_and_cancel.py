@@ -22,6 +22,8 @@ def cancel_turn(batch: Batch, turn_id: str, runs: int, reason: str = "operator")
         return turn, False
     if turn.ended_at:
         raise WrongState(f"the turn has already ended: it is {turn.state}")
+    if batch.channels[turn.channel_id].name not in settings.CHANNELS:
+        raise WrongState("the turn's channel is not configured here, so its sender could not be told")
     endings.cancel(batch, turn, reason)
     return turn, True
 

@@ -35,8 +35,8 @@ def last_seen(role: Role) -> datetime | None:
 
 
 def is_alive(role: Role, now: datetime) -> bool:
-    seen_at = last_seen(role)
-    return seen_at is not None and (now - seen_at).total_seconds() < silence_seconds()
+    """Whether a process of that role takes new work."""
+    return Heartbeat.objects.filter(role=role, stopped=False, seen_at__gt=clock.after(now, -silence_seconds())).exists()
 
 
 def is_beating(read: Callable[[], datetime | None]) -> bool:
@@ -71,11 +71,13 @@ class OwnHeartbeat:
         self.name = f"{socket.gethostname()[:100]}:{os.getpid()}:{secrets.token_hex(3)}"
         self._beat_at: float | None = None  # monotonic
         self.cut_off = False  # set it after losing the database, however briefly
+        self.stopped = False  # set it on taking no more work. Later beats still show that the database was there
 
     def beat(self) -> datetime:
         """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
         began, seen_at, now = time.monotonic(), last_seen(self.role), clock.now()
-        if self._beat_at is None or self._was_out(seen_at, now) or not self._mine().update(seen_at=now):
+        is_unbroken = self._beat_at is not None and not self._was_out(seen_at, now)
+        if not (is_unbroken and self._mine().update(seen_at=now, stopped=self.stopped)):
             now = _resume(self)
         elif self.cut_off:
             _await_reports(now)
@@ -85,6 +87,7 @@ class OwnHeartbeat:
 
     def stop(self) -> None:
         """Count as gone at once. The row stays, to show the next start a step back of the clock meanwhile."""
+        self.stopped = True
         self._mine().update(seen_at=clock.after(clock.now(), -silence_seconds()), stopped=True)
 
     def _mine(self) -> QuerySet[Heartbeat]:
@@ -124,7 +127,9 @@ def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
 
     gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=heartbeat.role, seen_at__gt=now)
     Heartbeat.objects.filter(gone | Q(name=heartbeat.name)).delete()
-    Heartbeat.objects.create(name=heartbeat.name, role=heartbeat.role, seen_at=now, knows=hosts.own_knowledge())
+    Heartbeat.objects.create(
+        name=heartbeat.name, role=heartbeat.role, seen_at=now, stopped=heartbeat.stopped, knows=hosts.own_knowledge()
+    )
     return now
 
 

@@ -34,5 +34,13 @@ def knowing(table: str, name: str, kind: str | None = None) -> list[Heartbeat]:
     return [beat for beat in live() if (theirs := beat.knows.get(table, {}).get(name)) and kind in (None, theirs)]
 
 
+def known_only_elsewhere() -> set[str]:
+    """The names of the agents and channels that a live process has, and we do not."""
+    ours, theirs = own_knowledge(), live().values_list("knows", flat=True)
+    return {
+        name for knows in theirs for table in ("agent", "channel") for name in knows.get(table, {}) - ours[table].keys()
+    }
+
+
 def unknown_channels() -> list[int]:
     return list(Channel.objects.exclude(name__in=settings.CHANNELS).values_list("id", flat=True))

@@ -129,6 +129,11 @@ class Runner(Section):
         """Every effect of its runs is a step."""
         return False
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a stopped run is still cleaning up, for a bounded time. A retiring worker asks, from any thread."""
+        return False
+
     def prepare(self) -> None:
         """Called on a worker's event loop before its first claim. Tasks made here are cancelled when it leaves."""
 

@@ -10,6 +10,7 @@ class Policy(TypedDict):
     pulled: bool
     reattaches: bool
     cancels: bool
+    declares_steps: bool
     waits: dict[str, float]
 
 
@@ -20,5 +21,10 @@ def policy_of(runner: Runner) -> Policy:
         "confirm": runner.confirm_within_seconds,
     }
     return Policy(
-        kind=runner.kind, pulled=runner.pulled, reattaches=runner.reattaches, cancels=runner.cancels, waits=waits
+        kind=runner.kind,
+        pulled=runner.pulled,
+        reattaches=runner.reattaches,
+        cancels=runner.cancels,
+        declares_steps=runner.declares_steps,
+        waits=waits,
     )

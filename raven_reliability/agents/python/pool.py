@@ -22,6 +22,10 @@ class Pool:
         self._current: Process | None = None
         self._interrupted: deque[str] = deque(maxlen=1000)  # a turn's id, each time that its process died
 
+    @property
+    def is_busy(self) -> bool:
+        return not all(process.is_idle for process in self._processes)
+
     async def call(self, run: Run, line: Line) -> Result:
         alone = self._process_for_suspect(run)
         if not (process := alone or self.current()):

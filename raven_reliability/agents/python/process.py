@@ -61,7 +61,7 @@ class Process:
 
     @property
     def is_idle(self) -> bool:
-        return all(call.stuck for call in self._calls.values())
+        return all(call.stuck for call in self._calls.copy().values())  # the loop's thread asks too
 
     async def loaded(self) -> str | None:
         """Wait for the import. Returns why it failed."""

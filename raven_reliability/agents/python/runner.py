@@ -31,6 +31,10 @@ class Python(Runner):
     def declares_steps(self) -> bool:
         return self.steps
 
+    @property
+    def is_busy(self) -> bool:
+        return any(pool.is_busy for pool in self._pools.copy().values())
+
     def problems(self) -> Iterator[tuple[str, str]]:
         """A slow import is not a wrong target, and must not keep the other agents from starting."""
         _, problem = _try_import(self.target)

@@ -1,15 +1,22 @@
 """Hosts take a change of configuration one at a time, so for a while their files differ."""
 
+from io import StringIO
+
 import pytest
+from django.core.management import call_command
 
 from outbox.models import Attempt
+from raven_reliability.worker.alerts import raise_alerts
 from tests.factories import TurnFactory
-from tests.harness.steps import check_in, claim, complete, deliver, fresh, sends
-from turns.models import Heartbeat, RemoteCancel
+from tests.harness.operators import CHANNELS, DELIVERIES, TURNS
+from tests.harness.steps import check_in, claim, complete, deliver, fresh, report, sends
+from turns.models import Heartbeat, Incident, RemoteCancel
 from turns.operations import orphans, retention
 from turns.recovery import heartbeats, hosts
 from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
+from turns.runners.base import Question
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 DAY = 86400
@@ -112,3 +119,55 @@ def test_work_that_a_running_host_knows_keeps_no_other_from_starting(configure, 
     assert orphans.advice() == ""
     Heartbeat.objects.update(stopped=True)
     assert "The channel added still has unsettled work" in orphans.advice()
+
+
+def test_a_question_can_be_answered_at_a_host_that_does_not_know_its_agent(configure):
+    configure(NEW)
+    turn = TurnFactory()
+    finish([(claim("added")[0].lease_id, Question("Sure?"))])
+    assert deliver() == [("question", "Sure?")]
+
+    configure(OLD)
+    TurnFactory(text="yes")
+
+    configure(NEW)
+    assert [(run.turn_id, run.mode, run.text) for run in claim("added")] == [(turn.id, "answer", "yes")]
+
+
+def test_an_operator_can_look_at_and_act_on_work_that_only_another_host_knows(configure, admin_client):
+    configure(NEW)
+    of_channel, of_agent = TurnFactory(channel="added"), TurnFactory()
+    claim(), claim("added")
+
+    configure(OLD + 'clients.test = { token = "token" }')
+    pages = [f"{TURNS}{turn.id}/change/" for turn in (of_channel, of_agent)]
+    pages += [f"{DELIVERIES}{turn.delivery_id}/change/" for turn in (of_channel, of_agent)]
+    for page in ("/admin/", TURNS, DELIVERIES, CHANNELS, *pages, "/metrics"):
+        assert admin_client.get(page, headers={"Authorization": "Bearer token"}, follow=True).status_code == 200, page
+    call_command("status", stdout=StringIO())
+    call_command("cancel", "--state", "running", stdout=(said := StringIO()))
+
+    assert (fresh(of_channel).state, fresh(of_agent).state) == ("running", "cancelled")
+    assert "Cancelled 1; skipped 1" in said.getvalue()
+
+
+def test_an_incident_that_only_another_host_sees_is_one_alert(configure, clock):
+    alerts = 'alerts = { channel = "shop", conversation = "on-call" }'
+    configure(NEW + alerts)
+    TurnFactory(channel="added")
+    complete(claim()[0])
+    report(sends("added")[0], "rejected")
+    other = OwnHeartbeat(Role.WORKER)
+
+    for _ in range(3):
+        configure(NEW + alerts)
+        other.beat()
+        raise_alerts()
+        configure(OLD + alerts)
+        raise_alerts()
+        clock.advance(10)
+    assert len(deliver()) == 1
+
+    other.stop()
+    raise_alerts()
+    assert not Incident.objects.exists()
