@@ -16,7 +16,7 @@ RETRY = "Send /retry (or !retry) to run it again."
 BEGUN = "Work that had already begun may have taken effect."
 OWN_SENTENCE = {
     *("deadline", "never_started", "unanswered", "unconfirmed", "crash_loop", "session_gone"),
-    *("cut_off_by_length", "empty_answer"),
+    *("question_lost", "no_credit", "cut_off_by_length", "empty_answer"),
 }
 
 
@@ -61,6 +61,8 @@ class Notices(Section):
     unconfirmed: Sentence = f"I have closed the request that was interrupted. {RETRY}"
     crash_loop: Sentence = f"This crashed every time that I tried it, so I gave up. {RETRY}"
     session_gone: Sentence = f"The agent lost track of this. {BEGUN} {RETRY}"
+    question_lost: Sentence = f"I was restarted while I waited for your answer, so I withdraw my question. {RETRY}"
+    no_credit: Sentence = f"The model's account is out of credit, which its owner has to mend. {BEGUN} {RETRY}"
     cut_off_by_length: Sentence = f"My answer was cut off, because it ran out of room. {BEGUN} {RETRY}"
     empty_answer: Sentence = f"The model gave an empty answer. {BEGUN} {RETRY}"
 

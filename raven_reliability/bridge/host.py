@@ -1,10 +1,13 @@
 """What the bridge needs from a gateway, and what it offers one."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from raven_reliability.client import Outcome
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,6 +22,10 @@ class Place:
     @property
     def conversation(self) -> str:
         return self.thread or self.chat_id
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.adapter, self.conversation
 
     @property
     def context(self) -> dict[str, Any]:
@@ -42,16 +49,23 @@ class Inbound:
 
 
 class TurnFailed(Exception):
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, *, remembered: bool = False) -> None:
+        """`remembered` if the gateway's history has the turn, which it saves only at the end."""
         super().__init__(code)
-        self.code = code
+        self.code, self.remembered = code, remembered
 
 
 class Reporter(Protocol):
     """How a running turn reaches the service."""
 
-    async def start(self) -> None:
-        """Await it before every effect."""
+    async def do(self, name: str, details: str, effect: Callable[[], Awaitable[Result]]) -> Result:
+        """Every effect goes through this. `name` may reach a notice, and `details` only the gateway's history."""
+
+    async def catch_up(self, *, burst_only: bool = False) -> bool:
+        """Before each call to the model: take what the sender has written since. True if there is any."""
+
+    def read(self) -> list[Inbound]:
+        """What `catch_up` has taken. The model must now get it."""
 
     async def say(self, text: str, files: Sequence[str]) -> None: ...
 
@@ -62,9 +76,16 @@ class Reporter(Protocol):
 class Host(Protocol):
     adapters: Sequence[str]
     turns_at_once: int
+    folder: Path  # for what the bridge must remember through a crash
 
     async def run(self, message: Inbound, reporter: Reporter) -> str:
         """Return the last words of the turn, or raise `TurnFailed`. Cancelling it stops the turn."""
+
+    def remember(self, place: Place, request: str, note: str) -> None:
+        """Add an exchange to that conversation's history."""
+
+    def is_busy(self) -> bool:
+        """With work that is no turn of ours, such as a subagent's."""
 
     async def stop_background_work(self, place: Place) -> None: ...
 

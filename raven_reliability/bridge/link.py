@@ -1,14 +1,14 @@
 """Join a gateway to the service: take its messages in, run its turns, and send on each of its channels."""
 
 import asyncio
-import uuid
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
 from raven_reliability.bridge.host import Host, Inbound, Place
-from raven_reliability.bridge.inbound import Intake, retry_until_allowed
+from raven_reliability.bridge.inbound import STOPS, Intake, retry_until_allowed
+from raven_reliability.bridge.ledger import Entry, Ledger
 from raven_reliability.bridge.names import channel_name
 from raven_reliability.bridge.runs import Runs
 from raven_reliability.client import Client, Outcome, Outgoing, Refused, deliver, work
@@ -24,20 +24,38 @@ LEAST_UPLOAD_SECONDS = 120
 class Link:
     def __init__(self, client: Client, agent: str, host: Host) -> None:
         self.client, self.agent, self.host = client, agent, host
-        self.runs = Runs(client, agent, host, partial(self.leave, restart=True))
-        self.intake = Intake(client, agent, host, self.runs.stop)
-        self.restarting = False
+        self.ledger = Ledger(host.folder / agent)
+        self.intake = Intake(client, agent, host, self.ledger)
+        self.runs = Runs(self.intake, partial(self.leave, restart=True))
+        self.intake.on_cancelled = self.runs.stop
+        self.restarting = self.has_left = False
         self._leaving, self._stop_sending = asyncio.Event(), asyncio.Event()
+        for entry in self.ledger.left_over():
+            self.make_good(entry)
 
     async def accept(self, message: Inbound) -> None:
-        await self.intake.accept(message)
+        if not await self.intake.accept(message) and message.text.strip().lower() in STOPS:
+            # Only the service can tell a redelivered /stop from a new one, but while it is away we cannot wait.
+            self.runs.stop_all_in(message.place)
+            await self.host.stop_background_work(message.place)
 
     async def announce(self, place: Place, text: str, files: Sequence[str]) -> None:
         """Queue what answers no turn of ours: cron, the heartbeat, a subagent's result."""
         for path in files:
-            await self.intake.announce(place, uuid.uuid4().hex, "", path)
+            await self.intake.announce(place, "", path)
         if text.strip():
-            await self.intake.announce(place, uuid.uuid4().hex, text)
+            await self.intake.announce(place, text)
+
+    def make_good(self, entry: Entry) -> None:
+        """Act on an entry of the ledger that nobody will settle now. One of a disabled adapter waits for its return."""
+        if entry.place.adapter not in self.host.adapters:
+            return
+        if entry.history:
+            self.host.remember(entry.place, *entry.history)
+        if entry.history and not entry.text:
+            self.ledger.remove(entry)
+        else:
+            (self.intake.outward if entry.sender is None else self.intake.inward).add(entry)
 
     def leave(self, *, restart: bool = False) -> None:
         """If both an exit and a restart are asked for, in either order, it exits."""
@@ -47,24 +65,36 @@ class Link:
     async def run(self) -> None:
         """Return after `leave`, once what is under way has finished or has had its time."""
         remove_abandoned()
-        # More than the gateway runs at once, so that /restart gets through when all of those are stuck.
-        options: dict[str, Any] = {"concurrency": 2 * self.host.turns_at_once, "defer_start": True}
         async with asyncio.TaskGroup() as group:
-            claiming = partial(work, self.client, self.agent, self.runs.handle, stop=self._leaving, **options)
-            working = group.create_task(retry_until_allowed(claiming))
+            working = group.create_task(self._work())
             sending = [group.create_task(self._send_on(adapter)) for adapter in self.host.adapters]
             await self._leaving.wait()
-            await asyncio.wait([working], timeout=RESTART_DRAIN_SECONDS if self.restarting else DRAIN_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RESTART_DRAIN_SECONDS if self.restarting else DRAIN_SECONDS):
+                    while not working.done() or self.host.is_busy():
+                        await asyncio.sleep(0.05)
             working.cancel()
             await self._wait_for_last_replies()
             self._stop_sending.set()
             await asyncio.wait([working, *sending], timeout=LAST_SENDS_SECONDS)
             for task in sending:
                 task.cancel()
+        self.has_left = True
+
+    async def _work(self) -> None:
+        await retry_until_allowed(self.runs.withdraw_old_questions)  # before a message can be taken for an answer
+        self.intake.inward.may_send.set()
+        self.intake.outward.may_send.set()
+        # More than the gateway runs at once, so that /restart gets through when all of those are stuck.
+        options: dict[str, Any] = {"concurrency": 2 * self.host.turns_at_once, "defer_start": True}
+        options |= {"stop": self._leaving, "on_stopped": self.runs.stop_waiting}
+        await retry_until_allowed(partial(work, self.client, self.agent, self.runs.handle, **options))
 
     async def _wait_for_last_replies(self) -> None:
         with suppress(TimeoutError, Refused):  # what is held or stuck waits for the next start
             async with asyncio.timeout(LAST_SENDS_SECONDS):
+                while not self.intake.outward.is_idle:
+                    await asyncio.sleep(0.05)
                 while (await self.client.call("GET", "/turns?delivery_state=pending&limit=1"))["items"]:
                     await asyncio.sleep(0.1)
 

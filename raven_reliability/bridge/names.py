@@ -6,16 +6,18 @@ from typing import Any
 
 from raven_reliability.errors import SetupError
 
+DEADLINE_SECONDS = 30 * 86400  # Raven itself sets no limit
+
 
 def channel_name(agent: str, adapter: str) -> str:
     return f"{agent}-{adapter}"
 
 
 def config_lines(agent: str, max_lengths: Mapping[str, int]) -> str:
-    lines = [f"[agents.{agent}]", 'kind = "pull"', ""]
+    lines = [f"[agents.{agent}]", 'kind = "pull"', f"deadline_seconds = {DEADLINE_SECONDS}", ""]
     for adapter, length in max_lengths.items():
         lines += [f"[channels.{channel_name(agent, adapter)}]", 'kind = "pull"', f'agent = "{agent}"']
-        lines += [f"max_length = {length}", ""]
+        lines += [f"max_length = {length}", 'while_busy = "steer"', ""]
     channels = ", ".join(f'"{channel_name(agent, adapter)}"' for adapter in max_lengths)
     client = [f"[clients.{agent}]", f'token = "{secrets.token_hex(24)}"', f"channels = [{channels}]"]
     return "\n".join(["", *lines, *client, f'agents = ["{agent}"]'])

@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 import threading
 from collections import defaultdict
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _ids = count()
 
 
 class Gateway:
-    """Each word of a message is a step of its turn: think, tool, say, ask, read or fail. Any other is only echoed."""
+    """Each word of a message is a step of its turn: think, tool, listen, say, ask, read or fail. All are echoed."""
 
     adapters = tuple(MAX_LENGTHS)
     turns_at_once = 4
@@ -25,7 +26,7 @@ class Gateway:
         self.sent, self.began, self.effects, self.stopped = defaultdict(list), [], [], []
         self.connected, self.refusals, self.may_go_on = set(self.adapters), {}, threading.Event()
         self.upload_seconds, self.paths = 0, []
-        self.link = Link(Client(service.url, token), "raven", self)
+        self.folder, self.history, self._client = service.home / "gateway", [], Client(service.url, token)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=asyncio.Runner(loop_factory=lambda: self._loop).run, args=[self._live()])
         self._ready = threading.Event()
@@ -33,7 +34,8 @@ class Gateway:
         self._ready.wait()
 
     async def _live(self):
-        async with self.link.client:
+        self.link = Link(self._client, "raven", self)
+        async with self._client:
             self._running = asyncio.create_task(self.link.run())
             self._ready.set()
             await asyncio.wait([self._running])
@@ -67,8 +69,10 @@ class Gateway:
                     while not self.may_go_on.is_set():
                         await asyncio.sleep(0.01)
                 elif step == "tool":
-                    await voice.start()
-                    self.effects.append(message.text)
+                    await voice.do("exec", message.text, partial(self._tool, message.text))
+                elif step == "listen":
+                    await voice.catch_up()
+                    words += [one.text for one in voice.read()]
                 elif step == "say":
                     with tempfile.TemporaryDirectory() as folder:
                         paths = [Path(folder, name) for name in ("a.png", "b.png")]
@@ -85,6 +89,16 @@ class Gateway:
             self.stopped.append(message.text)
             raise
         return " / ".join(words)
+
+    async def _tool(self, text):
+        self.effects.append(text)
+        return "paid"
+
+    def remember(self, place, request, note):
+        self.history.append((place.chat_id, request, note))
+
+    def is_busy(self):
+        return False
 
     async def stop_background_work(self, place):
         pass

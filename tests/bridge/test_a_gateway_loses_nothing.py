@@ -1,6 +1,7 @@
 """The bridge's own logic, with a real service and no Raven."""
 
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,19 +85,23 @@ def test_a_file_outlives_its_path_and_a_slow_upload_arrives_once(start, tmp_path
     assert [path for path in gateway.paths if path.parent.exists()] == []
 
 
-def test_a_crash_is_unseen_before_a_tool_and_reported_after_one(start):
+def test_a_crash_is_unseen_before_a_tool_and_reported_after_one(start, service):
     first = start()
     for chat, text in {"before": "think tool", "after": "tool think", "asked": "ask"}.items():
         first.hear(chat, text).result()
     until(lambda: len(first.began) == 3 and first.effects and first.sent["asked"])
+    until(lambda: service.rows("SELECT count(ended_at) FROM turns_step") == [(1,)])
+    until(lambda: service.rows("SELECT count(*) FROM outbox_attempt WHERE closed_at IS NULL") == [(0,)])
 
     first.crash()
     second = start()
     second.may_go_on.set()
-    second.hear("asked", "yes").result()
+    second.hear("asked", "hello").result()
 
-    hears(second, "after", NOTICES.interrupted)
-    hears(second, "asked", NOTICES.session_gone)
+    hears(second, "after", "Done: exec.")
+    assert "".join(second.sent["after"]).startswith("“tool think”: I was interrupted")
+    hears(second, "asked", "hello")
+    assert "".join(second.sent["asked"]).replace(" ", "") == f"{NOTICES.question_lost}hello".replace(" ", "")
     until(lambda: second.sent["before"] == ["think tool"])
     assert (first.effects, second.effects) == (["tool think"], ["think tool"])
 
@@ -109,14 +114,76 @@ def test_nobody_notices_a_restart_of_the_service(start, service):
     until(lambda: service.rows("SELECT count(*) FROM outbox_attempt WHERE closed_at IS NULL") == [(0,)])
 
     service.kill()
-    accepting = [gateway.hear("meanwhile", text) for text in ("one", "two")] + [gateway.hear("asked", "yes")]
+    for chat, text in [("meanwhile", "one"), ("asked", "yes")]:
+        gateway.hear(chat, text).result()
     gateway.may_go_on.set()
-    assert not any(future.done() for future in accepting)
     service.start()
 
-    expected = {"running": ["tool think"], "asked": ["Sure?", "ask tool / yes"], "meanwhile": ["one", "two"]}
+    expected = {"running": ["tool think"], "asked": ["Sure?", "ask tool / yes"], "meanwhile": ["one"]}
     until(lambda: gateway.sent == expected)
     assert gateway.effects == ["tool think", "ask tool"]
+
+
+def test_what_comes_while_the_service_is_down_outlives_the_gateway(start, service):
+    first = start()
+    service.kill()
+    first.hear("chat", "one").result()
+    first.hear("chat", "/help").result()
+    first.call(first.link.announce(Place("weixin", "cron"), "Reminder", [])).result()
+    first.crash()
+
+    second = start()
+    service.start()
+
+    hears(second, "chat", "/retry")
+    assert second.began == ["one", "/help"]
+    until(lambda: second.sent["cron"] == ["Reminder"])
+    until(lambda: not any((second.folder / "raven").iterdir()))
+
+
+def test_stop_needs_no_service(start, service):
+    gateway = start()
+    gateway.hear("chat", "tool think tool").result()
+    until(lambda: gateway.effects)
+    service.kill()
+
+    gateway.hear("chat", "wait").result()
+    gateway.hear("chat", "/stop").result()
+
+    until(lambda: gateway.stopped)
+    gateway.may_go_on.set()
+    service.start()
+    hears(gateway, "chat", "Stopped.")
+    assert (len(gateway.effects), "could not finish" in "".join(gateway.sent["chat"])) == (1, False)
+    ((chat, request, note),) = gateway.history
+    assert (chat, request, note.endswith("It returned: paid")) == ("chat", "tool think tool", True)
+
+
+def test_a_correction_reaches_the_next_step_even_through_an_outage(start, service):
+    gateway = start()
+    gateway.hear("chat", "tool think listen").result()
+    until(lambda: gateway.effects)
+    service.kill()
+    gateway.hear("chat", "the other file").result()
+    gateway.may_go_on.set()
+    service.start()
+    until(lambda: gateway.sent["chat"] == ["tool think listen / the other file"])
+
+
+def test_a_retry_has_the_correction_from_its_start(start, service):
+    first = start()
+    first.hear("chat", "tool think listen ask").result()
+    until(lambda: first.effects)
+    first.hear("chat", "other").result()
+    first.may_go_on.set()
+    until(lambda: first.sent["chat"])
+    first.crash()
+
+    second = start()
+    hears(second, "chat", "Done: exec.")
+    second.hear("chat", "/retry").result()
+
+    assert until(lambda: second.began) == ["tool think listen ask\nother"]
 
 
 def test_stop_really_stops_and_restart_does_not_loop(start, service):
@@ -181,8 +248,8 @@ def test_a_service_that_is_not_set_up_for_the_gateway_is_refused_with_the_fix(co
 
 
 @pytest.mark.parametrize("restarts", [(False, True), (True, False), (True, False, True)])
-def test_a_gateway_that_was_told_to_exit_does_not_restart(restarts):
-    link = Link(client=None, agent="raven", host=None)
+def test_a_gateway_that_was_told_to_exit_does_not_restart(restarts, tmp_path):
+    link = Link(client=None, agent="raven", host=SimpleNamespace(folder=tmp_path))
 
     for restart in restarts:
         link.leave(restart=restart)
@@ -190,11 +257,12 @@ def test_a_gateway_that_was_told_to_exit_does_not_restart(restarts):
     assert not link.restarting
 
 
-def test_ravens_own_commands_reach_it_and_quick_messages_stay_apart(start):
-    gateway, texts = start(), ["think", "/new", "/help", "/resend", "one", "two"]
-    for text in texts:
+def test_a_burst_is_one_turn_but_ravens_own_commands_stay_apart(start):
+    gateway = start()
+    gateway.hear("chat", "think").result()
+    until(lambda: gateway.began)
+    for text in ["one", "two", "/new", "three"]:
         gateway.hear("chat", text).result()
     gateway.may_go_on.set()
 
-    until(lambda: len(gateway.sent["chat"]) == len(texts))
-    assert gateway.began == gateway.sent["chat"] == texts
+    until(lambda: gateway.sent["chat"] == ["think", "one\ntwo", "/new", "three"])

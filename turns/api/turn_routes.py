@@ -20,7 +20,7 @@ from outbox.models import Channel, DeliveryRecord
 from turns.intake.accepting import Accepted, accept_one
 from turns.intake.incoming import Incoming
 from turns.models import Turn
-from turns.operations.retry_and_cancel import cancel_turn, retry_turn
+from turns.operations.retry_and_cancel import cancel_turn, retry_turn, withdraw_question
 from turns.selections import deliveries_in, sorted_after_reading, turns_in
 
 router = Router(tags=["Turns"])
@@ -113,6 +113,14 @@ async def retry(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     """Run an interrupted, failed or cancelled turn again. Its side effects may repeat."""
     seen = await find(_visible(request), id)
     await once_unlocked(seen.conversation_id, retry_turn, seen.id, body.runs)
+    return await get_turn(request, id)
+
+
+@router.post("/turns/{id}/withdraw", response=TurnStatus)
+async def withdraw(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
+    """Fail a turn whose question is open, because what asked it is gone. Any other turn is left as it is."""
+    seen = await find(_visible(request), id)
+    await once_unlocked(seen.conversation_id, withdraw_question, seen.id, body.runs)
     return await get_turn(request, id)
 
 

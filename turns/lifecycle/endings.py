@@ -12,7 +12,7 @@ from outbox.transport import ORDERED, MessageType
 from turns.lifecycle import history, journal, merging, remote_cancels
 from turns.lifecycle.leases import close_open_lease
 from turns.lifecycle.locking import delivery_of
-from turns.lifecycle.quoting import about_it
+from turns.lifecycle.quoting import about_it, quoted
 from turns.lifecycle.states import Phase, begin_run, move
 from turns.models import Turn
 from turns.notices import BEGUN
@@ -55,7 +55,7 @@ def fail(batch: Batch, turn: Turn, code: str) -> None:
     never_began = code == "deadline" and not (turn.started or turn.has_journal) and turn.answer is None
     if never_began or (code in ("cut_off_by_length", "empty_answer") and turn.replay_safe):
         notice = notice.replace(f" {BEGUN}", "")
-    tell(batch, turn, notice, final=True)
+    (_tell_what_was_done if code in ("session_gone", "question_lost") else tell)(batch, turn, notice, final=True)
 
 
 def cancel(batch: Batch, turn: Turn, reason: str, notice: str = "") -> None:
@@ -78,7 +78,7 @@ def _stop(batch: Batch, turn: Turn, reason: str) -> None:
 def park(batch: Batch, turn: Turn) -> None:
     """Effects may have happened, so a person decides. The queue moves on."""
     move(batch, turn, Phase.INTERRUPTED)
-    tell(batch, turn, "\n\n".join([settings.NOTICES.interrupted, *journal.account(batch, turn)]), final=False)
+    _tell_what_was_done(batch, turn, settings.NOTICES.interrupted, final=False)
 
 
 def retry(batch: Batch, turn: Turn) -> None:
@@ -92,3 +92,11 @@ def retry(batch: Batch, turn: Turn) -> None:
 
 def tell(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
     say(batch, delivery_of(batch, turn), MessageType.NOTICE, about_it(batch, turn, notice), final=final)
+
+
+def _tell_what_was_done(batch: Batch, turn: Turn, notice: str, *, final: bool) -> None:
+    if not (account := journal.account(batch, turn)):
+        return tell(batch, turn, notice, final=final)
+    words = "\n\n".join([f"{quoted(batch, [turn])}: {notice}", *account])
+    say(batch, delivery_of(batch, turn), MessageType.NOTICE, words, final=final)
+    return None

@@ -48,7 +48,7 @@ def before_retry(batch: Batch, turn: Turn) -> None:
     """The retry replays the journal from its first part, or begins an empty one."""
     if not (journal := journal_of(batch, turn)):
         return
-    if turn.answers:
+    if turn.answers or turn.started:  # a run that had started cannot replay, and needs its corrections at once
         merging.forget_takes(batch, turn)
     batch.flush()
     steps = Step.objects.filter(turn=turn.id)

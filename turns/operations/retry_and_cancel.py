@@ -46,6 +46,13 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
     return turn, True
 
 
+@transition
+def withdraw_question(batch: Batch, turn_id: str, runs: int) -> None:
+    turn = _lock(batch, turn_id, runs)
+    if runs == turn.runs and turn.phase == Turn.Phase.ASKING:
+        endings.fail(batch, turn, "question_lost")
+
+
 def _lock(batch: Batch, turn_id: str, runs: int) -> Turn:
     (turn,) = lock_turns(batch, [turn_id])
     if turn.merged_into:  # it is cancelled and retried with the run that it shares

@@ -9,6 +9,7 @@ from typing import Any
 
 from raven_reliability.bridge.host import Host, Inbound, Place, Reporter
 from raven_reliability.bridge.internals.adapters import TRAITS, Adapter
+from raven_reliability.bridge.internals.background import Background
 from raven_reliability.bridge.internals.hooks import hook
 from raven_reliability.bridge.internals.spine import Spine, lane_of, words_of
 from raven_reliability.bridge.link import Link
@@ -37,13 +38,33 @@ class Gateway:
     def __init__(self, agent: Any, channels: Mapping[str, Any], scheduler: Any, turns_at_once: int) -> None:
         self._adapters = {name: _adapter_for(name)(channel) for name, channel in channels.items()}
         self.adapters: Sequence[str] = list(channels)
-        self.turns_at_once, self._spine = turns_at_once, Spine(agent, scheduler)
+        self.turns_at_once, self.folder = turns_at_once, hook("data_folder")() / "raven-reliability"
+        self._spine = Spine(agent, scheduler, self.announce)
+
+    def join(self, link: Link) -> None:
+        self._link, self._background = link, Background(self._spine.agent, self._spine.scheduler, link)
+        set_submit = hook("Intake").set_submit
+        # On the class, since the gateway sets its own dispatch on every channel after this.
+        hook("Intake").set_submit = lambda intake, _: set_submit(intake, lambda one: link.accept(self.inbound(one)))
+        hook("Outlet").deliver = lambda _, event: self.announce(event.source, event)
+
+    async def announce(self, source: Any, event: Any) -> bool:
+        if not (source.channel in self.adapters and (words := words_of(event))):
+            return False
+        await self._link.announce(Place(source.channel, source.chat_id, extras=dict(source.extras)), *words)
+        return True
+
+    def remember(self, place: Place, request: str, note: str) -> None:
+        self._spine.remember(place, request, note)
+
+    def is_busy(self) -> bool:
+        return bool(self._background.tasks)
 
     async def run(self, message: Inbound, reporter: Reporter) -> str:
         return await self._spine.run(message, reporter)
 
     async def stop_background_work(self, place: Place) -> None:
-        await self._spine.agent.subagents.cancel_by_session(lane_of(place))
+        await self._background.stop(lane_of(place))
 
     def is_connected(self, adapter: str) -> bool:
         return self._adapters[adapter].is_connected()
@@ -82,7 +103,7 @@ def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:
         built = build(agent, channels, **options)
         gateway = Gateway(agent, channels, built[0], options["user_pool"])
         link, main = join(gateway), asyncio.current_task()
-        _route_through_link(gateway, link)
+        gateway.join(link)
         serving.append(asyncio.create_task(_serve(link)))
         serving[0].add_done_callback(lambda _: main and main.cancel())  # which runs Raven's own shutdown
         return built
@@ -106,19 +127,3 @@ async def _serve(link: Link) -> None:
     # they would acknowledge it all the same.
     await link.client.__aenter__()
     await link.run()
-
-
-def _route_through_link(gateway: Gateway, link: Link) -> None:
-    set_submit = hook("Intake").set_submit
-
-    async def accept(request: Any) -> None:
-        await link.accept(gateway.inbound(request))
-
-    async def announce(_: Any, event: Any) -> None:
-        if words := words_of(event):
-            source = event.source
-            await link.announce(Place(source.channel, source.chat_id, extras=dict(source.extras)), *words)
-
-    # On the class, since the gateway sets its own dispatch on every channel after this.
-    hook("Intake").set_submit = lambda intake, _: set_submit(intake, accept)
-    hook("Outlet").deliver = announce

@@ -129,6 +129,20 @@ class Rig:
     def effect(self, name):
         return ("exec", {"command": f"echo done >> {name}.effect"})
 
+    def slow_effect(self, name):
+        """It goes on until `let_go`."""
+        wait = f"for i in $(seq 600); do [ -e {name}.go ] && break; sleep 0.1; done"
+        return ("exec", {"command": f"echo done >> {name}.effect; {wait}"})
+
+    def let_go(self, name):
+        (self.workspace / f"{name}.go").touch()
+
+    def history(self, chat, job="recall"):
+        """What Raven tells its model of this chat, on being asked."""
+        self.say(chat, job=(job := f"{job}_{chat}"))
+        until(lambda: f"done {job}" in self.shown(chat))
+        return str([one["content"] for one in self.model.seen[job] if one["role"] != "system"])
+
     def effects(self, name):
         path = self.workspace / f"{name}.effect"
         return len(path.read_text().splitlines()) if path.exists() else 0

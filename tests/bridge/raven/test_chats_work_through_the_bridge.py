@@ -1,9 +1,10 @@
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from raven_reliability.bridge.internals.weixin import NOT_NOW_SECONDS
-from tests.bridge.raven.script import ASK, HOLD, LEAK, UNAUTHORIZED
+from tests.bridge.raven.script import ASK, BROKE, HOLD, LEAK, UNAUTHORIZED
 from tests.fakes.telegram import Refused
 from tests.harness.waiting import until
 from turns.notices import Notices
@@ -19,13 +20,52 @@ def test_a_message_runs_its_tool_once_and_is_answered(rig, chat):
     assert (rig.shown(chat), rig.effects(chat)) == ([f"done {chat}"], 1)
 
 
-def test_a_message_sent_in_mid_turn_waits_its_turn(rig):
-    rig.say("busy", HOLD)
+def test_a_correction_sent_during_a_tool_reaches_the_model_before_its_next_step(rig):
+    rig.say("steered", rig.slow_effect("steered"), rig.effect("wrong"))
+    until(lambda: rig.effects("steered"))
+    rig.say("steered", job="corrected")
+    until(lambda: len(rig.turns("steered")) == 2)
+    rig.let_go("steered")
+    assert rig.settled("steered") == [COMPLETED] * 2
+    assert (rig.shown("steered"), rig.effects("wrong")) == (["done corrected"], 0)
+
+
+def test_a_burst_gets_one_reply(rig):
+    rig.say("burst", HOLD)
+    rig.holds("burst")
+    rig.write("burst", "and this")
+    rig.say("burst", job="last")
+    until(lambda: len(rig.turns("burst")) == 3)
+    rig.model.released.add("burst")
+    assert rig.settled("burst") == [COMPLETED] * 3
+    assert rig.shown("burst") == ["done last"]
+    assert "done burst" not in rig.history("burst")
+
+
+def test_a_message_that_comes_after_the_last_step_runs_next(rig):
+    rig.say("busy", ("list_dir", {"path": "."}), HOLD)
     rig.holds("busy")
     rig.say("busy", job="second")
     until(lambda: len(rig.turns("busy")) == 2)
     rig.model.released.add("busy")
     assert rig.hears("busy", 2) == ["done busy", "done second"]
+
+
+def test_help_lists_ravens_commands_and_ours(rig):
+    rig.write("help", "/help")
+    assert all(command in rig.hears("help")[0] for command in ("/new", "/stop", "/status", "/retry"))
+
+
+def test_a_subagent_reports_back_unless_it_is_stopped(rig):
+    rig.model.jobs |= {"errand": [HOLD], "endless": [HOLD]}
+    for chat, job in [("spawns", "errand"), ("spawns_and_stops", "endless")]:
+        rig.say(chat, ("spawn", {"task": f"job:{job}"}))
+        rig.hears(chat)
+        rig.holds(job)
+    rig.write("spawns_and_stops", "/stop")
+    rig.model.released.add("errand")
+    assert rig.hears("spawns", 2)[1] == "done errand"
+    until(lambda: not any((rig.folder / "raven-reliability/raven").iterdir()))
 
 
 @pytest.mark.parametrize("chat", ["file", 12])
@@ -54,10 +94,11 @@ def test_an_album_is_one_turn(rig):
     assert rig.shown(18) == ["done album"]
 
 
-def test_a_model_error_fails_the_turn_and_its_text_reaches_nobody(rig):
-    rig.say("denied", UNAUTHORIZED)
-    assert rig.settled("denied") == [("failed", "model_error")]
-    assert rig.shown("denied") == [Notices().failure("model_error")]
+@pytest.mark.parametrize(("refusal", "code"), [(UNAUTHORIZED, "bad_key"), (BROKE, "no_credit")])
+def test_a_model_error_fails_the_turn_by_its_kind_and_its_text_reaches_nobody(rig, refusal, code):
+    rig.say(code, refusal)
+    assert rig.settled(code) == [("failed", code)]
+    assert rig.shown(code) == [Notices().failure(code)]
     assert LEAK not in rig.service.log
 
 
@@ -93,6 +134,19 @@ def test_stop_really_stops(rig, chat, wait):
     until(lambda: "done next" in rig.shown(chat))
     assert (rig.turns(chat)[0]["state"], rig.effects(chat)) == ("cancelled", 0)
     assert f"done {chat}" not in rig.shown(chat)
+
+
+def test_stop_stops_a_turn_while_the_service_is_down(rig):
+    rig.say("outage", rig.slow_effect("outage"), rig.effect("too_late"))
+    until(lambda: rig.effects("outage"))
+    rig.service.kill()
+    rig.write("outage", "wait")
+    rig.write("outage", "/stop")
+    until(lambda: "I was interrupted" in "".join(map(Path.read_text, rig.workspace.glob("sessions/*/*outage*"))))
+    rig.let_go("outage")
+    rig.service.start()
+    assert rig.hears("outage")[0].startswith("Stopped.")
+    assert rig.effects("too_late") == 0
 
 
 def test_ret_minus_2_holds_that_conversation_until_the_person_writes(rig):

@@ -38,6 +38,7 @@ def test_another_clients_channel_and_turns_do_not_exist(api, agent):
         ("GET", f"/turns/{turn.id}"),
         ("POST", f"/turns/{turn.id}/cancel", {"runs": 1}),
         ("POST", f"/turns/{turn.id}/retry", {"runs": 1}),
+        ("POST", f"/turns/{turn.id}/withdraw", {"runs": 1}),
     ]:
         assert api(*call, token="other-token").status_code == 404
     assert listed(api, "conversation=c1", token="other-token") == []
