@@ -10,6 +10,7 @@ from raven_reliability.bridge.host import Host, Inbound, Place
 from raven_reliability.bridge.inbound import STOPS, Intake, retry_until_allowed
 from raven_reliability.bridge.ledger import Entry, Ledger
 from raven_reliability.bridge.names import channel_name
+from raven_reliability.bridge.paths import OldPaths, naming
 from raven_reliability.bridge.runs import Runs
 from raven_reliability.client import Client, Outcome, Outgoing, Refused, deliver, work
 from raven_reliability.work.folders import remove_abandoned, temporary_folder
@@ -25,6 +26,7 @@ class Link:
     def __init__(self, client: Client, agent: str, host: Host) -> None:
         self.client, self.agent, self.host = client, agent, host
         self.ledger = Ledger(host.folder / agent)
+        self._old_paths = OldPaths(client, host.folder / f"{agent}.since")
         self.intake = Intake(client, agent, host, self.ledger)
         self.runs = Runs(self.intake, partial(self.leave, restart=True))
         self.intake.on_cancelled = self.runs.stop
@@ -116,16 +118,22 @@ class Link:
             return Outcome("blocked", "not_connected")
         references = [file for file in message.attachments if "id" not in file]
         text = "\n".join(filter(None, [message.text, *(file["url"] for file in references if "path" not in file)]))
-        paths = [file["path"] for file in references if "path" in file]
+        named = [file["path"] for file in references if "path" in file]
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(message.expires_in / 2):  # nothing is sent yet, so this is no `unknown`
+                    if named and not await self._old_paths.allowed_in(message.delivery_id):
+                        text, named = naming(text, named), []
+                    copies = []
                     for file in message.attachments:
                         if "id" in file:
                             folder = await stack.enter_async_context(temporary_folder())
-                            paths.append(str(await self.client.save(file, folder)))
+                            copies.append(str(await self.client.save(file, folder)))
             except Refused as refusal:
                 return Outcome("rejected", "gone") if refusal.status == 404 else Outcome("retry", refusal.code)
             except OSError:
                 return Outcome("retry", "file_not_copied")
-            return await self.host.send(place, text, paths)
+            outcome = await self.host.send(place, text, [*named, *copies])
+        if named and outcome and outcome.outcome == "rejected":
+            return await self.host.send(place, naming(text, named), [])
+        return outcome

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from raven_reliability.bridge.host import Inbound, Place, TurnFailed
 from raven_reliability.bridge.link import Link
-from raven_reliability.client import Client
+from raven_reliability.client import Client, Outcome
 
 MAX_LENGTHS = {"weixin": 100, "telegram": 100}
 _ids = count()
@@ -110,6 +110,8 @@ class Gateway:
         assert place.adapter in self.connected
         if refusal := self.refusals.get(place.chat_id):
             return refusal
+        if not all(Path(path).exists() for path in files):
+            return Outcome("rejected", "unreadable")
         self.sent[place.chat_id] += [*self._read(files), *filter(None, [text])]
         await asyncio.sleep(self.upload_seconds if files else 0)  # it arrives, however long we wait to hear so
         return None

@@ -3,6 +3,7 @@
 import tomllib
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from raven_reliability.bridge.host import Place
@@ -83,6 +84,28 @@ def test_a_file_outlives_its_path_and_a_slow_upload_arrives_once(start, tmp_path
     assert gateway.sent["lost"] == [NOTICES.about_file("file_not_sent", "slow.txt", "unreadable"), "Still"]
     assert gateway.sent["reads"] == ["read / given.txt=in"]
     assert [path for path in gateway.paths if path.parent.exists()] == []
+
+
+def test_a_path_is_opened_only_if_it_was_queued_before_the_upgrade(start, service, tmp_path):
+    def queue(chat, name):
+        message = {"channel": "raven-weixin", "conversation": chat, "key": chat, "text": ""}
+        message["attachments"] = [{"path": str(tmp_path / name)}]  # as release 0.1.0 queued a file
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        httpx.post(f"{service.url}/api/v1/deliveries", json=message, headers=headers).raise_for_status()
+
+    (tmp_path / "a.txt").write_text("private")
+    queue("old", "a.txt")
+    queue("gone", "b.txt")
+    first = start()
+    until(lambda: first.sent["old"] and first.sent["gone"])
+    assert (first.sent["old"], first.sent["gone"]) == (["a.txt=private"], ["I could not send the file b.txt."])
+    first._loop.call_soon_threadsafe(first.link.leave)
+    until(first.has_left)
+
+    queue("new", "a.txt")
+    second = start()
+    until(lambda: second.sent["new"])
+    assert (second.sent["new"], second.paths) == (["I could not send the file a.txt."], [])
 
 
 def test_a_crash_is_unseen_before_a_tool_and_reported_after_one(start, service):

@@ -10,8 +10,14 @@ from typing import Any
 from raven_reliability.bridge.host import Host, Inbound, Place, Reporter
 from raven_reliability.bridge.internals.adapters import TRAITS, Adapter
 from raven_reliability.bridge.internals.background import Background
+from raven_reliability.bridge.internals.feishu import Feishu
 from raven_reliability.bridge.internals.hooks import hook
+from raven_reliability.bridge.internals.mail import Mail
+from raven_reliability.bridge.internals.qq import QQ
 from raven_reliability.bridge.internals.spine import Spine, lane_of, words_of
+from raven_reliability.bridge.internals.wecom import Wecom
+from raven_reliability.bridge.internals.weixin import Weixin
+from raven_reliability.bridge.internals.whatsapp import Whatsapp
 from raven_reliability.bridge.link import Link
 from raven_reliability.client import Outcome
 from raven_reliability.errors import SetupError
@@ -36,7 +42,7 @@ class Gateway:
     """Raven, as the bridge's `Host`."""
 
     def __init__(self, agent: Any, channels: Mapping[str, Any], scheduler: Any, turns_at_once: int) -> None:
-        self._adapters = {name: _adapter_for(name)(channel) for name, channel in channels.items()}
+        self._adapters = {name: adapter_for(name)(channel) for name, channel in channels.items()}
         self.adapters: Sequence[str] = list(channels)
         self.turns_at_once, self.folder = turns_at_once, hook("data_folder")() / "raven-reliability"
         self._spine = Spine(agent, scheduler, self.announce)
@@ -82,17 +88,13 @@ class Gateway:
         return Inbound(place, source.sender_id, adapter.text(request.text), files, adapter.message_id(source.extras))
 
 
-def _adapter_for(name: str) -> type[Adapter]:
-    """These two import what only their own extras of Raven install."""
-    if name == "weixin":
-        from raven_reliability.bridge.internals.weixin import Weixin
-
-        return Weixin
-    if name == "telegram":
+def adapter_for(name: str) -> type[Adapter]:
+    if name == "telegram":  # it imports what only that extra of Raven installs
         from raven_reliability.bridge.internals.telegram import Telegram
 
         return Telegram
-    return Adapter
+    special = {"email": Mail, "feishu": Feishu, "qq": QQ, "wecom": Wecom, "weixin": Weixin, "whatsapp": Whatsapp}
+    return special.get(name, Adapter)
 
 
 def run_gateway(arguments: list[str], join: Callable[[Host], Link]) -> int:

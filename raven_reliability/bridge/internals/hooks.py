@@ -45,7 +45,7 @@ HOOKS = {
 ADAPTER_HOOKS = {
     "weixin": {
         f"weixin.{name}": f"{_WEIXIN}:WeixinChannel.{name}"
-        for name in ("_poll_once", "_save_state", "_post", "_dir", "_session_remaining_s", "_stop_typing")
+        for name in ("_poll_once", "_save_state", "_dir", "_session_remaining_s", "_stop_typing")
     },
     "telegram": {
         "telegram.to_html": f"{_TELEGRAM}:_markdown_to_html",
@@ -56,7 +56,17 @@ ADAPTER_HOOKS = {
         "CommandHandler": "telegram.ext:CommandHandler",
     },
 }
-_ALL = HOOKS | {key: name for hooks in ADAPTER_HOOKS.values() for key, name in hooks.items()}
+# Checked as each adapter is joined, and not before: Raven disables a channel whose SDK is missing, and so do we.
+LIBRARY_HOOKS = {
+    "httpx.Client": "httpx:AsyncClient",
+    "aiohttp.Session": "aiohttp:ClientSession",
+    "aiohttp.request": "aiohttp:ClientSession._request",
+    "aiohttp.Timeout": "aiohttp:ClientTimeout",
+    "requests.Session": "requests:Session",
+    "wecom.Client": "wecom_aibot_sdk:WSClient",
+    "wecom.reply": "wecom_aibot_sdk:WSClient.reply_stream",
+}
+_ALL = HOOKS | LIBRARY_HOOKS | {key: name for hooks in ADAPTER_HOOKS.values() for key, name in hooks.items()}
 
 
 def hook(key: str) -> Any:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -22,17 +23,20 @@ log = logging.getLogger("raven_reliability.bridge")
 POLL_SECONDS = 25
 BETWEEN_POLLS = Backoff(0.25, 15)  # that have failed
 ADDRESSED_COMMAND = re.compile(r"(/\w+)@\w+")  # as a group's menu writes it
+OUR_COMMANDS = {"status": "See how your requests stand", "retry": "Run an interrupted or failed request again"}
 
 
 class Telegram(Adapter):
     def __init__(self, channel: Any) -> None:
         super().__init__(channel)
-        require(channel, "_app", "_group_tasks")
+        require(channel, "_app", "_group_tasks", "BOT_COMMANDS", "_on_help")
+        channel.BOT_COMMANDS = [*channel.BOT_COMMANDS, *OUR_COMMANDS.items()]
+        channel._on_help = channel._on_command  # the adapter's own answer would leave our commands out
         self._polling: asyncio.Task[None] | None = None
 
         # The library's own poller confirms updates as soon as it has queued them, and Raven has it drop the backlog.
         async def start_polling(*_: Any, **__: Any) -> None:
-            channel._app.add_handler(hook("CommandHandler")(["status", "retry"], channel._on_command))
+            channel._app.add_handler(hook("CommandHandler")(list(OUR_COMMANDS), channel._on_command))
             self._polling = asyncio.create_task(self._poll(channel._app))
 
         async def stop(*_: Any) -> None:
@@ -66,15 +70,12 @@ class Telegram(Adapter):
                 failures += 1
                 await asyncio.sleep(BETWEEN_POLLS.after_tries(failures))
 
-    async def send(self, place: Place, text: str, files: Sequence[str]) -> Outcome | None:
+    async def send_part(self, place: Place, text: str, file: str | None) -> Outcome | None:
         await self.stop_typing(place.chat_id)
         topic = place.extras.get("message_thread_id") if place.extras.get("is_forum") else None
         address = {"chat_id": place.chat_id, "message_thread_id": topic}
         try:
-            for path in files:
-                await self._send_file(address, Path(path))
-            if text.strip():
-                await self._send_text(address, text)
+            await (self._send_file(address, Path(file)) if file else self._send_text(address, text))
         except errors.TelegramError as error:
             return _outcome(error)
         return None
@@ -87,14 +88,16 @@ class Telegram(Adapter):
             await bot.send_message(**address, text=text)
 
     async def _send_file(self, address: dict[str, Any], path: Path) -> None:
-        bot, kind = self.channel._app.bot, hook("telegram.file_kind")(str(path))
-        kind = kind if kind in ("photo", "voice", "audio") else "document"
-        try:
-            with path.open("rb") as file:
-                # The send's own time limit fits the file. The library's would cut a slow upload short.
-                await getattr(bot, f"send_{kind}")(**address, **{kind: file}, read_timeout=None, write_timeout=None)
-        except (OSError, errors.BadRequest):
-            await bot.send_message(**address, text=f"[Failed to send: {path.name}]")
+        if (kind := hook("telegram.file_kind")(str(path))) in ("photo", "voice", "audio"):
+            with suppress(errors.BadRequest):  # a photo's limits are tighter than a document's
+                return await self._upload(address, kind, path)
+        return await self._upload(address, "document", path)
+
+    async def _upload(self, address: dict[str, Any], kind: str, path: Path) -> None:
+        send = getattr(self.channel._app.bot, f"send_{kind}")
+        with path.open("rb") as file:
+            # The send's own time limit fits the file. The library's would cut a slow upload short.
+            await send(**address, **{kind: file}, read_timeout=None, write_timeout=None)
 
 
 def _outcome(error: Any) -> Outcome:
@@ -105,6 +108,8 @@ def _outcome(error: Any) -> Outcome:
         return Outcome("blocked", "http_401")
     if isinstance(error, errors.Forbidden | errors.BadRequest | errors.ChatMigrated):
         return Outcome("rejected", "http_403" if isinstance(error, errors.Forbidden) else "http_400")
+    if "too large" in error.message.lower():  # a 413, for which the library has no class
+        return Outcome("rejected", "too_large")
     if isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
         return Outcome("blocked", "unreachable")
     return Outcome("unknown", "timeout" if isinstance(error, errors.TimedOut) else "connection_lost")

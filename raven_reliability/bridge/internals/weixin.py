@@ -1,4 +1,4 @@
-"""Weixin: keep the old cursor until its batch is accepted, and notice a refusal that comes inside a 200."""
+"""Weixin: keep the old cursor until its batch is accepted, and hold what cannot be sent yet."""
 
 import json
 import logging
@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from raven_reliability.bridge.host import Place
 from raven_reliability.bridge.internals.adapters import Adapter
 from raven_reliability.bridge.internals.hooks import require
@@ -18,16 +16,6 @@ from raven_reliability.client import Outcome
 log = logging.getLogger("raven_reliability.bridge")
 
 STATE_FILE = "account.json"
-BUSY, NOT_NOW, SESSION_EXPIRED = -1, -2, -14
-NOT_NOW_SECONDS = 60  # each try flashes "typing" in the chat; a message from that person ends the wait
-
-
-class SendRefused(httpx.TransportError):
-    """A TransportError, because after any other error with a file Raven posts "Failed to send" and reports success."""
-
-    def __init__(self, number: object) -> None:
-        super().__init__("iLink refused the message")
-        self.number = number
 
 
 class Weixin(Adapter):
@@ -35,8 +23,8 @@ class Weixin(Adapter):
         super().__init__(channel)
         require(channel, "_updates_buf", "_state_dir", "_token", "_context_tokens")
         self._accepted_cursor: str | None = None  # set while a batch is being taken in
-        self._poll, self._save, self._post = channel._poll_once, channel._save_state, channel._post
-        channel._poll_once, channel._save_state, channel._post = self.poll, self.save, self.post
+        self._poll, self._save = channel._poll_once, channel._save_state
+        channel._poll_once, channel._save_state = self.poll, self.save
 
     def is_connected(self) -> bool:
         return super().is_connected() and bool(self.channel._token)
@@ -71,33 +59,9 @@ class Weixin(Adapter):
         finally:
             channel._state_dir, channel._updates_buf = folder, cursor
 
-    async def post(self, endpoint: str, *arguments: Any, **options: Any) -> Any:
-        answer = await self._post(endpoint, *arguments, **options)
-        if endpoint.endswith("sendmessage") and (number := answer.get("ret") or answer.get("errcode")):
-            raise SendRefused(number)
-        return answer
-
     async def send(self, place: Place, text: str, files: Sequence[str]) -> Outcome | None:
         if seconds := self.channel._session_remaining_s():
             return Outcome("blocked", "session_expired", retry_after=min(seconds, 60))
         if not self.channel._context_tokens.get(place.chat_id):  # it comes with that person's next message
             return Outcome("blocked", "no_context_token", scope="conversation")
-        try:
-            return await super().send(place, text, files)
-        except SendRefused as refusal:
-            return _refused(refusal.number)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout):
-            return Outcome("blocked", "unreachable")
-        except httpx.HTTPStatusError as error:
-            status = error.response.status_code
-            if status >= 500:
-                return Outcome("unknown", f"http_{status}")
-            return Outcome("retry" if status in (408, 429) else "blocked", f"http_{status}")
-
-
-def _refused(number: object) -> Outcome:
-    if number == NOT_NOW:  # too many replies, or that person has not written for a day
-        return Outcome("blocked", "ret_-2", retry_after=NOT_NOW_SECONDS, scope="conversation")
-    if number == SESSION_EXPIRED:
-        return Outcome("blocked", "session_expired")
-    return Outcome("retry" if number == BUSY else "rejected", f"ret_{number}" if isinstance(number, int) else "refused")
+        return await super().send(place, text, files)

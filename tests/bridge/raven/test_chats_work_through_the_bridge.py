@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from raven_reliability.bridge.internals.weixin import NOT_NOW_SECONDS
+from raven_reliability.bridge.internals.platforms import NOT_NOW_SECONDS
 from tests.bridge.raven.script import ASK, BROKE, HOLD, LEAK, UNAUTHORIZED
 from tests.fakes.telegram import Refused
 from tests.harness.waiting import until
@@ -54,6 +54,20 @@ def test_a_message_that_comes_after_the_last_step_runs_next(rig):
 def test_help_lists_ravens_commands_and_ours(rig):
     rig.write("help", "/help")
     assert all(command in rig.hears("help")[0] for command in ("/new", "/stop", "/status", "/retry"))
+
+
+def test_so_do_telegrams_help_and_its_menu(rig):
+    rig.write(19, "/help")
+    assert all(command in rig.hears(19)[0] for command in ("/new", "/stop", "/status", "/retry"))
+    assert {"new", "stop", "restart", "status", "retry"} <= {entry["command"] for entry in rig.telegram.menu}
+
+
+def test_a_file_that_the_platform_refuses_is_named_to_the_chat(rig):
+    (path := rig.workspace / "huge.txt").write_text("figures")
+    rig.telegram.faults["sendDocument"].append(Refused(400, "Bad Request: file is too big"))
+    rig.say(20, ("message", {"content": "Here it is", "media": [str(path)]}))
+    assert rig.settled(20) == [COMPLETED]
+    assert sorted(rig.shown(20)) == ["Here it is", Notices().about_file("file_not_sent", "huge.txt", "http_400")]
 
 
 def test_a_subagent_reports_back_unless_it_is_stopped(rig):
