@@ -177,9 +177,10 @@ def test_a_late_error_from_whatsapp_is_not_taken_for_the_next_sends(bench):
 
 @pytest.mark.parametrize("adapter", WITH_FILES)
 def test_an_upload_that_outlasts_the_adapters_time_limit_arrives_once(bench, adapter, file):
-    script = {key: ["slow"] for key in (UPLOADS[adapter], "/send/m.room")}
+    script = {UPLOADS[adapter]: ["slow"]}
     result = bench(adapter, script, file, hasty=True)
     assert (result.ending, result.count(UPLOADS[adapter]), result.count("figures.txt") > 0) == ("sent", 1, True)
+    assert not result.count("ailed")  # as in each adapter's own notice
 
 
 @pytest.mark.parametrize("adapter", WITH_FILES)
