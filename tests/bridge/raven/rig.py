@@ -141,7 +141,7 @@ class Rig:
         """What Raven tells its model of this chat, on being asked."""
         self.say(chat, job=(job := f"{job}_{chat}"))
         until(lambda: f"done {job}" in self.shown(chat))
-        return str([one["content"] for one in self.model.seen[job] if one["role"] != "system"])
+        return str([one.get("content") for one in self.model.seen[job] if one["role"] != "system"])
 
     def effects(self, name):
         path = self.workspace / f"{name}.effect"

@@ -24,6 +24,8 @@ class ScriptedModel(Model):
         self.answer = self._follow
 
     async def _follow(self, body, request):
+        if not body.get("tools"):  # Raven choosing its skills, with a prompt that quotes the message
+            return completion("[]")
         messages = body["messages"]
         asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
         job = ["nothing", *re.findall(r"job:(\w+)", str(messages[asked]["content"]))][-1]

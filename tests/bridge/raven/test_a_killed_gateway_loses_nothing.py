@@ -29,11 +29,11 @@ def crashed(rig):
     rig.say("thinking", ("list_dir", {"path": "."}), HOLD, rig.effect("thinking"))
     rig.holds("thinking")
     rig.write("thinking", "/help")
-    rig.model.jobs |= {"errand": [HOLD], "cut_off": [HOLD], "corrected": [HOLD]}
+    rig.model.jobs |= {"errand": [HOLD], "cut_off": [HOLD]}
     rig.say("spawned", ("spawn", {"task": "job:errand", "label": "the errand"}))
     rig.say("steered", ("list_dir", {"path": "."}), HOLD, ("list_dir", {"path": "."}), rig.effect("wrong"))
     rig.holds("steered")
-    rig.say("steered", job="corrected")
+    rig.say("steered", HOLD, job="corrected")
     until(lambda: len(rig.turns("steered")) == 2)
     rig.model.released.add("steered")
     for chat, seconds in [("cut_off", 4), ("due", 3600), ("long_due", 3601)]:
