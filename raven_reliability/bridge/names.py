@@ -1,5 +1,6 @@
 """The bridge's tables in the service's configuration: their names, their text, and whether the service has them."""
 
+import json
 import secrets
 from collections.abc import Mapping
 from typing import Any
@@ -8,19 +9,36 @@ from raven_reliability.errors import SetupError
 
 DEADLINE_SECONDS = 30 * 86400  # Raven itself sets no limit
 
+Tables = dict[tuple[str, str], dict[str, Any]]  # by group and name
+
 
 def channel_name(agent: str, adapter: str) -> str:
     return f"{agent}-{adapter}"
 
 
+def tables(agent: str, max_lengths: Mapping[str, int]) -> Tables:
+    channels = {
+        channel_name(agent, adapter): {"kind": "pull", "agent": agent, "max_length": length, "while_busy": "steer"}
+        for adapter, length in max_lengths.items()
+    }
+    return {
+        ("agents", agent): {"kind": "pull", "deadline_seconds": DEADLINE_SECONDS},
+        **{("channels", name): keys for name, keys in channels.items()},
+        ("clients", agent): {"token": secrets.token_hex(24), "channels": list(channels), "agents": [agent]},
+    }
+
+
 def config_lines(agent: str, max_lengths: Mapping[str, int]) -> str:
-    lines = [f"[agents.{agent}]", 'kind = "pull"', f"deadline_seconds = {DEADLINE_SECONDS}", ""]
-    for adapter, length in max_lengths.items():
-        lines += [f"[channels.{channel_name(agent, adapter)}]", 'kind = "pull"', f'agent = "{agent}"']
-        lines += [f"max_length = {length}", 'while_busy = "steer"', ""]
-    channels = ", ".join(f'"{channel_name(agent, adapter)}"' for adapter in max_lengths)
-    client = [f"[clients.{agent}]", f'token = "{secrets.token_hex(24)}"', f"channels = [{channels}]"]
-    return "\n".join(["", *lines, *client, f'agents = ["{agent}"]'])
+    return as_toml(tables(agent, max_lengths)).removesuffix("\n")
+
+
+def as_toml(written: Tables) -> str:
+    """Each table has an empty line before it, so that the text can follow any file."""
+    lines = []
+    for (group, name), keys in written.items():
+        lines += ["", f"[{group}.{json.dumps(name) if '.' in name else name}]"]
+        lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def check_grants(granted: dict[str, Any], agent: str, max_lengths: Mapping[str, int]) -> None:
@@ -38,5 +56,5 @@ def check_grants(granted: dict[str, Any], agent: str, max_lengths: Mapping[str, 
         elif (channel["kind"], channel["agent"]) != ("pull", agent) or (channel["max_length"] or 1e9) > length:
             faults.append(f'[channels.{name}] needs kind = "pull", agent = "{agent}" and max_length = {length}.')
     if faults:
-        fix = "`raven-reliability-gateway --print-config` prints the lines for config.toml. Restart the service after."
+        fix = "`raven-reliability-gateway --print-config` prints the lines for config.toml. Reload the service after."
         raise SetupError("\n".join([*faults, fix]))

@@ -140,6 +140,11 @@ class Session:
         note(f"waiting {name}")
         await gate(name)
 
+    async def do_linger(self, name):
+        """Raven's prompt can stay open with no turn running, as while a subagent works."""
+        self.turn = None
+        await self.do_wait(name)
+
     async def do_tool(self, name):
         """It lasts until a file of that name exists. Steers are read after it."""
         self.update("tool_call", toolCallId=name, title=f"Running {name}", status="in_progress")

@@ -1,11 +1,14 @@
 """`doctor` names each fault and its fix, quotes no secret, and has no effect on anyone."""
 
+import fcntl
 import io
 
 import pytest
 from aiohttp import web
 from django.core.management import CommandError, call_command
 
+from raven_reliability.bridge import locks
+from raven_reliability.bridge.names import config_lines
 from tests.fakes.a2a import Agent
 from tests.fakes.server import FakeServer
 from tests.harness.waiting import free_port
@@ -77,3 +80,15 @@ def test_a_held_agent_fails_although_its_list_of_models_needs_no_key(doctor):
     with Models() as models:
         passed, output = doctor(model(models.url, '"right"'))
     assert (passed, "agents.assistant: the service last could not use it (no_credit)" in output) == (False, True)
+
+
+def test_a_missing_gateway_is_noticed(doctor, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAVEN_RELIABILITY_HOME", str(tmp_path))
+    config = config_lines("raven", {"weixin": 4000})
+    assert "FAIL  agents.raven: no gateway has run here" in doctor(config)[1]
+
+    with locks.gateway_file("raven").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert doctor(config)[0]
+    assert "FAIL  agents.raven: Raven's gateway is not running; run `raven-reliability-gateway`" in doctor(config)[1]
+    assert doctor(config.replace("raven-weixin", "shop"))[0]

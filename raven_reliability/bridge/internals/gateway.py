@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +27,11 @@ def enabled_adapters(config_path: str | None) -> dict[str, int]:
     load = hook("load_config")
     if config_path and not Path(config_path).expanduser().is_file():
         raise SetupError(f"--config: there is no file {config_path}.")
-    with redirect_stdout(sys.stderr):  # standard output may be on its way into config.toml
+    try:
         channels = load(config_path).channels
+    except ValueError as error:  # whose text quotes the values
+        wrong = [".".join(map(str, one["loc"])) for one in getattr(error.__cause__, "errors", list)()]
+        raise SetupError(f"Raven refuses its configuration; correct {', '.join(wrong) or 'it'}.") from None
     enabled = [name for name, section in channels if getattr(section, "enabled", False)]
     if unknown := set(enabled) - set(TRAITS):
         raise SetupError(f"The bridge does not know Raven's channel {min(unknown)}; disable it.")

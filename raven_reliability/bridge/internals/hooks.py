@@ -1,13 +1,14 @@
 """Every name of Raven's that the bridge wraps or calls."""
 
 import pkgutil
+import sys
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
 
 from raven_reliability.errors import SetupError
 
-WORKING_VERSIONS = "0.1.9"
+WORKING_VERSION = "0.1.9"
 
 _WEIXIN = "raven.channels.adapters.weixin.channel"
 _TELEGRAM = "raven.channels.adapters.telegram.channel"
@@ -88,9 +89,21 @@ def require(instance: object, *attributes: str) -> None:
             raise unsupported(f"{type(instance).__name__}.{attribute}")
 
 
-def unsupported(missing: str) -> SetupError:
+def check_version() -> None:
+    """Before Raven is imported. Later ones keep many of these names and change what they do, which no hook shows."""
     try:
-        found = f"Raven {metadata.version('raven')}, as installed here, lacks {missing}"
+        version = metadata.version("raven")
     except metadata.PackageNotFoundError:
-        found = f"Raven is not in this environment (no {missing}); install raven-reliability beside it"
-    return SetupError(f"{found}. The versions that work: {WORKING_VERSIONS}, with the extras of its enabled channels.")
+        raise SetupError(f"{sys.executable} has no Raven. Name Raven's interpreter with --python.") from None
+    if version != WORKING_VERSION:
+        raise SetupError(
+            f"{sys.executable} has Raven {version}, and this gateway works only with {WORKING_VERSION}.\n"
+            "For a later Raven, use the service's own channels, with\n"
+            "  raven-reliability work --agent raven --acp -- raven acp\n"
+            'as "A later Raven" in docs/raven.md describes.'
+        )
+
+
+def unsupported(missing: str) -> SetupError:
+    found = f"Raven {metadata.version('raven')}, as installed here, lacks {missing}"
+    return SetupError(f"{found}. The versions that work: {WORKING_VERSION}, with the extras of its enabled channels.")

@@ -12,6 +12,7 @@ from outbox.base.http import open_session
 from outbox.base.section import Finding, Section
 from outbox.db import clock, sql
 from outbox.models import Channel
+from raven_reliability.management import gateways
 from turns.models import AgentHold
 from turns.recovery.heartbeats import Role, is_alive
 
@@ -47,7 +48,7 @@ def _database() -> list[tuple[str, Finding]]:
             return [("database", Finding(True, f"{name} answers; `serve` will create or migrate its tables"))]
         running = "a worker is running" if is_alive(Role.WORKER, clock.now()) else "no worker is running"
         findings = [("database", Finding(True, f"{name} answers, and {running}"))]
-        return findings + [("database", finding) for finding in _durability()] + _stored_trouble()
+        return findings + [("database", finding) for finding in _durability()] + _stored_trouble() + gateways.findings()
     except DatabaseError:
         fix = "check DATABASE_URL, and that the server is up" if connection.vendor == "postgresql" else "check its disk"
         return [("database", Finding(False, f"{name} cannot be used; {fix}"))]

@@ -1,4 +1,4 @@
-"""Run by Raven's interpreter: the real launcher, with python-telegram-bot pointed at our stand-in."""
+"""Run by Raven's interpreter: the gateway's own process, with python-telegram-bot pointed at our stand-in."""
 
 import asyncio
 import os
@@ -6,7 +6,7 @@ import pkgutil
 
 from telegram.ext import ApplicationBuilder
 
-from raven_reliability.bridge.command import main
+from raven_reliability.bridge.boot import boot
 
 
 async def linger(_):
@@ -24,4 +24,4 @@ if __name__ == "__main__":
         delattr(pkgutil.resolve_name(owner), name)
     if os.path.exists("linger"):
         pkgutil.resolve_name("raven.agent.loop:AgentLoop").close_mcp = linger
-    main()
+    boot()

@@ -1,5 +1,3 @@
-import tomllib
-
 import pytest
 
 from tests.bridge.raven.script import HOLD
@@ -13,11 +11,6 @@ def rig(idle_rig):
     if not idle_rig.process or idle_rig.process.poll() is not None:
         idle_rig.start()
     return idle_rig
-
-
-def test_print_config_names_each_enabled_channel(idle_rig):
-    config = tomllib.loads(idle_rig.run("--print-config").stdout)
-    assert set(config["channels"]) == set(config["clients"]["raven"]["channels"]) == {"raven-weixin", "raven-telegram"}
 
 
 def test_a_missing_hook_stops_the_launcher_and_names_the_versions_that_work(idle_rig):
