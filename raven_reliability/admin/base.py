@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
-from django.views.decorators.http import require_POST
 
 from outbox.operations.bulk import Rows
 from raven_reliability.admin import actions, search
@@ -84,7 +83,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         name, guard = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
         return [
             path("act/<name>/", guard(self.act_view), name=f"{name}_act"),
-            path("search/", guard(require_POST(self.search_view)), name=f"{name}_search"),
+            path("search/", guard(self.search_view), name=f"{name}_search"),
             *super().get_urls(),
         ]
 
@@ -129,6 +128,8 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if not (self.searchable and self.has_view_permission(request)):
             raise PermissionDenied
         value = (request.POST or request.GET).get("q", "").strip().replace("\0", "\ufffd")
+        if request.method == "GET" and "q" not in request.GET:  # a new login returns here, without what was posted
+            messages.warning(request, "Your login had expired, so nothing was searched for. Search again.")
         if not value:
             return HttpResponseRedirect(url(self.model, "changelist"))
         found = search.keep(request, search.find(self.model, value))
