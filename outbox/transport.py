@@ -9,10 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import BeforeValidator, Field
 
+from outbox.base.causes import Causes
 from outbox.base.content import Attached, Attachments, Code, Context, Opaque, Strict, stored
 from outbox.base.files import Files
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS
 from outbox.base.section import Delay, Seconds, Section
+from outbox.causes import CAUSES
 
 Part = dict[str, Any]
 AfterUnknown = Literal["repeat", "look", "mark"]
@@ -147,6 +149,7 @@ class Transport(Section):
     commands: list[Command] = ["stop", "retry", "status"]
     moderators: list[SenderId] = []
 
+    causes: ClassVar[Causes] = CAUSES
     # An adapter claims its messages through the API; no worker sends them.
     pulled: ClassVar[bool] = False
     # It can show a reaction on the sender's message.

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import AfterValidator, ConfigDict, Field
 from yarl import URL
 
+from outbox.base.causes import Cause, Causes
 from outbox.base.content import Strict
 from outbox.base.secret import Secret
 
@@ -35,11 +36,22 @@ class Finding:
 
     ok: bool
     text: str
+    code: str = ""  # if `text` only explains this code
 
 
 class Section(Strict):
     # Strict, so that `replay_safe = "no"` is an error instead of a guess.
     model_config = ConfigDict(strict=True)
+
+    # What the codes of a channel or an agent mean. A kind puts its own before those that it inherits.
+    causes: ClassVar[Causes] = ()
+
+    def cause_of(self, code: str) -> Cause:
+        return next(cause for cause in self.causes if cause.covers(code))
+
+    def fault(self, code: str) -> Finding:
+        cause = self.cause_of(code)
+        return Finding(False, f"{cause.meaning} ({code}). {cause.remedy}", code)
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """Yield (key, fix) for whatever would fail once we run, such as a secret that is not set."""

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
-from django.utils import timezone
 
 from outbox.ids import fingerprint
 from outbox.models import Channel, DeliveryRecord
@@ -12,14 +11,15 @@ from outbox.operations.bulk import Rows
 from raven_reliability.admin import filters, timeline
 from raven_reliability.admin.base import ReadOnlyAdmin
 from raven_reliability.admin.search import Found
-from raven_reliability.admin.words import badge, link, moment, size
+from raven_reliability.admin.words import badge, link, moment, size, with_code
 from turns.lifecycle.states import can_retry
 from turns.models import Turn
-from turns.monitoring.concerns import CAUSES, counted
+from turns.monitoring import causes
+from turns.monitoring.concerns import counted
 
 
-def _explained(code: str) -> str:
-    return f"{code}: {CAUSES[code]}" if code in CAUSES else code
+def _explained(channel: Channel, code: str) -> str:
+    return code and with_code(causes.of_channel(channel.name, code))
 
 
 class TurnAdmin(ReadOnlyAdmin):
@@ -113,46 +113,14 @@ class DeliveryAdmin(ReadOnlyAdmin):
     def describe(self, request: HttpRequest, row: DeliveryRecord) -> dict[str, Any]:
         facts = {
             "State": badge(row.state),
-            "Cause": _explained(row.code),
+            "Cause": _explained(row.channel, row.code),
             "Turn": link(Turn, row.turn_id) or "none: a proactive message",
             "Channel": row.channel.name,
             "Conversation": self.conversation_fingerprint(row),
-            "Conversation held": _explained(row.conversation.held_code),
+            "Conversation held": _explained(row.channel, row.conversation.held_code),
             "Attempts": row.attempts,
         }
         return {"facts": facts, "events": timeline.of_delivery(row), "buttons": self.action_links(request, row)}
-
-
-class ChannelAdmin(ReadOnlyAdmin):
-    list_display = ["channel", "status", "last_heard"]
-    list_filter = [filters.ByName, filters.ByNumericId]
-    ordering = ["name"]
-    searchable = False
-
-    def action_names(self, row: Channel) -> list[str]:
-        return ["resume" if row.paused else "pause"]
-
-    def channel(self, channel: Channel) -> str:
-        return link(Channel, channel.pk, channel.name)
-
-    @admin.display(description="state")
-    def status(self, channel: Channel) -> str:
-        return badge(channel.health(timezone.now()), channel.held_code or channel.deaf_code)
-
-    @admin.display(description="last heard (UTC)")
-    def last_heard(self, channel: Channel) -> str:
-        return moment(channel.heard_at)
-
-    def describe(self, request: HttpRequest, row: Channel) -> dict[str, Any]:
-        facts = {
-            "State": self.status(row),
-            "Cause": _explained(row.held_code or row.deaf_code),
-            "Held since": moment(row.held_at),
-            "Next probe": moment(row.probe_at),
-            "Last heard": moment(row.heard_at),
-            "Events skipped": row.skipped_events,
-        }
-        return {"facts": facts, "events": timeline.of_operators(row), "buttons": self.action_links(request, row)}
 
 
 def _side_effects(turn: Turn) -> str:

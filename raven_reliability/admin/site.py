@@ -10,7 +10,8 @@ from django.template.response import TemplateResponse
 
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.admin import front, logins
-from raven_reliability.admin.lists import ChannelAdmin, DeliveryAdmin, TurnAdmin
+from raven_reliability.admin.channels import ChannelAdmin
+from raven_reliability.admin.lists import DeliveryAdmin, TurnAdmin
 from turns.models import Turn
 
 

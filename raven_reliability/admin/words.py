@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from django.db.models import Model
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from turns.monitoring.concerns import counted, in_bytes
 
@@ -40,6 +40,13 @@ def size(text: str, attachments: Any = ()) -> str:
 
 def badge(state: str, code: str = "") -> str:
     return format_html('<span class="badge {0}">{0}</span> <span class="code">{1}</span>', state, code)
+
+
+def with_code(words: object) -> str:
+    """Show what stands between backticks as code."""
+    pieces = str(words).split("`")
+    marked = (format_html("<code>{}</code>", piece) if index % 2 else piece for index, piece in enumerate(pieces))
+    return format_html_join("", "{}", ((piece,) for piece in marked))
 
 
 def url(model: type[Model], view: str, *arguments: object, **filters: object) -> str:

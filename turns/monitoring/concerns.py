@@ -6,6 +6,7 @@ from datetime import datetime
 
 from django.conf import settings
 
+from turns.monitoring import causes
 from turns.monitoring.overview import AgentLoad, ChannelHealth, Overview, Tally
 
 # Work that has been free to take for this long has nobody to take it.
@@ -13,24 +14,6 @@ NEGLECT_SECONDS = 30
 HELD_CONVERSATION_SECONDS = 600
 MANY_DEATHS = 3  # for each worker that a node runs
 NEARLY_FULL = 0.8  # of the file store
-
-CAUSES = {
-    "unreachable": "it cannot be reached",
-    "timeout": "it does not answer in time",
-    "connection_lost": "it drops our connections",
-    "gave_up": "we tried until give_up_after_seconds had passed",
-    "outcome_unknown": "the platform never confirmed them, so they may have been shown",
-    "backlog_full": "too many of its turns are waiting",
-    "conversation_locked": "someone holds a lock on one of its conversations in the database",
-    "bad_key": "it refuses our api_key",
-    "no_credit": "its account has no credit left",
-    "unknown_model": "it does not know the model",
-    "http_401": "it refuses our credentials",
-    "http_403": "it refuses our credentials, or the bot is blocked",
-    "http_404": "its address is wrong",
-    "http_410": "the destination is gone",
-    "http_429": "it is throttling us",
-}
 
 
 @dataclass(frozen=True)
@@ -69,11 +52,6 @@ def in_bytes(size: int) -> str:
         if size >= length:
             return f"{round(size / length, 1):g} {unit}"
     return counted(size, "byte")
-
-
-def _because(code: str, otherwise: str) -> str:
-    words = CAUSES.get(code, otherwise)
-    return f"{words[0].upper()}{words[1:]} ({code})."
 
 
 def _older(tally: Tally, seconds: float, now: datetime) -> bool:
@@ -117,17 +95,16 @@ def _of_the_store(used: int) -> Iterator[Concern]:
 
 def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
     row, name, waiting = channel.row, channel.name, counted(channel.unsent.count, "message")
-    doctor = "Run `raven-reliability doctor`."
     if row.paused:
         cause = f"It accepts, but holds {counted(channel.turns.waiting.count, 'turn')} and {waiting}."
         yield Concern("paused", name, f"{name} is paused", cause, "Resume it.", channel.oldest_wait_at)
     if row.held_at and channel.unsent:
-        title, cause = f"{name} cannot send, with {waiting} waiting", _because(row.held_code, "it refuses us")
-        advice = f"{doctor} Once it is mended, the backlog drains by itself."
-        yield Concern("held", name, title, cause, advice, row.held_at, channel.unsent, row.held_code)
+        title, why = f"{name} cannot send, with {waiting} waiting", causes.of_channel(name, row.held_code)
+        advice = f"{why.remedy} What waits then goes out by itself."
+        yield Concern("held", name, title, why.meaning, advice, row.held_at, channel.unsent, row.held_code)
     if row.deaf_code:
-        cause = _because(row.deaf_code, "listening to it fails")
-        yield Concern("deaf", name, f"{name} cannot hear new messages", cause, doctor, row.heard_at, code=row.deaf_code)
+        title, why = f"{name} cannot hear new messages", causes.of_channel(name, row.deaf_code)
+        yield Concern("deaf", name, title, why.meaning, why.remedy, row.heard_at, code=row.deaf_code)
     held, due = channel.held_conversations, channel.due
     if _older(held, HELD_CONVERSATION_SECONDS, now):
         title, cause = f"{name} holds {counted(held.count, 'conversation')}", "The platform refuses replies to them."
@@ -148,15 +125,15 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
         title, advice = f"Nobody is pulling the agent {name}", "Start its worker, or check its token."
         yield Concern("no_puller", name, title, f"It has {waiting} waiting.", advice, agent.due.oldest_at, agent.due)
     if hold := agent.hold:
-        title, cause = f"The agent {name} is held, with {waiting} waiting", _because(hold.code, "it refuses us")
-        advice = "Mend its account, or correct its settings and reload. The turns then run by themselves."
-        yield Concern("agent_held", name, title, cause, advice, hold.held_at, agent.turns.waiting, hold.code)
+        title, why = f"The agent {name} is held, with {waiting} waiting", causes.of_agent(name, hold.code)
+        advice = f"{why.remedy} The turns then run by themselves."
+        yield Concern("agent_held", name, title, why.meaning, advice, hold.held_at, agent.turns.waiting, hold.code)
         return
     for code, refused in agent.refused.items():
         if _older(refused, NEGLECT_SECONDS, now):
-            title, cause = f"The agent {name} is down, with {waiting} waiting", _because(code, "it refuses us")
-            advice = "Run `raven-reliability doctor`. Each turn is tried until its deadline."
-            yield Concern("agent_down", name, title, cause, advice, refused.oldest_at, refused, code)
+            title, why = f"The agent {name} is down, with {waiting} waiting", causes.of_agent(name, code)
+            advice = f"{why.remedy} Each turn is tried until its deadline."
+            yield Concern("agent_down", name, title, why.meaning, advice, refused.oldest_at, refused, code)
 
 
 def _left_behind(channel: ChannelHealth) -> Iterator[Concern]:
@@ -167,5 +144,5 @@ def _left_behind(channel: ChannelHealth) -> Iterator[Concern]:
         yield Concern("interrupted", name, title, cause, "Retry, or cancel.", parked.oldest_at, parked)
     for code, failed in channel.failed.items():
         title = f"{counted(failed.count, 'delivery', 'deliveries')} on {name} failed"
-        cause, advice = _because(code, "the platform refused them"), "Mend the cause and redeliver, or withdraw."
-        yield Concern("failed", name, title, cause, advice, failed.oldest_at, failed, code)
+        why = causes.of_channel(name, code)
+        yield Concern("failed", name, title, why.meaning, why.remedy, failed.oldest_at, failed, code)

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal
 from aiohttp import ClientSession
 from pydantic import Field
 
+from outbox.base.causes import Causes
 from outbox.base.content import Attached
 from outbox.base.section import Seconds, Section
+from turns.runners.causes import CAUSES
 from turns.runners.messages import Said, as_prompt, with_attachments
 from turns.runners.verbs import Line
 
@@ -109,6 +111,7 @@ class Runner(Section):
     answer_within_seconds: Seconds = 86400
     confirm_within_seconds: Seconds = 86400
 
+    causes: ClassVar[Causes] = CAUSES
     # Its workers claim turns through the API.
     pulled: ClassVar[bool] = False
     # A run counts as started only once it says `Start`. Otherwise it does from its claim.

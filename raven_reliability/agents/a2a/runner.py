@@ -4,10 +4,12 @@ from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, HttpUrl
 from outbox.ids import new_id
 from raven_reliability.agents.a2a import wire
+from raven_reliability.agents.a2a.causes import CAUSES
 from raven_reliability.agents.a2a.wire import Fault, Server, Unavailable
 from raven_reliability.agents.a2a.work import Work, find_task
 from turns.runners.base import (
@@ -26,6 +28,7 @@ class A2A(Runner):
     url: HttpUrl
     api_key: Secret | None = None
 
+    causes: ClassVar[Causes] = CAUSES + Runner.causes
     says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True
     cancels: ClassVar[bool] = True

@@ -6,10 +6,12 @@ from aiohttp import ClientSession
 from pydantic import Field
 from yarl import URL
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, HttpUrl, Seconds
 from outbox.ids import new_id
 from raven_reliability.agents.hermes import submitting
+from raven_reliability.agents.hermes.causes import CAUSES
 from raven_reliability.agents.hermes.following import Following
 from raven_reliability.agents.hermes.wire import KEY_REFUSED, UNREACHABLE, Fault, Server
 from turns.runners.base import Failure, Interrupted, NotSent, Result, Run, Runner
@@ -22,6 +24,7 @@ class Hermes(Runner):
     approval_seconds: Seconds = 60  # hermes's `approvals.timeout`, which its API does not tell
     concurrency: int = Field(10, ge=1, le=1_000_000)  # hermes's own limit. A turn that waits here spends no deadline
 
+    causes: ClassVar[Causes] = CAUSES + Runner.causes
     says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True
     cancels: ClassVar[bool] = True

@@ -8,12 +8,14 @@ from aiohttp import ClientSession
 from pydantic import Field
 from yarl import URL
 
+from outbox.base.causes import Causes
 from outbox.base.content import MAX_TEXT_BYTES
 from outbox.base.http import read_json
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, HttpUrl
 from raven_reliability.agents.openai import wire
 from raven_reliability.agents.openai.asking import Asking
+from raven_reliability.agents.openai.causes import CAUSES
 from raven_reliability.agents.openai.server import Server
 from raven_reliability.agents.openai.wire import CONNECTION_LOST, UNREACHABLE, Trouble
 from turns.runners.base import Failure, Interrupted, NotSent, Reply, Result, Run, Runner
@@ -37,6 +39,7 @@ class OpenAI(Runner):
     session_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     stream: bool = True
 
+    causes: ClassVar[Causes] = CAUSES + Runner.causes
     slowed_by_history: ClassVar[bool] = True
 
     @property

@@ -9,9 +9,11 @@ from aiohttp import ClientSession
 from pydantic import field_validator
 from yarl import URL
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, check_url
 from raven_reliability.agents.openclaw import gateway, stopping
+from raven_reliability.agents.openclaw.causes import CAUSES
 from raven_reliability.agents.openclaw.gateway import Address, Fault
 from raven_reliability.agents.openclaw.sending import Sender
 from raven_reliability.agents.openclaw.work import Work
@@ -30,6 +32,7 @@ class OpenClaw(Runner):
     url: str
     api_key: Secret
 
+    causes: ClassVar[Causes] = CAUSES + Runner.causes
     says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True
     cancels: ClassVar[bool] = True

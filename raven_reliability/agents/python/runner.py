@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 from functools import cache, cached_property
+from typing import ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
 
+from outbox.base.causes import Causes
 from outbox.base.section import Finding
 from raven_reliability.agents.python import launch
+from raven_reliability.agents.python.causes import CAUSES
 from raven_reliability.agents.python.pool import Pool
 from turns.runners.base import Result, Run, Runner
 from turns.runners.verbs import Line
@@ -22,6 +25,8 @@ class Python(Runner):
     steps: bool = False
 
     says_start = True
+
+    causes: ClassVar[Causes] = CAUSES + Runner.causes
 
     @property
     def history_length(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from aiohttp import ClientSession
 from pydantic import Field
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.ids import digest
@@ -18,6 +19,7 @@ from raven_reliability.channels.chat import ChatTransport, Download, Inlet
 from raven_reliability.channels.matrix import media, rendering
 from raven_reliability.channels.matrix.allowance import Allowance
 from raven_reliability.channels.matrix.api import Api
+from raven_reliability.channels.matrix.causes import CAUSES
 from raven_reliability.channels.matrix.gathering import Gathering
 from raven_reliability.channels.matrix.listening import Sync
 from raven_reliability.channels.matrix.places import Place
@@ -41,6 +43,7 @@ class Matrix(ChatTransport):
         "I cannot read encrypted rooms, so I will not answer here. Please invite me to a room without encryption."
     )
 
+    causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     edits: ClassVar[bool] = True
     reuses_placeholder: ClassVar[bool] = False  # an edit notifies nobody
     draft_every_seconds: ClassVar[float] = 5  # each is an event that the room keeps for ever

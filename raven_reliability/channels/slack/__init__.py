@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from aiohttp import ClientSession
 from django.conf import settings
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing, Part
@@ -19,6 +20,7 @@ from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.slack import downloading
 from raven_reliability.channels.slack.api import Api, Bot
 from raven_reliability.channels.slack.catching_up import CatchUp
+from raven_reliability.channels.slack.causes import CAUSES
 from raven_reliability.channels.slack.events import Reader, authorization, is_signed, read_request
 from raven_reliability.channels.slack.examining import INTERACTIVITY, examine_app, examine_bot
 from raven_reliability.channels.slack.gathering import Gathering
@@ -43,6 +45,7 @@ class Slack(ChatTransport):
     api_url: HttpUrl = "https://slack.com/api/"
     placeholder_after_seconds: Delay | None = 8
 
+    causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     edits: ClassVar[bool] = True
     has_buttons: ClassVar[bool] = True
     draft_every_seconds: ClassVar[float] = 2  # one run may use all of `posting.DRAFTS`

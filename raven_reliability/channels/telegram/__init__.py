@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing
@@ -17,6 +18,7 @@ from raven_reliability.channels.chat import ChatTransport, Download, Inlet
 from raven_reliability.channels.pacing import Rate
 from raven_reliability.channels.telegram import calls, files, menu, polling, rendering
 from raven_reliability.channels.telegram.api import Bot
+from raven_reliability.channels.telegram.causes import CAUSES
 from raven_reliability.channels.telegram.examining import examine_bot
 from raven_reliability.channels.telegram.places import Place
 from raven_reliability.channels.telegram.progress import TYPING_EVERY_SECONDS, Progress
@@ -36,6 +38,7 @@ class Telegram(ChatTransport):
     api_url: HttpUrl = "https://api.telegram.org"
     placeholder_after_seconds: Delay | None = 1
 
+    causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     chunk_limit: ClassVar[int] = rendering.MAX_UNITS
     # A placeholder whose id was lost could never be found again, so all progress is of the kinds that fade.
     progress_repeat_seconds: ClassVar[float | None] = TYPING_EVERY_SECONDS

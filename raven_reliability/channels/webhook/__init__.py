@@ -5,18 +5,21 @@ import base64
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import ClassVar
 
 from aiohttp import ClientError, ClientRequest, ClientResponse, ClientSession
 from django.conf import settings
 from standardwebhooks import Webhook as Signer
 from yarl import URL
 
+from outbox.base.causes import Causes
 from outbox.base.content import MAX_REQUEST_BYTES
 from outbox.base.http import read_json, retry_after
 from outbox.base.secret import Secret
 from outbox.base.section import Finding, HttpUrl
 from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing, Transport
+from raven_reliability.channels.webhook.causes import CAUSES
 
 SENT = Outcome(outcome="sent")
 
@@ -24,6 +27,8 @@ SENT = Outcome(outcome="sent")
 class Webhook(Transport):
     url: HttpUrl
     secret: Secret
+
+    causes: ClassVar[Causes] = CAUSES + Transport.causes
 
     def problems(self) -> Iterator[tuple[str, str]]:
         yield from super().problems()

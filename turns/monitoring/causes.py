@@ -1,0 +1,55 @@
+"""Explain a code that a channel or an agent has given, with the names that this configuration uses."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from outbox.base.secret import Secret
+from outbox.base.section import Section
+from outbox.transport import Transport
+from turns.runners.base import Runner
+
+RELOAD = "run `raven-reliability reload`"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Whole sentences, in which backticks mark what is typed. They may say where a secret is, but never what it is."""
+
+    meaning: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.meaning} {self.remedy}"
+
+
+def of_channel(name: str, code: str) -> Explanation:
+    """For the code of a channel, a conversation, a delivery or an attempt."""
+    return explain(f"channels.{name}", settings.CHANNELS.get(name) or Transport.model_construct(), code)
+
+
+def of_agent(name: str, code: str) -> Explanation:
+    """For the code of a held agent, or the reason why a turn waits, failed or was interrupted."""
+    return explain(f"agents.{name}", settings.AGENTS.get(name) or Runner.model_construct(), code)
+
+
+def explain(table: str, section: Section, code: str) -> Explanation:
+    """`table` is the section's place in config.toml, such as `channels.phone`."""
+    cause = section.cause_of(code)
+    remedy = cause.remedy.replace("NAME", table.partition(".")[2])
+    if cause.secret in type(section).model_fields:
+        remedy += " " + _how_to_replace(f"`{table}.{cause.secret}`", getattr(section, cause.secret))
+    return Explanation(f"{cause.meaning} ({code}).", remedy)
+
+
+def _how_to_replace(key: str, secret: Secret | None) -> str:
+    if not secret:
+        return f"{key} is not set: add it to `config.toml`, and {RELOAD}."
+    if secret.env:
+        variable = f"the environment variable `{secret.variable}`" if secret.variable else "an environment variable"
+        return f"{key} comes from {variable}: change that, and restart `serve`."
+    if secret.file:
+        # A name that leads to no file may be a secret, pasted in the wrong place.
+        file = f"the file `{secret.file}`" if secret.reveal() else "a file"
+        return f"{key} comes from {file}: change that, and {RELOAD}."
+    return f"{key} is written in `config.toml`: change it there, and {RELOAD}."
