@@ -20,6 +20,14 @@ groups:
         expr: max by (channel) (raven_reliability_oldest_wait_seconds) > 900
         annotations:
           summary: "Someone on {{ $labels.channel }} has waited over 15 minutes."
+      - alert: RavenReliabilityTurnsFail
+        # Over a tenth of the turns of the last 5 minutes have failed, and at least 3. Every host gives the same counts.
+        expr: >-
+          (max by (channel) (raven_reliability_recent_turns{state="failed"}) >= 3)
+          / sum by (channel) (max by (channel, state) (raven_reliability_recent_turns)) > 0.1
+        for: 1m
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the recent turns on {{ $labels.channel }} have failed."
       - alert: RavenReliabilityUnreadableEvents
         expr: max by (channel) (increase(raven_reliability_skipped_events_total[1h])) > 0
         annotations:

@@ -13,9 +13,7 @@ CAUSES = (
         "The other end answers too slowly, or drops the connection",
         "It is tried again. If this lasts, check the network and any proxy.",
     ),
-    Cause(
-        "http_5*", "The other end has a fault of its own", "It is tried again. If it is yours, read its log."
-    ),
+    Cause("http_5*", "The other end has a fault of its own", "It is tried again. If it is yours, read its log."),
     Cause(
         "paced rate_limited http_429",
         "Messages come faster than the platform takes them",

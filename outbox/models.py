@@ -13,7 +13,7 @@ from outbox.transport import INDICATORS, ORDERED, MessageType, Transport, file_o
 
 # The holder of every attempt on a pull channel.
 ADAPTER = "adapter"
-HEALTHS = ("paused", "held", "deaf", "throttled", "ok")
+HEALTHS = ("paused", "held", "deaf", "failing", "throttled", "ok")
 
 
 class Channel(models.Model):
@@ -43,6 +43,8 @@ class Channel(models.Model):
     heard_at = models.DateTimeField(null=True)
     deaf_code = models.CharField(max_length=64, blank=True)
     skipped_events = models.BigIntegerField(default=0)
+    ignored_messages = models.BigIntegerField(default=0, db_default=0)  # from senders who are not allowed
+    ignored_at = models.DateTimeField(null=True)
     # A restore rewinds the cursor, so whatever was written before this may have been handled already.
     restored_at = models.DateTimeField(null=True)
 
@@ -58,10 +60,22 @@ class Channel(models.Model):
         transport: Transport = settings.CHANNELS[self.name]
         return transport
 
-    def health(self, now: datetime) -> str:
-        """One of `HEALTHS`."""
-        signs = (self.paused, self.held_at, self.deaf_code, (self.posts_resume_at or now) > now, True)
+    def health(self, now: datetime, *, failing: bool = False) -> str:
+        """One of `HEALTHS`. `failing` is about its turns."""
+        signs = (self.paused, self.held_at, self.deaf_code, failing, (self.posts_resume_at or now) > now, True)
         return next(word for word, shown in zip(HEALTHS, signs, strict=True) if shown)
+
+
+class PauseRecord(models.Model):
+    """An operator paused or resumed a channel."""
+
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="pauses")
+    paused = models.BooleanField()
+    by_command = models.BooleanField()  # otherwise the admin's log says who it was
+    at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
 
 
 class Conversation(models.Model):

@@ -166,6 +166,8 @@ class Transport(Section):
     quotes_requests: ClassVar[bool] = False
     # The least time between two drafts of one run.
     draft_every_seconds: ClassVar[float] = 1
+    # Listening would not show that its token was revoked, so it is probed this often while it has nothing to send.
+    probe_every_seconds: ClassVar[float | None] = None
     # Its progress vanishes by itself, so it is shown again this often and needs no cleanup.
     progress_repeat_seconds: ClassVar[float | None] = None
 

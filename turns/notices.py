@@ -75,6 +75,7 @@ class Notices(Section):
     not_stopped: Sentence = "Requests that are still running or waiting here: {count}"
     started_afresh: Sentence = "Starting afresh from your next message."
     moderators_only: Sentence = "Only a moderator can do that here."
+    was_paused: Sentence = "I was paused when your command came. Send it again if you still need it."
     status_none: Sentence = "I have no earlier message from you here."
     status_accepted: Sentence = "Your last message is waiting its turn."
     status_running: Sentence = "I am working on your last message."

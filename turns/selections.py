@@ -6,10 +6,12 @@ from typing import Any
 from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
+from outbox.db import clock
 from outbox.models import DeliveryRecord, Message
 from turns.models import Turn
 
 ALWAYS = (datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC))
+LATELY_SECONDS = 3600
 
 
 def unfinished_turns() -> QuerySet[Turn]:
@@ -19,6 +21,11 @@ def unfinished_turns() -> QuerySet[Turn]:
 
 def failed_deliveries() -> QuerySet[DeliveryRecord]:
     return DeliveryRecord.objects.filter(failed_at__range=ALWAYS)
+
+
+def failed_lately(now: datetime) -> QuerySet[Turn]:
+    """By when they failed, which may be a day after they were accepted."""
+    return Turn.objects.filter(state=Turn.State.FAILED, ended_at__range=(clock.after(now, -LATELY_SECONDS), ALWAYS[1]))
 
 
 def sorted_after_reading(rows: QuerySet[Any], column: str) -> QuerySet[Any]:

@@ -8,7 +8,7 @@ from django.db.models.functions import Coalesce
 
 from outbox.base.errors import WrongState
 from outbox.db.batch import Batch
-from outbox.models import Channel, DeliveryRecord, Message
+from outbox.models import Channel, DeliveryRecord, Message, PauseRecord
 from outbox.operations.bulk import PLACE, Action
 from outbox.operations.deliveries import cancel_delivery, redeliver, restore_order, set_paused
 from outbox.transport import ORDERED
@@ -56,6 +56,10 @@ class Withdraw(DeliveryAction):
 class ChannelAction(Action):
     model, key, queue, age, position = Channel, "name", "id", "name", Value(0)
     state: Any = Case(When(paused=True, then=Value("paused")), default=Value("active"))
+    version = (Subquery(PauseRecord.objects.filter(channel=OuterRef("pk")).order_by("-id").values("id")[:1]),)
+
+    def __init__(self, *, by_command: bool = False) -> None:
+        self.by_command = by_command
 
     def lock(self, batch: Batch, queue: str) -> None:
         batch.lock_channel(int(queue))
@@ -66,4 +70,4 @@ class Pause(ChannelAction):
     fits = Q(paused=False)
 
     def change(self, key: str) -> None:
-        set_paused(key, True)
+        set_paused(key, True, self.by_command)

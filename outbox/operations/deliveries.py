@@ -9,7 +9,7 @@ from outbox.messages.conversations import channel_named
 from outbox.messages.deliveries import lock_delivery, touch
 from outbox.messages.progress import withdraw_progress
 from outbox.messages.states import move, post_anew, queue_again
-from outbox.models import Conversation, DeliveryRecord, Message
+from outbox.models import Conversation, DeliveryRecord, Message, PauseRecord
 
 State = DeliveryRecord.State
 
@@ -69,10 +69,11 @@ def cancel_delivery(batch: Batch, delivery_id: str) -> DeliveryRecord:
 
 
 @transition
-def set_paused(batch: Batch, name: str, paused: bool) -> None:
+def set_paused(batch: Batch, name: str, paused: bool, by_command: bool = False) -> None:
     """A paused channel goes on accepting, but none of its turns or messages is claimed."""
     channel = batch.lock_channel(channel_named(batch, name).id)
     if channel.paused == paused:
         raise WrongState("it is already paused" if paused else "it is not paused")
     channel.paused = paused
+    PauseRecord.objects.create(channel_id=channel.id, paused=paused, by_command=by_command, at=batch.now)
     batch.note("channel.paused" if paused else "channel.resumed", channel=name)

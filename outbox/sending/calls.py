@@ -49,12 +49,16 @@ async def make_attempt(transport: Transport, message: Outgoing, http: ClientSess
     if policy == "repeat":
         return await _send(transport, message, http, claimed_at)
     # Each marked resend may be one more copy in the chat, so make none on a channel that is down.
-    if trouble := await _guarded(transport.probe(http), seconds):
+    if trouble := await probe(transport, http):
         return trouble if trouble.outcome == "retry" else Outcome(outcome="blocked", code=trouble.code)
     if message.type == MessageType.PROGRESS:
         return Outcome(outcome="rejected", code=OUTCOME_UNKNOWN)
     outcome = await _send(transport, marked_as_repeat(message), http, claimed_at)
     return MarkedOutcome(**dict(outcome)) if outcome.outcome == "unknown" else outcome
+
+
+async def probe(transport: Transport, http: ClientSession) -> Outcome | None:
+    return await _guarded(transport.probe(http), settings.SEND_TIMEOUT_SECONDS / 3)
 
 
 async def _send(transport: Transport, message: Outgoing, http: ClientSession, claimed_at: float) -> Outcome:

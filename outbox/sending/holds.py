@@ -31,12 +31,9 @@ def hold_back(batch: Batch, attempt: Attempt, message: Message, outcome: Outcome
 
     if outcome.outcome == "blocked" and outcome.scope != "conversation":
         channel = batch.lock_channel(message.channel_id)
-        if not channel.held_at:
-            channel.held_at = batch.now
-            batch.note("channel.held", channel=channel.name, code=outcome.code)
-        channel.held_code = outcome.code or "blocked"
+        held_at = hold_channel(batch, channel, outcome)
         # Another send that was in flight may have been given a longer Retry-After.
-        channel.probe_at = max(clock.back_off(channel.held_at, batch.now), asked_for, channel.probe_at or asked_for)
+        channel.probe_at = max(clock.back_off(held_at, batch.now), asked_for, channel.probe_at or asked_for)
     elif outcome.outcome == "blocked":
         due_at = max(clock.back_off(failing_since, batch.now, HELD_CONVERSATION), asked_for)
         if message.is_post:
@@ -61,10 +58,23 @@ def release(batch: Batch, message: Message) -> None:
     """The platform judged a message on its merits, so neither its channel nor its conversation is blocked."""
     channel = batch.channels[message.channel_id]
     if channel.held_at and batch.lock_channel(channel.id).held_at:
-        channel.held_at, channel.probe_at, channel.held_code = None, None, ""
-        batch.note("channel.released", channel=channel.name)
+        release_channel(batch, channel)
     if message.is_post:
         batch.get(Conversation, message.conversation_id).held_code = ""
+
+
+def hold_channel(batch: Batch, channel: Channel, outcome: Outcome) -> datetime:
+    """Returns since when it is held."""
+    if not channel.held_at:
+        channel.held_at = batch.now
+        batch.note("channel.held", channel=channel.name, code=outcome.code)
+    channel.held_code = outcome.code or "blocked"
+    return channel.held_at
+
+
+def release_channel(batch: Batch, channel: Channel) -> None:
+    channel.held_at, channel.probe_at, channel.held_code = None, None, ""
+    batch.note("channel.released", channel=channel.name)
 
 
 def hear_from(batch: Batch, conversation: Conversation) -> None:

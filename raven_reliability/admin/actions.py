@@ -17,7 +17,7 @@ from outbox.db import clock
 from outbox.models import Channel
 from outbox.operations.bulk import Rows, Target
 from raven_reliability.admin.buttons import Button
-from raven_reliability.admin.words import url
+from raven_reliability.admin.words import url, with_code
 
 MOST_ROWS = 10_000
 CONFIRM_WITHIN_SECONDS = 3600
@@ -38,6 +38,7 @@ def confirm(
     job = {"targets": targets, "done": 0, "skipped": skipped, "back": back}
     context |= {
         "title": f"{button.label} {button.rows(len(targets))}?" if targets else f"Nothing to {button.name}",
+        "warnings": [with_code(words) for words in button.warnings_for([target.key for target in targets])],
         "unchosen": not chosen_by,
         "states": dict(Counter(target.state for target in targets)),
         "sample": targets[:10],

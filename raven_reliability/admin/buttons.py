@@ -1,29 +1,16 @@
 """The actions that the admin offers, and what it says of each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib.admin.models import LogEntry
-from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest
 
 from outbox.operations.bulk import Action
 from outbox.operations.bulk_deliveries import Pause, Redeliver, Withdraw
 from raven_reliability.admin.words import url
-from turns.monitoring.concerns import counted
+from turns.monitoring.concerns import counted, expiry_warnings
 from turns.operations.bulk_turns import Cancel, Resume, Retry
-
-# A channel's row does not show that it was resumed and paused again, but our log does.
-_channel_log = LogEntry.objects.filter(content_type__model="channel", object_repr=OuterRef("name"))
-LAST_LOGGED = Subquery(_channel_log.order_by("-id").values("id")[:1])
-
-
-class LoggedPause(Pause):
-    version = (LAST_LOGGED,)
-
-
-class LoggedResume(Resume):
-    version = (LAST_LOGGED,)
 
 
 @dataclass(frozen=True)
@@ -33,6 +20,7 @@ class Button:
     action: Action
     effect: str
     warning: str = ""
+    warnings_for: Callable[[list[str]], list[str]] = lambda keys: []  # about the chosen rows
 
     @property
     def model(self) -> type[Any]:
@@ -81,8 +69,9 @@ WITHDRAW = Button(
 PAUSE = Button(
     "pause",
     "outbox.pause_channel",
-    LoggedPause(),
+    Pause(),
     "It keeps accepting messages, but starts no run and sends nothing until it is resumed.",
+    warnings_for=expiry_warnings,
 )
-RESUME = Button("resume", "outbox.resume_channel", LoggedResume(), "What has waited is run and sent.")
+RESUME = Button("resume", "outbox.resume_channel", Resume(), "What has waited is run and sent.")
 BUTTONS = {button.name: button for button in (RETRY, CANCEL, REDELIVER, WITHDRAW, PAUSE, RESUME)}

@@ -7,10 +7,11 @@ from django.conf import settings
 from django.contrib import admin
 from django.http import HttpRequest
 
+from outbox.db import clock
 from outbox.models import Channel, DeliveryRecord
 from outbox.operations.bulk import Rows
 from turns.models import INTERRUPTED, QUESTION, Turn
-from turns.selections import deliveries_in, turns_in
+from turns.selections import deliveries_in, failed_lately, sorted_after_reading, turns_in
 
 
 class Filter(admin.SimpleListFilter):
@@ -75,6 +76,16 @@ class ByTurnState(Filter):
         if value in (QUESTION, INTERRUPTED):
             return turns_in(Turn.State.AWAITING_CONFIRMATION, rows.filter(reason=value))
         return turns_in(value, rows)
+
+
+class FailedLately(Filter):
+    """The turns that the overview counts as failed."""
+
+    title, parameter_name = "failed in the last", "failed_in"
+
+    def narrow(self, rows: Rows, value: str) -> Rows:
+        lately = sorted_after_reading(rows & failed_lately(clock.now()), "accepted_at")
+        return lately if value == "hour" else rows.none()
 
 
 class ByDeliveryState(Filter):

@@ -4,17 +4,15 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.utils.html import format_html
 
-from outbox.models import DeliveryRecord
-from raven_reliability.admin.buttons import CANCEL, PAUSE, REDELIVER, RESUME, RETRY, WITHDRAW, Button
+from outbox.models import Channel
+from raven_reliability.admin.buttons import PAUSE, RESUME
+from raven_reliability.admin.cards import action_links, card
 from raven_reliability.admin.charts import chart
 from raven_reliability.admin.words import age, url
-from turns.models import INTERRUPTED, Turn
-from turns.monitoring.concerns import Concern, find_concerns, in_bytes
+from turns.monitoring.concerns import find_concerns, in_bytes
 from turns.monitoring.overview import Tally, read_overview
-
-# Someone chose these, or they mend by themselves, or they do no harm yet.
-MILD = ("paused", "dead_worker", "behind", "held_conversations", "store_filling")
 
 
 def read(request: HttpRequest) -> dict[str, Any]:
@@ -23,8 +21,9 @@ def read(request: HttpRequest) -> dict[str, Any]:
     channels = [
         {
             "is": channel,
+            "link": _link(request, channel.row),
             "oldest_wait": age(channel.oldest_wait_at, now),
-            "button": _action_links(request, [RESUME if channel.row.paused else PAUSE], {"name": channel.name}),
+            "button": action_links(request, [RESUME if channel.row.paused else PAUSE], {"name": channel.name}),
         }
         for channel in overview.channels
     ]
@@ -32,11 +31,11 @@ def read(request: HttpRequest) -> dict[str, Any]:
     return {
         "title": "Overview",
         "overview": overview,
-        "concerns": [_card(request, concern, age(concern.since, now)) for concern in find_concerns(overview)],
+        "concerns": [card(request, concern, now) for concern in find_concerns(overview)],
         "figures": {
             "Turns waiting": f"{sum(channel.turns.waiting.count for channel in overview.channels):,}",
             "Running": f"{sum(channel.turns.running.count for channel in overview.channels):,}",
-            "Messages unsent": f"{sum(channel.unsent.count for channel in overview.channels):,}",
+            "Deliveries unsent": f"{sum(channel.unsent_deliveries for channel in overview.channels):,}",
             "Oldest wait": age(waiting.oldest_at, now) or "none",
             f"Files, of {in_bytes(settings.FILES.max_store_bytes)}": in_bytes(overview.file_bytes),
         },
@@ -47,34 +46,7 @@ def read(request: HttpRequest) -> dict[str, Any]:
     }
 
 
-def _card(request: HttpRequest, concern: Concern, since: str) -> dict[str, Any]:
-    model, filters, buttons = _remedy(concern)
-    return {
-        "is": concern,
-        "since": since,
-        "advice": concern.advice.split("`"),  # every second piece is a command
-        "mild": concern.kind in MILD,
-        "rows": url(model, "changelist", **filters) if model else "",
-        "buttons": _action_links(request, buttons, filters),
-    }
-
-
-def _remedy(concern: Concern) -> tuple[type[Any] | None, dict[str, str], list[Button]]:
-    """The list that holds a concern's rows, their filter, and the actions that mend them."""
-    name = concern.subject
-    match concern.kind:
-        case "failed":
-            return DeliveryRecord, {"state": "failed", "channel": name, "code": concern.code}, [REDELIVER, WITHDRAW]
-        case "interrupted":
-            return Turn, {"state": INTERRUPTED, "channel": name}, [RETRY, CANCEL]
-        case "held" | "held_conversations" | "no_adapter" | "behind":
-            return DeliveryRecord, {"state": "pending", "channel": name}, []
-        case "no_puller" | "agent_down" | "agent_held":
-            return Turn, {"state": "accepted", "agent": name}, []
-        case "paused":
-            return None, {"name": name}, [RESUME]
-    return None, {}, []
-
-
-def _action_links(request: HttpRequest, buttons: list[Button], filters: dict[str, str]) -> list[tuple[str, str]]:
-    return [(button.label, button.url(**filters)) for button in buttons if button.allowed(request)]
+def _link(request: HttpRequest, channel: Channel) -> str:
+    if not (channel.pk and request.user.has_perm("outbox.view_channel")):
+        return channel.name
+    return format_html('<a href="{}">{}</a>', url(Channel, "change", channel.pk), channel.name)

@@ -25,6 +25,7 @@ def _explained(channel: Channel, code: str) -> str:
 class TurnAdmin(ReadOnlyAdmin):
     list_display = ["turn", "status", "delivered", "channel", "agent", "conversation_fingerprint", "runs", "accepted"]
     list_filter = [filters.ByTurnState, filters.ByChannel, filters.ByAgent, filters.ByReason, filters.ById, Found]
+    list_filter += [filters.FailedLately]
     ordering = ["-accepted_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:

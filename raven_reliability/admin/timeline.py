@@ -12,7 +12,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.db.models import Model
 
 from outbox.ids import fingerprint
-from outbox.models import Attempt, DeliveryRecord, Message
+from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from raven_reliability.admin.words import age, size
 from turns.models import Lease, Step, Turn
 from turns.monitoring.concerns import counted
@@ -78,6 +78,12 @@ def of_operators(row: Model) -> list[Event]:
     entries = LogEntry.objects.filter(content_type=ContentType.objects.get_for_model(row), object_id=str(row.pk))
     latest = entries.select_related("user").order_by("-action_time")[:MOST_SHOWN]
     return [Event(entry.action_time, f"{entry.change_message} by {entry.user}") for entry in reversed(latest)]
+
+
+def of_channel(channel: Channel) -> list[Event]:
+    commands = channel.pauses.filter(by_command=True).order_by("-id")[:MOST_SHOWN]
+    events = [Event(one.at, f"{'Paused' if one.paused else 'Resumed'} from the command line") for one in commands]
+    return _in_order(events + of_operators(channel))
 
 
 def _in_order(events: list[Event]) -> list[Event]:

@@ -16,6 +16,7 @@ from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.markdown import literal, with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
+from raven_reliability.channels.strangers import Strangers
 from turns.intake.incoming import About, Incoming, Known, Wanted
 
 
@@ -80,8 +81,16 @@ class ChatTransport(Transport):
     # The most that one message may hold, in `measure`'s unit.
     chunk_limit: ClassVar[int]
 
-    def allows(self, sender: str) -> bool:
-        return "*" in self.allow_from or sender in self.allow_from or sender in self.moderators
+    def allows(self, sender: str, new_message: str = "", /) -> bool:
+        """See `Allows`."""
+        allowed = "*" in self.allow_from or sender in self.allow_from or sender in self.moderators
+        if new_message and not allowed:
+            self.strangers.note(sender, new_message)
+        return allowed
+
+    @cached_property
+    def strangers(self) -> Strangers:
+        return Strangers()
 
     @cached_property
     def pacer(self) -> Pacer:

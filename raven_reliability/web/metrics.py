@@ -23,10 +23,15 @@ PREFIX = "raven_reliability"
 RECENT_SECONDS = 300
 MOST_TIMED_REPLIES = 2000
 CHANNEL_GAUGES = {
+    "failed_turns": "Turns that failed in the last hour, and have not been retried.",
     "unsent_messages": "Messages that are still to be sent.",
     "failed_deliveries": "Deliveries that wait to be redelivered or withdrawn.",
     "held_conversations": "Conversations to which the platform refuses replies.",
     "oldest_wait_seconds": "The age of the oldest unstarted turn or unsent message.",
+}
+CHANNEL_COUNTERS = {
+    "skipped_events": "Events that we could not read.",
+    "ignored_messages": "Messages from senders who are not allowed.",
 }
 
 
@@ -57,10 +62,11 @@ class Collector:
         due = {(name,): one["oldest_due_seconds"] for name, one in agents}
         yield _gauge("oldest_due_seconds", "How long a turn has been free for its agent to take.", ["agent"], due)
 
-        skipped = CounterMetricFamily(f"{PREFIX}_skipped_events", "Events that we could not read.", labels=["channel"])
-        for name, channel in channels:
-            skipped.add_metric([name], channel["skipped_events"])
-        yield skipped
+        for key, meaning in CHANNEL_COUNTERS.items():
+            counter = CounterMetricFamily(f"{PREFIX}_{key}", meaning, labels=["channel"])
+            for name, channel in channels:
+                counter.add_metric([name], channel[key])
+            yield counter
         yield from _recent(clock.after(overview.now, -RECENT_SECONDS))
 
 

@@ -28,6 +28,8 @@ log = logging.getLogger("raven_reliability.worker")
 
 BETWEEN_TRIES = Backoff(0.5, 15)
 HEARD_EVERY_SECONDS = 10  # how often "I can hear" is stored when there is nothing else to store
+# A stranger's message moves the cursor too. After a small batch with nothing else, let the next one fill up.
+SMALL_BATCH, FILL_SECONDS = 20, 0.2
 
 
 class Listeners:
@@ -77,7 +79,7 @@ class Listener:
         self.channel, self.holder, self.transport, self.calls = channel, holder, transport, calls
         self.cursor: Any = None
         self._admitter = Admitter(channel, calls)
-        self._failures = 0
+        self._failures = self._strangers = 0
         self._heard_at = float("-inf")
 
     async def run(self, http: ClientSession) -> None:
@@ -123,6 +125,9 @@ class Listener:
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
+        before, self._strangers = self._strangers, self.transport.strangers.count
+        if moved and not messages and 0 < self._strangers - before < SMALL_BATCH:
+            await asyncio.sleep(FILL_SECONDS)
 
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         with suppress(KeyReused):  # said already, in words that have since been changed

@@ -18,6 +18,7 @@ from outbox.db.wakeups import Sleeper
 from outbox.files import expiry
 from outbox.files.streams import Streams
 from raven_reliability.serving import presence, vitals
+from raven_reliability.serving.strangers import StrangerCounts
 from raven_reliability.worker import alerts
 from raven_reliability.worker.cancels import start_cancels
 from raven_reliability.worker.commits import Calls
@@ -55,6 +56,7 @@ class Loop:
         self.listeners = Listeners(self.heartbeat.name, self.tasks, self.calls)
         self.gathering = Gathering(self.tasks, self.sleeper.wake)
         self.probes = Probes(self.tasks, self.calls)
+        self.strangers = StrangerCounts()
         self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
         self._out = self._retiring = False
@@ -163,7 +165,7 @@ class Loop:
             duties = [self.listeners.keep, self.probes.start, sweep, partial(start_cancels, self.tasks, self.calls)]
         else:
             duties = [lambda _: self.listeners.stop(), *([] if self._retiring else [sweep])]
-        if moved := _do_each(*(partial(duty, now) for duty in duties)):
+        if moved := _do_each(*(partial(duty, now) for duty in duties), self.strangers.store):
             self._next_beat_at = 0  # there may be more
         return moved
 

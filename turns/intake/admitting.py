@@ -28,8 +28,8 @@ FULL = "channel: too many turns are waiting; try later"
 
 def admit_command(batch: Batch, arrival: Arrival) -> Turn | Refused | None:
     assert arrival.command
-    transport, is_direct = arrival.channel.transport, arrival.message.direct
-    reach = Reach(arrival.conversation_id, arrival.room, arrival.threads, arrival.sender, is_direct, transport)
+    transport, is_direct, paused = arrival.channel.transport, arrival.message.direct, arrival.channel.paused
+    reach = Reach(arrival.conversation_id, arrival.room, arrival.threads, arrival.sender, is_direct, transport, paused)
     if not (_takes_place(batch, arrival) or (arrival.command == "stop" and has_something_to_stop(batch, reach))):
         return refuse(batch, arrival) if arrival.heard.addressed else None
     notice = "" if _may_be_replayed(arrival) else obey(batch, arrival.command, reach)

@@ -9,7 +9,10 @@ from django.db.models import F, Q
 
 from outbox.base.errors import Fenced
 from outbox.db import clock
+from outbox.db.batch import Batch
+from outbox.db.transitions import transition
 from outbox.ids import digest
+from outbox.messages.conversations import channel_named
 from outbox.models import Channel, Message
 from turns.intake.incoming import Heard, Incoming, Known, heard
 from turns.models import DeferredMessage, Turn
@@ -76,6 +79,12 @@ def note_deaf(name: str, holder: str, code: str) -> None:
 
 def count_skipped(name: str, skipped: int) -> None:
     Channel.objects.filter(name=name).update(skipped_events=F("skipped_events") + skipped)
+
+
+@transition
+def count_ignored(batch: Batch, name: str, count: int) -> None:
+    channel = batch.lock_channel(channel_named(batch, name).id)
+    channel.ignored_messages, channel.ignored_at = channel.ignored_messages + count, batch.now
 
 
 def known_conversations(name: str, seconds: float, limit: int) -> list[Known]:

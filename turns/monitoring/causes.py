@@ -10,6 +10,8 @@ from outbox.transport import Transport
 from turns.runners.base import Runner
 
 RELOAD = "run `raven-reliability reload`"
+# For a name that has left the configuration.
+NO_CHANNEL, NO_AGENT = Transport(kind="", agent=""), Runner(kind="")
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,12 @@ class Explanation:
 
 def of_channel(name: str, code: str) -> Explanation:
     """For the code of a channel, a conversation, a delivery or an attempt."""
-    return explain(f"channels.{name}", settings.CHANNELS.get(name) or Transport.model_construct(), code)
+    return explain(f"channels.{name}", settings.CHANNELS.get(name) or NO_CHANNEL, code)
 
 
 def of_agent(name: str, code: str) -> Explanation:
     """For the code of a held agent, or the reason why a turn waits, failed or was interrupted."""
-    return explain(f"agents.{name}", settings.AGENTS.get(name) or Runner.model_construct(), code)
+    return explain(f"agents.{name}", settings.AGENTS.get(name) or NO_AGENT, code)
 
 
 def explain(table: str, section: Section, code: str) -> Explanation:

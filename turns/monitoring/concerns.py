@@ -1,13 +1,13 @@
 """What needs a person, in plain words, the most urgent first."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.conf import settings
 
 from turns.monitoring import causes
-from turns.monitoring.overview import AgentLoad, ChannelHealth, Overview, Tally
+from turns.monitoring.overview import AgentLoad, ChannelHealth, Overview, Tally, read_overview
 
 # Work that has been free to take for this long has nobody to take it.
 NEGLECT_SECONDS = 30
@@ -43,6 +43,13 @@ def find_concerns(overview: Overview) -> list[Concern]:
     return concerns
 
 
+def concerns_about(name: str, overview: Overview) -> list[Concern]:
+    """Those of one channel, and of its agent."""
+    (channel,) = (one for one in overview.channels if one.name == name)
+    (agent,) = (one for one in overview.agents if one.name == channel.row.transport.agent)
+    return [*_of_a_channel(channel, overview.now), *_of_an_agent(agent, overview.now), *_left_behind(channel)]
+
+
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
@@ -52,6 +59,31 @@ def in_bytes(size: int) -> str:
         if size >= length:
             return f"{round(size / length, 1):g} {unit}"
     return counted(size, "byte")
+
+
+def span(seconds: float) -> str:
+    """Rounded down."""
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def expiry_warnings(names: Collection[str]) -> list[str]:
+    """For whoever pauses these channels: a pause stops no clock."""
+    overview = read_overview()
+    return [_expiry_warning(channel, overview.now) for channel in overview.channels if channel.name in names]
+
+
+def _expiry_warning(channel: ChannelHealth, now: datetime) -> str:
+    transport = channel.row.transport
+    limit = span(settings.AGENTS[transport.agent].start_within_seconds)
+    first = channel.first_expiry_at and span((channel.first_expiry_at - now).total_seconds())
+    return (
+        f"Turns that wait on {channel.name} expire: each fails after {limit} (`start_within_seconds`)"
+        + (f", and the first in {first}." if first else ".")
+        + f" An unsent reply fails after {span(transport.give_up_after_seconds)}."
+    )
 
 
 def _older(tally: Tally, seconds: float, now: datetime) -> bool:
@@ -97,23 +129,26 @@ def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
     row, name, waiting = channel.row, channel.name, counted(channel.unsent.count, "message")
     if row.paused:
         cause = f"It accepts, but holds {counted(channel.turns.waiting.count, 'turn')} and {waiting}."
-        yield Concern("paused", name, f"{name} is paused", cause, "Resume it.", channel.oldest_wait_at)
-    if row.held_at and channel.unsent:
-        title, why = f"{name} cannot send, with {waiting} waiting", causes.of_channel(name, row.held_code)
-        advice = f"{why.remedy} What waits then goes out by itself."
+        advice = f"Resume it. {_expiry_warning(channel, now)}"
+        yield Concern("paused", name, f"{name} is paused", cause, advice, channel.paused_at)
+    if row.held_at:
+        title, why = f"{name} cannot send", causes.of_channel(name, row.held_code)
+        advice = why.remedy
+        if channel.unsent:
+            title, advice = f"{title}, with {waiting} waiting", f"{advice} What waits then goes out by itself."
         yield Concern("held", name, title, why.meaning, advice, row.held_at, channel.unsent, row.held_code)
     if row.deaf_code:
         title, why = f"{name} cannot hear new messages", causes.of_channel(name, row.deaf_code)
         yield Concern("deaf", name, title, why.meaning, why.remedy, row.heard_at, code=row.deaf_code)
-    held, due = channel.held_conversations, channel.due
+    held, due, is_stopped = channel.held_conversations, channel.due, row.paused or row.held_at or row.deaf_code
     if _older(held, HELD_CONVERSATION_SECONDS, now):
         title, cause = f"{name} holds {counted(held.count, 'conversation')}", "The platform refuses replies to them."
         advice = "Each is tried slowly, and at once when that person next writes."
         yield Concern("held_conversations", name, title, cause, advice, held.oldest_at, held)
-    elif channel.health == "ok" and row.transport.pulled and _older(due, NEGLECT_SECONDS, now):
+    elif channel.health in ("ok", "failing") and row.transport.pulled and _older(due, NEGLECT_SECONDS, now):
         title, cause = f"No adapter is taking {name}'s messages", f"It has {waiting} waiting."
         yield Concern("no_adapter", name, title, cause, "Start its adapter, or check its token.", due.oldest_at, due)
-    elif channel.health in ("ok", "throttled") and not held and _older(channel.unsent, HELD_CONVERSATION_SECONDS, now):
+    elif not (is_stopped or held) and _older(channel.unsent, HELD_CONVERSATION_SECONDS, now):
         title, cause = f"{name} is behind by {waiting}", "Its sends are throttled, or keep failing."
         advice = "Open its pending deliveries to see each attempt's code."
         yield Concern("behind", name, title, cause, advice, channel.unsent.oldest_at, channel.unsent)
@@ -138,6 +173,10 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
 
 def _left_behind(channel: ChannelHealth) -> Iterator[Concern]:
     name = channel.name
+    if channel.is_failing:
+        failed, (agent, code) = channel.failed_turns, channel.commonest_failure
+        title, why = f"{counted(failed.count, 'turn')} on {name} failed in the last hour", causes.of_agent(agent, code)
+        yield Concern("failing", name, title, why.meaning, why.remedy, failed.oldest_at, failed, code)
     if parked := channel.turns.interrupted:
         title = f"{counted(parked.count, 'turn')} on {name} interrupted"
         cause = "A crash cut the run off, and its side effects may have happened. Each sender is told."

@@ -1,26 +1,35 @@
 """How the service is doing now, for the admin, `status`, the metrics and the alerts. It holds no content.
 
-Every query reads an index of unfinished or failed rows only, so stored history costs nothing.
+Every query reads an index of unfinished, failed or recent rows only, so stored history costs nothing.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from django.conf import settings
-from django.db.models import Count, Max, Min, QuerySet
+from django.db.models import Case, Count, F, Max, Min, Q, QuerySet, When
+from django.db.models.functions import Coalesce
 
 from outbox.db import clock
 from outbox.files.chunks import stored_bytes
-from outbox.models import Channel, Message
+from outbox.models import Channel, DeliveryRecord, Message, PauseRecord
 from outbox.transport import INDICATORS
 from turns.lifecycle.states import WAITING, Phase
 from turns.models import AgentHold, BackupStamp, Heartbeat, Turn
 from turns.recovery.heartbeats import Role, silence_seconds
-from turns.selections import failed_deliveries, unfinished_turns
+from turns.selections import LATELY_SECONDS, failed_deliveries, failed_lately, unfinished_turns
 
 RECENT_DEATH_SECONDS = 300
 DEAD_AFTER_SECONDS = 3  # a living worker is seen every second
+# A channel is failing if at least so many of its runs failed lately, and at most so many were answered for each.
+FEWEST_FAILURES, ANSWERS_PER_FAILURE = 3, 3
+NOBODYS_FAULT = ("unanswered", "unconfirmed")
+# A turn that its agent keeps refusing enters its state anew at each try.
+IN_STATE_SINCE = Case(
+    When(Q(phase=Phase.REQUEUED) & ~Q(reason=""), then=Coalesce("claimed_at", "changed_at")), default=F("changed_at")
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,14 @@ class Turns:
 class ChannelHealth:
     row: Channel
     kind: str
-    health: str  # ok, paused, held, deaf or throttled
+    health: str  # one of `HEALTHS`
+    paused_at: datetime | None  # unknown for the pause of a restore
     turns: Turns
+    first_expiry_at: datetime | None  # of the turns that wait
+    failed_turns: Tally  # in the last hour
+    is_failing: bool
+    commonest_failure: tuple[str, str]  # an agent and a code
+    unsent_deliveries: int
     unsent: Tally  # messages
     due: Tally  # of those, the ones that nothing holds back, timed from when they came due
     held_conversations: Tally
@@ -109,7 +124,7 @@ class Overview:
 class _Groups:
     """One GROUP BY, which can then be summed along any of its columns."""
 
-    def __init__(self, rows: QuerySet, *columns: str, timed_by: str) -> None:  # type: ignore[type-arg]
+    def __init__(self, rows: QuerySet, *columns: str, timed_by: Any) -> None:  # type: ignore[type-arg]
         grouped = rows.values(*columns).annotate(n=Count("*"), first=Min(timed_by), last=Max(timed_by))
         self._groups = [(group, Tally(group["n"], group["first"], group["last"])) for group in grouped]
 
@@ -123,11 +138,16 @@ class _Groups:
 
 def read_overview() -> Overview:
     now = clock.now()
-    turns = _Groups(unfinished_turns(), "channel", "agent", "phase", timed_by="changed_at")
+    turns = _Groups(unfinished_turns(), "channel", "agent", "phase", timed_by=IN_STATE_SINCE)
     restored_from = BackupStamp.objects.values_list("taken_at", flat=True).first()
     return Overview(
         now, _channels(turns, now), _agents(turns, now), _processes(now), _deaths(now), restored_from, stored_bytes()
     )
+
+
+def read_health(row: Channel) -> str:
+    now = clock.now()
+    return row.health(now, failing=_is_failing(row, sum(_faults(_failures(now), row).values()), now))
 
 
 def _turns(groups: _Groups, **wanted: object) -> Turns:
@@ -144,21 +164,64 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
     due = _Groups(heads.filter(due_at__lte=now), "channel", timed_by="due_at")
     held = _Groups(heads.exclude(conversation__held_code=""), "channel", timed_by="queued_at")
     failed = _Groups(failed_deliveries(), "channel", "code", timed_by="failed_at")
+    owing = owed.filter(delivery__state=DeliveryRecord.State.PENDING).values_list("channel")
+    deliveries = dict(owing.annotate(n=Count("delivery", distinct=True)))
+    expiries = _Groups(unfinished_turns().filter(phase__in=WAITING), "channel", timed_by="deadline_at")
+    failures = _failures(now)
     stored = {channel.name: channel for channel in Channel.objects.all()}
     rows = [stored.get(name) or Channel(name=name) for name in settings.CHANNELS]
-    return [
-        ChannelHealth(
+    channels = []
+    for row in rows:
+        faults = _faults(failures, row)
+        is_failing = _is_failing(row, sum(faults.values()), now)
+        channel = ChannelHealth(
             row=row,
             kind=row.transport.kind,
-            health=row.health(now),
+            health=row.health(now, failing=is_failing),
+            paused_at=_paused_at(row),
             turns=_turns(turns, channel=row.id),
+            first_expiry_at=expiries.total(channel=row.id).oldest_at,
+            failed_turns=failures.total(channel=row.id),
+            is_failing=is_failing,
+            commonest_failure=max(faults, key=faults.__getitem__, default=("", "")),
+            unsent_deliveries=deliveries.get(row.id, 0),
             unsent=unsent.total(channel=row.id),
             due=due.total(channel=row.id),
             held_conversations=held.total(channel=row.id),
             failed=failed.by("code", channel=row.id),
         )
-        for row in rows
-    ]
+        channels.append(channel)
+    return channels
+
+
+def _paused_at(row: Channel) -> datetime | None:
+    latest = PauseRecord.objects.filter(channel=row).order_by("id").last() if row.paused else None
+    return latest.at if latest and latest.paused else None
+
+
+def _failures(now: datetime) -> _Groups:
+    return _Groups(failed_lately(now), "channel", "agent", "reason", "phase", timed_by="ended_at")
+
+
+def _faults(failures: _Groups, row: Channel) -> dict[tuple[str, str], int]:
+    """How many runs failed, by agent and code. The turns that were merged into one add nothing."""
+    return {
+        (agent, code): tally.count
+        for agent in failures.by("agent", channel=row.id)
+        for code, tally in failures.by("reason", channel=row.id, agent=agent, phase=Phase.FAILED).items()
+        if code not in NOBODYS_FAULT
+    }
+
+
+def _is_failing(row: Channel, faults: int, now: datetime) -> bool:
+    """Counts answers only until there are enough."""
+    if faults < FEWEST_FAILURES:
+        return False
+    recent = Turn.objects.filter(accepted_at__gte=clock.after(now, -LATELY_SECONDS), phase=Phase.COMPLETED)
+    # By an expression, so that no planner starts from the channel's whole history.
+    answered = recent.alias(its=Coalesce("channel", "channel")).filter(its=row.id).order_by("-accepted_at")
+    most = ANSWERS_PER_FAILURE * faults
+    return not answered.values("id")[most : most + 1]
 
 
 def _agents(turns: _Groups, now: datetime) -> list[AgentLoad]:

@@ -39,10 +39,13 @@ def _channel(channel: ChannelHealth, now: datetime) -> dict[str, Any]:
         "health": channel.health,
         "code": channel.row.held_code or channel.row.deaf_code,
         "turns": _counts(channel.turns),
+        "failed_turns": channel.failed_turns.count,
+        "unsent_deliveries": channel.unsent_deliveries,
         "unsent_messages": channel.unsent.count,
         "failed_deliveries": channel.all_failed.count,
         "held_conversations": channel.held_conversations.count,
         "skipped_events": channel.row.skipped_events,
+        "ignored_messages": channel.row.ignored_messages,
         "oldest_wait_seconds": _age(channel.oldest_wait_at, now),
     }
 

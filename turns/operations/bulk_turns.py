@@ -43,7 +43,7 @@ class Resume(ChannelAction):
     def change(self, key: str) -> None:
         if BackupStamp.objects.exists():
             raise WrongState("this database is a restored backup; run `raven-reliability recover --restored` first")
-        set_paused(key, False)
+        set_paused(key, False, self.by_command)
 
 
 def _runs(turn_id: str) -> int:

@@ -9,7 +9,5 @@ CAUSES = (
         "Correct it and reload.",
     ),
     Cause("a2a_32005", "The server does not take that type of content", "Have the sender send text."),
-    Cause(
-        "a2a_*", "The server gave this JSON-RPC error", "Read its log, and check that it runs A2A 1.0."
-    ),
+    Cause("a2a_*", "The server gave this JSON-RPC error", "Read its log, and check that it runs A2A 1.0."),
 )

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 
 from aiohttp import ClientError
 
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.matrix.api import Api, Json, dig
 from raven_reliability.channels.matrix.rooms import TOMBSTONE, replacement_in
+from raven_reliability.channels.strangers import Allows
 
 JOIN_SECONDS = 10
 JOIN_AGAIN_SECONDS = 60
@@ -17,7 +17,7 @@ JOIN_AGAIN_SECONDS = 60
 class Joining:
     """/sync tells of an invitation or an upgrade once, so what is still to be done is kept in the cursor."""
 
-    def __init__(self, api: Api, me: str, allows: Callable[[str], bool], cursor: Json) -> None:
+    def __init__(self, api: Api, me: str, allows: Allows, cursor: Json) -> None:
         self.api, self.me, self.allows = api, me, allows
         self.join_at: dict[str, float] = dict.fromkeys(cursor.get("invited", []), 0)
         # For each: a server that is in it (`via`), and the token from which it is heard (`since`).
@@ -40,7 +40,8 @@ class Joining:
             events = dig(invitation, "invite_state", "events") or []
             ours = [one for one in events if dig(one, "type") == "m.room.member" and dig(one, "state_key") == self.me]
             # Trust only the last. The inviter's server supplied the others, and could have made them up.
-            if room in self.successors or (ours and self.allows(dig(ours[-1], "sender"))):
+            # A stranger's invitation counts as a message, since we never join to see what they write.
+            if room in self.successors or (ours and self.allows(dig(ours[-1], "sender"), room)):
                 self.join_at[room] = 0
 
     def forget(self, rooms: Json) -> None:

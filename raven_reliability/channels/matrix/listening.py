@@ -2,7 +2,6 @@
 
 import json
 import random
-from collections.abc import Callable
 from typing import Any
 
 from raven_reliability.channels.answers import Refusal
@@ -13,6 +12,7 @@ from raven_reliability.channels.matrix.events import REDACTION, Room, read_delet
 from raven_reliability.channels.matrix.joining import Joining
 from raven_reliability.channels.matrix.rooms import ENCRYPTION, TOMBSTONE
 from raven_reliability.channels.reading import UNREADABLE
+from raven_reliability.channels.strangers import Allows
 from turns.intake.incoming import Heard
 
 POLL_SECONDS = 20
@@ -28,7 +28,7 @@ FILTER = json.dumps({"presence": NOTHING, "account_data": NOTHING, "room": ROOM_
 
 
 class Sync:
-    def __init__(self, api: Api, inlet: Inlet, me: str, allows: Callable[[str], bool], encrypted_notice: str) -> None:
+    def __init__(self, api: Api, inlet: Inlet, me: str, allows: Allows, encrypted_notice: str) -> None:
         self.api, self.inlet, self.me, self.allows = api, inlet, me, allows
         self.encrypted_notice = encrypted_notice
         stored = inlet.cursor if dig(inlet.cursor, "account") == me else {}
@@ -110,4 +110,6 @@ class Sync:
 
     def _is_for_us(self, event: Any) -> bool:
         sender = dig(event, "sender")
-        return dig(event, "type") in history.MESSAGES and sender != self.me and self.allows(sender)
+        is_an_edit = dig(event, "content", "m.relates_to", "rel_type") == "m.replace"
+        new_message = "" if is_an_edit else str(dig(event, "event_id"))
+        return dig(event, "type") in history.MESSAGES and sender != self.me and self.allows(sender, new_message)

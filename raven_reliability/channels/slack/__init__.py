@@ -47,6 +47,7 @@ class Slack(ChatTransport):
 
     causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     edits: ClassVar[bool] = True
+    probe_every_seconds: ClassVar[float | None] = 15  # Slack allows hundreds of `auth.test` a minute
     has_buttons: ClassVar[bool] = True
     draft_every_seconds: ClassVar[float] = 2  # one run may use all of `posting.DRAFTS`
     chunk_limit: ClassVar[int] = 3800  # chat.update takes 4,000 bytes, counted after escaping

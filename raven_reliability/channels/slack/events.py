@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -15,6 +15,7 @@ from raven_reliability.channels.slack.content import OwnContent
 from raven_reliability.channels.slack.mrkdwn import as_written
 from raven_reliability.channels.slack.names import Names, display_name
 from raven_reliability.channels.slack.places import Place, instant
+from raven_reliability.channels.strangers import Allows
 from turns.intake.incoming import Heard
 
 SUBTYPES = (None, "", "file_share", "thread_broadcast", "me_message")
@@ -54,7 +55,7 @@ class Reader:
 
     channel: str
     bot: Bot
-    allows: Callable[[str], bool]
+    allows: Allows
     names: Names = field(default_factory=Names)
     messages: list[Heard] = field(default_factory=list)
     skipped: int = 0
@@ -63,26 +64,27 @@ class Reader:
         try:
             if payload.get("type", "event_callback") == "event_callback":
                 team = authorization(payload).get("team_id") or payload.get("team_id") or ""
-                self.add(payload["event"], team, delayed=delayed)
+                self.add(payload["event"], team, delayed=delayed, is_new=True)
             elif payload["type"] == "block_actions" and self.allows(payload["user"]["id"]):
                 self.messages.append(self._click(payload))
         except UNREADABLE:
             self.skipped += 1
 
-    def add(self, event: Any, team: str, *, delayed: bool) -> None:
+    def add(self, event: Any, team: str, *, delayed: bool, is_new: bool = False) -> None:
+        """What is read from history is not `is_new`: each start reads some of it again."""
         try:
             if event["type"] not in ("message", "app_mention"):
                 return
             if event.get("subtype") in ("message_changed", "message_deleted"):
                 self._add_change(event, team)
-            elif self._is_wanted(event):
+            elif self._is_wanted(event, str(event.get("ts")) if is_new else ""):
                 self.messages.append(self._read(event, team, delayed))
         except UNREADABLE:
             self.skipped += 1
 
-    def _is_wanted(self, message: dict[str, Any]) -> bool:
+    def _is_wanted(self, message: dict[str, Any], new_message: str = "") -> bool:
         is_a_persons = message.get("subtype") in SUBTYPES and not (is_a_bots(message) or self.bot.wrote(message))
-        return is_a_persons and self.allows(message["user"])
+        return is_a_persons and self.allows(message["user"], new_message)
 
     def _add_change(self, event: dict[str, Any], team: str) -> None:
         now, before = event.get("message") or {}, event.get("previous_message") or {}

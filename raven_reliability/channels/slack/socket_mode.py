@@ -9,7 +9,8 @@ from aiohttp import ClientWebSocketResponse, WSMsgType
 
 from raven_reliability.channels.chat import Deaf, Inlet
 from raven_reliability.channels.reading import UNREADABLE
-from raven_reliability.channels.slack.api import Api
+from raven_reliability.channels.slack.api import CREDENTIALS, Api
+from raven_reliability.channels.slack.causes import BAD_APP_TOKEN
 from raven_reliability.channels.slack.events import Reader
 
 CONNECT_SECONDS = 15
@@ -60,6 +61,8 @@ async def connected(api: Api) -> AsyncIterator[Socket]:
     """`api` has the app-level token."""
     async with asyncio.timeout(CONNECT_SECONDS):
         answer = await api.call("apps.connections.open")
+        if answer.error in CREDENTIALS:
+            raise Deaf(BAD_APP_TOKEN)
         if answer.error:
             raise answer.refusal()
         url = answer.body["url"]

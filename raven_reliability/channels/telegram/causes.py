@@ -10,9 +10,7 @@ CAUSES = (
         "The bot was logged out of Telegram's server",
         "Point `api_url` at the server that it uses now, and reload.",
     ),
-    Cause(
-        "another_poller", "Another program is polling with this bot's token", "Stop it, or give it its own bot."
-    ),
+    Cause("another_poller", "Another program is polling with this bot's token", "Stop it, or give it its own bot."),
     Cause(
         "webhook_set",
         "A webhook is set, so Telegram refuses polling",

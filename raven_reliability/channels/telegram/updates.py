@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from raven_reliability.channels.reading import joined
+from raven_reliability.channels.strangers import Allows
 from raven_reliability.channels.telegram.api import Account
 from raven_reliability.channels.telegram.buttons import click_in
 from raven_reliability.channels.telegram.content import SERVICE, Content, Json
@@ -26,14 +26,14 @@ MENTION = re.compile(r"(?<![\w/])@[A-Za-z]\w", re.ASCII)
 class Reader:
     channel: str
     account: Account
-    allows: Callable[[str], bool]
+    allows: Allows
 
     def read(self, update: Any, backlog: bool) -> Heard | None:
         """None if it is not for us. Raises one of UNREADABLE if it has no sender or no place to answer in."""
         if "callback_query" in update:
             return self._click(update["callback_query"])
         if "edited_message" in update:
-            edited = self._message(update["edited_message"], backlog)
+            edited = self._message(update["edited_message"], backlog, is_new=False)
             return edited and edited.model_copy(update={"change": "edited"})
         if "message" not in update and update.keys() - {"update_id"}:
             return None  # queued before we said which kinds we want
@@ -45,8 +45,10 @@ class Reader:
         envelope = self._envelope(query["from"], _place(query["message"], query["from"]["id"]))
         return Heard(text="", message_id=f"click:{query['id']}", click=click, **envelope)
 
-    def _message(self, message: Json, backlog: bool) -> Heard | None:
-        if message.get("sender_chat") or any(map(SERVICE.match, message)) or not self._may_speak(message["from"]):
+    def _message(self, message: Json, backlog: bool, *, is_new: bool = True) -> Heard | None:
+        if message.get("sender_chat") or any(map(SERVICE.match, message)):
+            return None
+        if not self._may_speak(message["from"], f"{message.get('message_id')}:{message.get('date')}" if is_new else ""):
             return None
         place = _place(message, message["from"]["id"])
         envelope = self._envelope(message["from"], place) | {
@@ -74,8 +76,9 @@ class Reader:
             **envelope,
         )
 
-    def _may_speak(self, user: Json) -> bool:
-        return _number(user["id"]) != self.account.id and not user.get("is_bot") and self.allows(str(user["id"]))
+    def _may_speak(self, user: Json, new_message: str = "") -> bool:
+        is_a_person = _number(user["id"]) != self.account.id and not user.get("is_bot")
+        return is_a_person and self.allows(str(user["id"]), new_message)
 
     def _envelope(self, user: Json, place: Place) -> Json:
         return {

@@ -16,7 +16,7 @@ BEN = {"id": 8, "first_name": "Ben", "last_name": "B"}
 
 def read(backlog=False, **fields):
     message = {"message_id": 1, "chat": {"id": -5}, "from": {"id": 7}} | fields
-    return Reader("shop", Account(42, "Raven_bot", True), lambda _: True).read({"message": message}, backlog)
+    return Reader("shop", Account(42, "Raven_bot", True), lambda *_: True).read({"message": message}, backlog)
 
 
 @pytest.mark.parametrize(

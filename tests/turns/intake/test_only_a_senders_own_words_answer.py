@@ -17,7 +17,7 @@ pytestmark = pytest.mark.django_db
 def slack(number, text, forward=False, **fields):
     words = {"attachments": [{"is_share": True, "text": text}]} if forward else {"text": text}
     words["user_profile"] = {"display_name": "Ben"}  # or its run would wait for the name
-    reader = SlackReader("shop", Bot("UBOT"), lambda _: True)
+    reader = SlackReader("shop", Bot("UBOT"), lambda *_: True)
     reader.add(
         {"type": "message", "user": "U1", "channel": "D1", "ts": f"{number}.0"} | words | fields, "T", delayed=False
     )
@@ -27,7 +27,7 @@ def slack(number, text, forward=False, **fields):
 def telegram(number, text, forward=False, **fields):
     message = {"message_id": number, "chat": {"id": 7}, "from": {"id": 7}, "text": text} | fields
     message |= {"forward_origin": {"sender_user_name": "Ada"}} if forward else {}
-    return TelegramReader("shop", Account(42, "bot", True), lambda _: True).read({"message": message}, False)
+    return TelegramReader("shop", Account(42, "bot", True), lambda *_: True).read({"message": message}, False)
 
 
 @pytest.mark.parametrize("write", [slack, telegram])

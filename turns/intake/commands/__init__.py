@@ -6,7 +6,8 @@ from collections.abc import Collection
 from django.conf import settings
 
 from outbox.db.batch import Batch
-from outbox.models import Conversation
+from outbox.models import Conversation, Message
+from outbox.transport import MessageType
 from turns.intake.commands.reach import Reach
 from turns.intake.commands.retry import resend, retry
 from turns.intake.commands.status import status
@@ -23,9 +24,17 @@ def command_in(text: str, ours: Collection[str]) -> str | None:
 
 def obey(batch: Batch, command: str, reach: Reach) -> str:
     batch.flush()
-    return {"stop": stop, "retry": retry, "status": status, "resend": resend, "new": _new, "help": _help}[command](
-        batch, reach
-    )
+    commands = {"stop": stop, "retry": retry, "status": status, "resend": resend, "new": _new, "help": _help}
+    answer, notices = commands[command](batch, reach), settings.NOTICES
+    did_nothing = answer in (notices.nothing_to_stop, notices.nothing_to_retry, notices.nothing_to_resend)
+    return _was_paused(reach) if reach.is_paused and (command == "status" or did_nothing) else answer
+
+
+def _was_paused(reach: Reach) -> str:
+    """The answer leaves only after the pause. What a command did is still true by then, but how things stood is not."""
+    notice = str(settings.NOTICES.was_paused)
+    queued = Message.objects.filter(conversation=reach.conversation_id, place__isnull=False, type=MessageType.NOTICE)
+    return "" if queued.filter(part__text=notice).exists() else notice
 
 
 def _new(batch: Batch, reach: Reach) -> str:

@@ -27,6 +27,7 @@ class Reach:
     sender: str
     is_direct: bool
     transport: Transport
+    is_paused: bool
 
     @property
     def is_moderator(self) -> bool:

@@ -31,7 +31,8 @@ def stop(batch: Batch, reach: Reach) -> str:
     batch.flush()
     had_refused = backlog.stop_refused(batch.get(Conversation, reach.conversation_id), reach.sender)
     left = reach.everyones().filter(place__isnull=False).exclude(id__in=[turn.id for turn in turns]).count()
-    what_is_left = [notices.not_stopped.replace("{count}", str(left))] if left and (turns or not only_latest) else []
+    tells_what_is_left = left and (turns or not only_latest) and not reach.is_paused  # or it would arrive stale
+    what_is_left = [notices.not_stopped.replace("{count}", str(left))] if tells_what_is_left else []
 
     def summary(stopped: list[Turn]) -> str:
         # One request, with nothing beside it, needs no naming.

@@ -9,6 +9,7 @@ from outbox.models import Attempt
 from outbox.operations.bulk_deliveries import Pause
 from turns.lifecycle.leases import open_leases
 from turns.management.channels import ChannelsCommand
+from turns.monitoring.concerns import expiry_warnings
 from turns.recovery.heartbeats import Role, is_alive
 
 LOOK_SECONDS = 0.25
@@ -25,7 +26,9 @@ class Command(ChannelsCommand):
         parser.add_argument("--timeout", type=float, default=float("inf"), metavar="SECONDS", help="Then exit with 1.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        names = self.act(Pause(), options)
+        names = self.act(Pause(by_command=True), options)
+        for warning in expiry_warnings(names):
+            self.stderr.write(warning.replace("`", ""), self.style.WARNING)
         if options["wait"] and not options["dry_run"]:
             self._wait(names, time.monotonic() + options["timeout"])
 

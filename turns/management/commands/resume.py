@@ -8,4 +8,4 @@ class Command(ChannelsCommand):
     help = "Let paused channels run and send again."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.act(Resume(), options)
+        self.act(Resume(by_command=True), options)

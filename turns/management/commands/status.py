@@ -10,8 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from outbox.management.base import OperatorCommand
+from turns.monitoring.concerns import span
 from turns.monitoring.overview import read_overview
 from turns.monitoring.report import as_plain_data
+
+COUNTS = ("failed_turns", "unsent_deliveries", "failed_deliveries")
 
 
 class Command(OperatorCommand):
@@ -43,10 +46,11 @@ def _readable(report: dict[str, Any], colours: bool) -> str:
 
 
 def _channels(channels: dict[str, Any]) -> Table:
-    table = _table("Channel", "Health", "Waiting", "Running", "Asking", "Interrupted", "Unsent", "Failed", "Oldest")
+    turns = ("Waiting", "Running", "Asking", "Interrupted", "Failed in\nlast hour")
+    table = _table("Channel", "Health", *turns, "Unsent\ndeliveries", "Failed\ndeliveries", "Oldest\nwait")
     for name, channel in channels.items():
         health = channel["health"] + (f" ({channel['code']})" if channel["code"] else "")
-        counts = [*channel["turns"].values(), channel["unsent_messages"], channel["failed_deliveries"]]
+        counts = [*channel["turns"].values(), *(channel[key] for key in COUNTS)]
         table.add_row(name, health, *(f"{count:,}" for count in counts), _span(channel["oldest_wait_seconds"]))
     return table
 
@@ -67,7 +71,4 @@ def _table(*headings: str) -> Table:
 
 
 def _span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds else "-"
+    return span(seconds) if seconds else "-"
