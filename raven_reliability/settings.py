@@ -98,6 +98,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]
 LOGIN_REDIRECT_URL = "/admin/"
+CSRF_FAILURE_VIEW = "raven_reliability.web.errors.stale_form"
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", CONFIG.server.bind.rpartition(":")[0]]
 if CONFIG.server.public_url:

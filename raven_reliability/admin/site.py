@@ -3,15 +3,19 @@
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.auth.admin import GroupAdmin, UserAdmin
 from django.contrib.auth.models import Group, User
-from django.http import HttpRequest
+from django.contrib.auth.views import PasswordChangeView
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
+from django.urls import reverse
 
 from outbox.models import Channel, DeliveryRecord
 from raven_reliability.admin import front, logins
 from raven_reliability.admin.channels import ChannelAdmin
 from raven_reliability.admin.lists import DeliveryAdmin, TurnAdmin
+from raven_reliability.admin.users import GroupAdmin, OwnPasswordForm, UserAdmin
+from raven_reliability.admin.words import url
 from turns.models import Turn
 
 
@@ -20,11 +24,21 @@ class Site(admin.AdminSite):
     site_url = None
     enable_nav_sidebar = False
 
-    def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
+    def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
         if not request.user.has_perm("turns.view_turn"):
-            context = {"title": "Ask to be added to the group viewer or operator"}
-            return TemplateResponse(request, "admin/base_site.html", self.each_context(request) | context, status=403)
+            return self._first_list(request)
         return TemplateResponse(request, "admin/front.html", self.each_context(request) | front.read(request))
+
+    def _first_list(self, request: HttpRequest) -> HttpResponse:
+        """Where a role lands that may not see the overview."""
+        for model in (DeliveryRecord, Channel, User, Group):
+            if self.get_model_admin(model).has_view_permission(request):
+                return HttpResponseRedirect(url(model, "changelist"))
+        raise PermissionDenied
+
+    def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
+        done, context = reverse("admin:password_change_done"), self.each_context(request)
+        return PasswordChangeView.as_view(form_class=OwnPasswordForm, success_url=done, extra_context=context)(request)
 
     def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
         if request.method != "POST":
@@ -39,15 +53,9 @@ class Site(admin.AdminSite):
         return response
 
 
-class LastingUserAdmin(UserAdmin):  # type: ignore[type-arg]
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Deleting a user would delete the log of what they did. Make them inactive instead."""
-        return False
-
-
 site = Site()
 site.register(Turn, TurnAdmin)
 site.register(DeliveryRecord, DeliveryAdmin)
 site.register(Channel, ChannelAdmin)
-site.register(User, LastingUserAdmin)
+site.register(User, UserAdmin)
 site.register(Group, GroupAdmin)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+FIRST_PASSWORD = "initial-admin-password"
 FIRST_CONFIG = """\
 # Every key is described in docs/configuration.md. After a change, run `raven-reliability reload`.
 # Any secret may be written {{ env = "NAME" }} or {{ file = "PATH" }}.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -51,6 +52,7 @@ EVERY_ADDRESS = ("0.0.0.0", "::")
 class Server(Section):
     bind: str = "127.0.0.1:8420"
     public_url: HttpUrl | None = None
+    proxies: list[str] | None = None
     lease_seconds: Annotated[Seconds, Field(ge=0.5)] = 15
     drain_seconds: Delay = 25
     send_timeout_seconds: Seconds = 15
@@ -66,6 +68,21 @@ class Server(Section):
         if not (match := BIND.fullmatch(bind)) or not 0 < int(match[3]) < 65536:
             raise ValueError('must be a host and a port, such as "127.0.0.1:8420"')
         return bind
+
+    @field_validator("proxies")
+    @classmethod
+    def are_networks(cls, proxies: list[str]) -> list[str]:
+        try:
+            return [str(ip_network(proxy)) for proxy in proxies]
+        except ValueError:
+            raise ValueError('must be addresses or networks, such as "10.0.0.5" or "10.0.0.0/24"') from None
+
+    @property
+    def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
+        """We speak only plain HTTP, so an https address means that there is a proxy."""
+        is_behind_one = URL(self.public_url or "").scheme == "https"
+        usual = ["127.0.0.1", "::1"] if is_behind_one else []
+        return [ip_network(proxy) for proxy in (usual if self.proxies is None else self.proxies)]
 
     @property
     def host(self) -> str:

@@ -154,6 +154,6 @@ def _refuse_orphans() -> None:
 
 def _create_admin() -> None:
     if not User.objects.exists():
-        file = settings.HOME / "initial-admin-password"
+        file = settings.HOME / home.FIRST_PASSWORD
         home.create(file, f"{secrets.token_urlsafe(18)}\n")
         User.objects.create_superuser("admin", password=file.read_text().strip())

@@ -88,7 +88,7 @@ def invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
 
 
 for outage in OUTAGE:
-    api.add_exception_handler(outage, lambda request, error: unavailable(error))  # type: ignore[arg-type]
+    api.add_exception_handler(outage, unavailable)  # type: ignore[arg-type]
 
 
 def _describe(problem: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 
 from outbox.db.outages import OUTAGE
+from raven_reliability.admin import error_pages
 
 log = logging.getLogger("raven_reliability.web")
 
@@ -16,6 +17,10 @@ HEALTH_CHECKS = ("/healthz", "/readyz")
 
 def is_for_api(request: HttpRequest) -> bool:
     return request.path_info.startswith("/api/")
+
+
+def is_for_person(request: HttpRequest) -> bool:
+    return not request.path_info.startswith(("/api/", "/hooks/", "/metrics", *HEALTH_CHECKS))
 
 
 def refusal(status: int, code: str, detail: str) -> HttpResponse:
@@ -31,20 +36,11 @@ def needs_token(whose: str) -> HttpResponse:
     return response
 
 
-def unavailable(error: Exception) -> HttpResponse:
+def unavailable(request: HttpRequest, error: Exception) -> HttpResponse:
     log.warning("database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}})
+    if is_for_person(request):
+        return error_pages.no_database(request)
     return refusal(503, "unavailable", "The database did not confirm. It is safe to repeat the request.")
-
-
-def _as_api_error(response: HttpResponse) -> HttpResponse:
-    """Django and ninja refuse a wrong path or method before any handler of ours, and not in JSON."""
-    if response.status_code == 405:
-        wrong = refusal(405, "wrong_method", "method: this path does not take it")
-        wrong["Allow"] = response["Allow"]
-        return wrong
-    if response.status_code == 404 and not isinstance(response, JsonResponse):
-        return refusal(404, "not_found", "path: there is no such call; see /api/v1/docs")
-    return response
 
 
 class SharedAnswers(MiddlewareMixin):
@@ -53,10 +49,19 @@ class SharedAnswers(MiddlewareMixin):
             request.META["HTTP_HOST"] = "localhost"  # a load balancer asks by an address that is no allowed host
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        return _as_api_error(response) if is_for_api(request) else response
+        """Django and ninja refuse a wrong method before any handler of ours, with no body that helps."""
+        if response.status_code != 405:
+            return response
+        if is_for_person(request):
+            wrong = error_pages.refused(request, 405)
+        else:
+            wrong = refusal(405, "wrong_method", "method: this path does not take it")
+        response.content, response["Content-Type"] = wrong.content, wrong["Content-Type"]
+        response["Content-Length"] = len(wrong.content)
+        return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, OUTAGE):
             return None
         connection.close()
-        return unavailable(error)
+        return unavailable(request, error)

@@ -41,7 +41,7 @@ class Views:
                 return await self._page_threads.run(lambda: self._page(request))
             response = await self._call(request, match)
         except OUTAGE as error:
-            response = unavailable(error)
+            response = unavailable(request, error)
         except Exception as error:
             response = response_for_exception(request, error)
         for after in self._after:
