@@ -43,14 +43,19 @@ INDICATORS = frozenset({MessageType.PROGRESS, MessageType.REACTION})
 class Outcome(Strict):
     """How one send ended. docs/delivery.md says what follows from each outcome."""
 
-    outcome: Literal["sent", "retry", "blocked", "rejected", "unknown"]
-    code: Code | None = None
-    retry_after: float | None = Field(None, ge=0, le=LONGEST_RETRY_AFTER_SECONDS)
+    outcome: Literal["sent", "retry", "blocked", "rejected", "unknown"] = Field(
+        description="`retry`: surely not sent. `blocked`: bad credentials, or the channel is down. "
+        "`rejected`: it will never be taken. `unknown`: it may have been sent."
+    )
+    code: Code | None = Field(None, description="Why, in up to 64 of `A-Z a-z 0-9 _ . : -`. It is logged and shown.")
+    retry_after: float | None = Field(
+        None, ge=0, le=LONGEST_RETRY_AFTER_SECONDS, description="Seconds that the platform asks you to wait."
+    )
     scope: Literal["channel", "conversation"] | None = Field(
         None, description="Whom it holds up. By default `blocked` holds the channel and `retry` the conversation."
     )
-    receipt: Opaque = None
-    context: Context | None = None
+    receipt: Opaque = Field(None, description="Any JSON to keep, such as the platform's id for the message.")
+    context: Context | None = Field(None, description="Keys to set in the delivery's context.")
 
 
 class Step(Outcome):

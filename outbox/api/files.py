@@ -1,13 +1,14 @@
 """The API of files. Their bytes are streamed both ways."""
 
 from collections.abc import AsyncIterator, Iterable
+from typing import Annotated
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from ninja import Router, Status
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from outbox.api.access import caller, caller_name, find
 from outbox.base.content import Attachment, Label
@@ -23,14 +24,16 @@ BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "
 
 
 class Uploaded(BaseModel):
-    id: str
-    name: str
-    type: str
-    size: int
+    id: str = Field(description="Attach the file by this.")
+    name: str = Field(description="Its file name.")
+    type: str = Field(description="Its media type.")
+    size: int = Field(description="In bytes.")
 
 
 @router.post("/files", response={201: Uploaded}, openapi_extra={"requestBody": BYTES})
-async def upload(request: HttpRequest, name: Label = "") -> Status[Uploaded]:
+async def upload(
+    request: HttpRequest, name: Annotated[Label, Field(description="Its file name.")] = ""
+) -> Status[Uploaded]:
     """Store the request's body as a file. Attach it as `{"id": …}` within a day, or it is dropped."""
     declared = request.headers.get("Content-Length", "")
     pieces = request.META.get(BODY) or _whole(request)

@@ -31,12 +31,12 @@ waiting_room = WaitingRoom(lambda: [channel.name for channel in ready_channels(c
 
 
 class ProactiveMessage(Strict):
-    channel: Id
-    conversation: Id
-    key: Id
-    text: Text
-    attachments: Attachments = ()
-    context: Context = {}
+    channel: Id = Field(description="A channel that this token may touch.")
+    conversation: Id = Field(description="The chat to send it to.")
+    key: Id = Field(description="Your id for the message, unique within its conversation.")
+    text: Text = Field(description="What to say, up to 1 MiB.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
+    context: Context = Field({}, description="Any JSON object, up to 64 KiB. It goes along with each send.")
 
 
 class ContextChanges(RootModel[Context]):
@@ -49,13 +49,13 @@ class ContextChanges(RootModel[Context]):
 
 
 class DeliveryStatus(BaseModel):
-    id: str
-    turn_id: str | None
-    state: DeliveryRecord.State
-    code: str | None
-    attempts: int
-    created_at: datetime
-    settled_at: datetime | None
+    id: str = Field(description="The delivery.")
+    turn_id: str | None = Field(description="The turn that it answers. A proactive message has none.")
+    state: DeliveryRecord.State = Field(description="`delivered` once all of it has reached the channel.")
+    code: str | None = Field(description="Why it last failed or waits, if it does.")
+    attempts: int = Field(description="How many sends were tried.")
+    created_at: datetime = Field(description="When it was stored.")
+    settled_at: datetime | None = Field(description="When it was delivered, failed or was withdrawn.")
 
     @classmethod
     def of(cls, row: DeliveryRecord) -> "DeliveryStatus":
@@ -63,30 +63,32 @@ class DeliveryStatus(BaseModel):
 
 
 class Poll(Strict):
-    limit: int = Field(1, ge=1, le=1000)
+    limit: int = Field(1, ge=1, le=1000, description="The most items to claim.")
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for work.")
 
 
 class AttemptPoll(Poll):
-    channel: Id
-    limit: int = Field(10, ge=1, le=1000)
+    channel: Id = Field(description="A pull channel that this token may touch.")
+    limit: int = Field(10, ge=1, le=1000, description="The most items to claim.")
 
 
 class ClaimedAttempt(BaseModel):
-    id: str
+    id: str = Field(description="The attempt.")
     key: str = Field(description="The same on every try of this message.")
-    type: Literal["reply", "question", "notice", "clear", "progress"]
-    data: dict[str, Any]
+    type: Literal["reply", "question", "notice", "clear", "progress"] = Field(
+        description="`progress` is a placeholder or a draft. `clear` is an ending with nothing to say."
+    )
+    data: dict[str, Any] = Field(description="What to send, and where: `conversation`, `text`, `attachments` and more.")
     maybe_sent: bool = Field(description="An earlier try had an unknown outcome.")
     expires_in: float = Field(description="Seconds left in which to call `start`.")
 
 
 class ClaimedAttempts(BaseModel):
-    items: list[ClaimedAttempt]
+    items: list[ClaimedAttempt] = Field(description="At most one for each conversation.")
 
 
 class AttemptStatus(BaseModel):
-    id: str
+    id: str = Field(description="The attempt.")
     expires_in: float = Field(0, description="Seconds left in which to send.")
 
 
@@ -102,6 +104,7 @@ async def send_proactive_message(request: HttpRequest, body: ProactiveMessage) -
 
 @router.get("/deliveries/{id}", response=DeliveryStatus)
 async def get_delivery(request: HttpRequest, id: str) -> DeliveryStatus:
+    """Whether a reply or a proactive message has reached its channel."""
     return DeliveryStatus.of(await _delivery(request, id))
 
 

@@ -82,11 +82,11 @@ class Strict(BaseModel):
 class Attachment(Strict):
     """A stored file, by its `id`. Or a reference, whose `url` or `path` passes through unopened."""
 
-    id: Id | None = None
-    url: Reference | None = None
-    path: Reference | None = None
-    type: Label | None = None
-    name: Label | None = None
+    id: Id | None = Field(None, description="What `POST /files` answered.")
+    url: Reference | None = Field(None, description="Where the file is, if it is not stored here.")
+    path: Reference | None = Field(None, description="The same, on a disk.")
+    type: Label | None = Field(None, description="Its media type, such as `image/png`.")
+    name: Label | None = Field(None, description="Its file name.")
     size: int | None = Field(None, ge=0, lt=2**53, description="In bytes.")
     missing: Code | None = Field(None, description="Why the service could not get the file.")
 

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI, Swagger
 from ninja.errors import AuthenticationError, HttpError, ValidationError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import outbox.api.files
 import outbox.api.routes
@@ -16,22 +16,20 @@ import turns.api.turn_routes
 from outbox.api.access import caller
 from outbox.base.errors import Refused
 from outbox.db.outages import OUTAGE
+from raven_reliability.web import api_docs
 from raven_reliability.web.auth import ClientToken
 from raven_reliability.web.middleware import needs_token, refusal, unavailable
 
-DESCRIPTION = """\
-Errors are `{"code", "detail"}`: 401 for a bad token, 404 for what this token may not touch, 400, 413 or 422 for bad
-input, 409 for a conflict or a claim that has ended, and 429 or 503, with Retry-After, for what is safe to repeat.
-507 means that the store of files is full. Apart from the claims and uploads,
-a repeated POST succeeds and changes nothing.
-"""
 
-api = NinjaAPI(
-    title="raven-reliability",
-    version="1",
-    description=DESCRIPTION,
-    auth=ClientToken(),
-    docs=Swagger(settings={"validatorUrl": None}),
+class DocumentedApi(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> Any:
+        document = super().get_openapi_schema(**options)
+        api_docs.complete(document, prefix="/api/v1")
+        return document
+
+
+api = DocumentedApi(
+    title="raven-reliability", version="1", auth=ClientToken(), docs=Swagger(settings={"validatorUrl": None})
 )
 api.add_router("", turns.api.turn_routes.router)
 api.add_router("", turns.api.lease_routes.router)
@@ -41,19 +39,19 @@ api.add_router("", outbox.api.files.router)
 
 
 class ChannelGrant(BaseModel):
-    kind: str
-    agent: str
-    max_length: int | None
+    kind: str = Field(description="As in the configuration, such as `pull` or `webhook`.")
+    agent: str = Field(description="The agent that answers it.")
+    max_length: int | None = Field(description="The most characters in one message, if there is a limit.")
 
 
 class AgentGrant(BaseModel):
-    kind: str
-    replay_safe: bool
+    kind: str = Field(description="As in the configuration. Only the turns of a `pull` agent can be claimed.")
+    replay_safe: bool = Field(description="A run that was cut short is run again without asking its sender.")
 
 
 class Grants(BaseModel):
-    channels: dict[str, ChannelGrant]
-    agents: dict[str, AgentGrant]
+    channels: dict[str, ChannelGrant] = Field(description="By name.")
+    agents: dict[str, AgentGrant] = Field(description="By name.")
 
 
 @api.get("/client", response=Grants, tags=["Client"])

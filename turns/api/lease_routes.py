@@ -54,36 +54,36 @@ _drafts: WeakKeyDictionary[asyncio.AbstractEventLoop, Drafts] = WeakKeyDictionar
 
 
 class LeasePoll(Poll):
-    agent: Id
+    agent: Id = Field(description="A pull agent that this token may touch.")
 
 
 class ClaimedLease(BaseModel):
-    id: str
-    turn_id: str
-    run: int
-    mode: Mode
+    id: str = Field(description="The lease.")
+    turn_id: str = Field(description="The turn. With `run`, it makes an idempotency key for side effects.")
+    run: int = Field(description="1 at first, and one more for each retry.")
+    mode: Mode = Field(description="`run`: begin. `answer`: go on with the answer. `resume`: follow the `handle`.")
     text: str = Field(description="In mode `answer`, the person's answer.")
-    attachments: list[Attached]
+    attachments: list[Attached] = Field(description="The files that came with `text`.")
     messages: list[Said] = Field(description="One by one. `text` and `attachments` join them.")
     prompt: str = Field(description="The messages as one text, with who is speaking and what they quote.")
     takes: list[str] = Field(description="In mode `resume`, the keys under which this run has taken messages.")
     steerable: bool = Field(description="Its channel lets it take messages that arrive later.")
-    shows_drafts: bool
-    original_text: str
-    question: str
-    handle: Any
-    channel: str
-    conversation: str
+    shows_drafts: bool = Field(description="Someone would see a draft.")
+    original_text: str = Field(description="The message that began the turn.")
+    question: str = Field(description="What was asked, if anything.")
+    handle: Any = Field(description="The JSON value that you last stored.")
+    channel: str = Field(description="The channel that the message came through.")
+    conversation: str = Field(description="As it came with the message.")
     session: str = Field(description="A stable key for the conversation, safe in a header or a file name.")
-    sender: str
-    origin: str
-    context: dict[str, Any]
+    sender: str = Field(description="As it came with the message.")
+    origin: str = Field(description="As it came with the message.")
+    context: dict[str, Any] = Field(description="As it came with the message.")
     expires_in: float = Field(description="Seconds until the lease lapses, unless it is renewed.")
     deadline_in: float = Field(description="Seconds left of the agent's `deadline_seconds`.")
 
 
 class ClaimedLeases(BaseModel):
-    items: list[ClaimedLease]
+    items: list[ClaimedLease] = Field(description="Empty if there was no work within `wait`.")
 
 
 class Ending(Strict):
@@ -93,16 +93,16 @@ class Ending(Strict):
 
 
 class Asked(CheckedQuestion, Ending):
-    key: Id
+    key: Id = Field(description="Your id for the question.")
 
 
 class Completion(Ending):
-    text: Text | None = None
-    attachments: Attachments = ()
+    text: Text | None = Field(None, description="The reply. With neither this nor attachments, nothing is said.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
 
 
 class Failed(Ending):
-    code: Code = "agent_error"
+    code: Code = Field("agent_error", description="Why, in up to 64 of `A-Z a-z 0-9 _ . : -`. It is logged and shown.")
 
 
 @router.post("/leases", response=ClaimedLeases)

@@ -23,14 +23,14 @@ waiting_room = WaitingRoom(
 
 
 class Stop(BaseModel):
-    id: str
-    turn_id: str
-    session: str
+    id: str = Field(description="The stop.")
+    turn_id: str = Field(description="The turn that has ended.")
+    session: str = Field(description="The `session` of its claims.")
     handle: Any = Field(description="The last that the run had kept, if any.")
 
 
 class Stops(BaseModel):
-    items: list[Stop]
+    items: list[Stop] = Field(description="Empty if there was none within `wait`.")
 
 
 @router.post("/stops", response=Stops)

@@ -27,38 +27,38 @@ router = Router(tags=["Turns"])
 
 
 class DeliverySummary(BaseModel):
-    id: str
-    state: DeliveryRecord.State
-    code: str | None
-    attempts: int
+    id: str = Field(description="The delivery.")
+    state: DeliveryRecord.State = Field(description="`delivered` once the ending has reached the channel.")
+    code: str | None = Field(description="Why it last failed or waits, if it does.")
+    attempts: int = Field(description="How many sends were tried.")
 
 
 class TurnStatus(BaseModel):
-    id: str
-    state: Turn.State
-    reason: str | None
-    runs: int
+    id: str = Field(description="The turn.")
+    state: Turn.State = Field(description="`awaiting_confirmation` waits for a person, and `reason` says why.")
+    reason: str | None = Field(description="A code, such as `question`, `interrupted` or the cause of a failure.")
+    runs: int = Field(description="1 at first, and one more for each retry by a person or a client.")
     merged_into: str | None = Field(description="The turn whose run it shares. Its state and delivery are that turn's.")
-    delivery: DeliverySummary
-    accepted_at: datetime
-    claimed_at: datetime | None
-    ended_at: datetime | None
-    deadline_at: datetime | None
+    delivery: DeliverySummary = Field(description="What is owed to the sender, and how far it has got.")
+    accepted_at: datetime = Field(description="When the message was stored.")
+    claimed_at: datetime | None = Field(description="When this run was first claimed.")
+    ended_at: datetime | None = Field(description="When it completed, failed or was cancelled.")
+    deadline_at: datetime | None = Field(description="When the service will give up on the present run or wait.")
 
 
 class TurnPage(BaseModel):
-    items: list[TurnStatus]
+    items: list[TurnStatus] = Field(description="Newest first.")
     next: str | None = Field(description="Pass it as `after` for the next page.")
 
 
 class TurnFilters(BaseModel):
-    channel: Id | None = None
-    conversation: Id | None = None
-    message_id: Id | None = None
-    state: Turn.State | None = None
-    delivery_state: DeliveryRecord.State | None = None
-    after: str | None = Field(None, pattern=f"^{ID_PATTERN}$")
-    limit: int = Field(100, ge=1, le=1000)
+    channel: Id | None = Field(None, description="Only this channel's turns.")
+    conversation: Id | None = Field(None, description="Only those that were sent with this `conversation`.")
+    message_id: Id | None = Field(None, description="Only those that were sent with this `message_id`.")
+    state: Turn.State | None = Field(None, description="Only turns in this state.")
+    delivery_state: DeliveryRecord.State | None = Field(None, description="Only turns whose delivery is in this state.")
+    after: str | None = Field(None, pattern=f"^{ID_PATTERN}$", description="The `next` of the page before.")
+    limit: int = Field(100, ge=1, le=1000, description="The most turns on a page.")
 
 
 class SeenRun(Strict):
@@ -97,6 +97,7 @@ async def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnP
 
 @router.get("/turns/{id}", response=TurnStatus)
 async def get_turn(request: HttpRequest, id: str) -> TurnStatus:
+    """How a turn and its delivery stand. It holds no content: the reply comes through the channel."""
     return (await _statuses([await find(_visible(request), id)]))[0]
 
 

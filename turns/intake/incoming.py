@@ -16,19 +16,21 @@ MAX_QUOTES = 64
 class Quote(Strict):
     """Words that come with a message, but are not its sender's own."""
 
-    kind: Literal["thread", "reply", "quote", "forward"] = "quote"
-    sender: Label = ""
-    sender_name: Label = ""
-    text: Text = ""
-    attachments: Attachments = ()
+    kind: Literal["thread", "reply", "quote", "forward"] = Field(
+        "quote", description="How these words came with the message."
+    )
+    sender: Label = Field("", description="The id of whoever wrote them.")
+    sender_name: Label = Field("", description="Their display name.")
+    text: Text = Field("", description="The quoted words.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
 
 
 class About(Strict):
     """What an agent is told of a message, besides its words."""
 
-    sender_name: Label = ""
+    sender_name: Label = Field("", description="The sender's display name, which the agent is told.")
     direct: bool = Field(False, description="Nobody else writes here, so an agent needs no name before the words.")
-    quotes: tuple[Quote, ...] = Field((), max_length=MAX_QUOTES)
+    quotes: tuple[Quote, ...] = Field((), max_length=MAX_QUOTES, description="What it quotes, forwards or replies to.")
     omitted: bool = Field(False, description="There was more to quote, but it is left out.")
 
     @field_validator("quotes")
@@ -45,14 +47,14 @@ class About(Strict):
 
 
 class Incoming(About):
-    channel: Id
-    conversation: Id
-    message_id: Id
-    text: Text
-    sender: Label | None = None
-    origin: Label | None = None
-    attachments: Attachments = ()
-    context: Context = {}
+    channel: Id = Field(description="It decides the agent, and where the reply goes.")
+    conversation: Id = Field(description="Your id for the chat. Its turns run one at a time, in order.")
+    message_id: Id = Field(description="Your id for the message, unique within its conversation.")
+    text: Text = Field(description="The sender's own words, up to 1 MiB.")
+    sender: Label | None = Field(None, description="Your id for whoever wrote it.")
+    origin: Label | None = Field(None, description="Where it came from. It is passed on to the agent.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
+    context: Context = Field({}, description="Any JSON object, up to 64 KiB. It comes back with each reply.")
     place: Label = Field("", description="Where in the conversation its reply goes. Only one place's messages merge.")
 
     @property

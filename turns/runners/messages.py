@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from outbox.base.content import Attached
@@ -23,24 +24,24 @@ LONGEST_NAME = 80
 class Quoted(TypedDict):
     """Someone else's words, or the sender's earlier ones. They are never a command or an answer."""
 
-    kind: str  # a key of QUOTE_HEADINGS
-    sender: str
-    sender_name: str
-    text: str
-    attachments: list[Attached]
+    kind: Annotated[str, Field(description="`thread`, `reply`, `quote` or `forward`.")]
+    sender: Annotated[str, Field(description="The id of whoever wrote them.")]
+    sender_name: Annotated[str, Field(description="Their display name.")]
+    text: Annotated[str, Field(description="The quoted words.")]
+    attachments: Annotated[list[Attached], Field(description="The files that came with them.")]
 
 
 class Said(TypedDict):
     """One message of a run."""
 
-    turn_id: str
-    sender: str
-    sender_name: str
-    direct: bool  # nobody else writes in this conversation
-    text: str
-    attachments: list[Attached]
-    quotes: list[Quoted]
-    omitted: bool  # there was more to quote, but it could not be read or is not allowed in
+    turn_id: Annotated[str, Field(description="This message's own turn.")]
+    sender: Annotated[str, Field(description="The id of whoever wrote it.")]
+    sender_name: Annotated[str, Field(description="Their display name.")]
+    direct: Annotated[bool, Field(description="Nobody else writes in this conversation.")]
+    text: Annotated[str, Field(description="The sender's own words.")]
+    attachments: Annotated[list[Attached], Field(description="The files that came with it.")]
+    quotes: Annotated[list[Quoted], Field(description="What it quotes, forwards or replies to.")]
+    omitted: Annotated[bool, Field(description="There was more to quote, but it is unreadable or not allowed in.")]
 
 
 def said(turn_id: str, sender: str, text: str, attachments: list[Attached], about: Any) -> Said:

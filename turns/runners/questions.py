@@ -26,8 +26,8 @@ Choice = Annotated[
 
 
 class CheckedQuestion(Strict):
-    text: Text
-    attachments: Attachments = ()
+    text: Text = Field(description="The question.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
     handle: Opaque = Field(None, description="The claim that brings the answer has this.")
     choices: tuple[Choice, ...] = Field((), max_length=MAX_CHOICES, description="Buttons, or numbered lines.")
     only_choices: bool = Field(False, description="Other words leave the question open.")

@@ -21,18 +21,18 @@ MAX_RESULT_DEPTH = 100  # near 255, it could be stored but not passed on
 
 
 class Taken(BaseModel):
-    id: str
+    id: str = Field(description="The id that was in the call's path.")
 
 
 class LeaseStatus(Taken):
-    cancelled: bool = False
-    expires_in: float = 0
-    deadline_in: float = 0
+    cancelled: bool = Field(False, description="The turn was stopped, so stop working on it.")
+    expires_in: float = Field(0, description="Seconds until the lease lapses, unless it is renewed.")
+    deadline_in: float = Field(0, description="Seconds left of the agent's `deadline_seconds`.")
     waiting: int = Field(0, description="How many messages `take` would give.")
 
 
 class Took(Taken):
-    items: list[Said]
+    items: list[Said] = Field(description="They are part of this run from now on.")
 
     @computed_field(description="The items as one text.")  # type: ignore[prop-decorator]
     @property
@@ -80,7 +80,7 @@ class Take(Verb[Took]):
     They are the run's from the commit on. So never abandon a `Take`: name what the agent did not get as `unread`.
     """
 
-    key: Id
+    key: Id = Field(description="Use a new one for each new look.")
 
 
 class Draft(Verb[Taken]):
@@ -106,9 +106,9 @@ class Draft(Verb[Taken]):
 class Emit(Verb[Emitted]):
     """Say something before the ending, once for each key in a run."""
 
-    key: Id
-    text: Text
-    attachments: Attachments = ()
+    key: Id = Field(description="Your id for these words, which makes a repeat harmless.")
+    text: Text = Field(description="What to say.")
+    attachments: Attachments = Field((), description="Stored files, each by its `id`, or references.")
 
     @model_validator(mode="after")
     def says_something(self) -> Self:
@@ -136,7 +136,7 @@ class BeginStep(Verb[StepStatus]):
 class EndStep(Verb[Taken]):
     """Store a step's result, which every later try gets in place of doing the step."""
 
-    key: Id
+    key: Id = Field(description="The key that the step began with.")
     result: Any = Field(None, description=f"Any JSON, up to 1 MiB and {MAX_RESULT_DEPTH} levels deep.")
 
     @field_validator("result")
