@@ -1,13 +1,13 @@
 """The API of files. Their bytes are streamed both ways."""
 
 from collections.abc import AsyncIterator, Iterable
-from typing import Annotated
+from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
-from ninja import Router, Status
+from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
 from outbox.api.access import caller, caller_name, find
@@ -21,6 +21,7 @@ router = Router(tags=["Files"])
 
 BODY = "raven_reliability.body"  # in a request's META: the pieces of an upload, as they arrive
 BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+NAME: Any = Query("", description="Its file name.")  # type: ignore[type-arg]
 
 
 class Uploaded(BaseModel):
@@ -31,9 +32,7 @@ class Uploaded(BaseModel):
 
 
 @router.post("/files", response={201: Uploaded}, openapi_extra={"requestBody": BYTES})
-async def upload(
-    request: HttpRequest, name: Annotated[Label, Field(description="Its file name.")] = ""
-) -> Status[Uploaded]:
+async def upload(request: HttpRequest, name: Label = NAME) -> Status[Uploaded]:
     """Store the request's body as a file. Attach it as `{"id": …}` within a day, or it is dropped."""
     declared = request.headers.get("Content-Length", "")
     pieces = request.META.get(BODY) or _whole(request)

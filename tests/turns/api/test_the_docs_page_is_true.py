@@ -8,6 +8,7 @@ import pytest
 
 from raven_reliability.config.home import FIRST_CONFIG
 from tests.harness.service import ROOT, TOKEN
+from turns.models import Turn
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -65,7 +66,7 @@ def test_the_first_example_is_answered_on_a_new_installation(configure, document
     accepted = client.generic("POST", url, options[-1], headers.pop("Content-Type"), headers=headers)
     assert accepted.status_code == 201
     assert api("POST", "/turns", example(calls["POST", "/turns"])).json()["id"] == accepted.json()["id"]
-    work(accepted.json()["id"])
+    work(Turn.objects.get())
 
     (reply,) = api("POST", "/attempts", example(calls["POST", "/attempts"])).json()["items"]
     assert "Where is my parcel?" in reply["data"]["text"]
