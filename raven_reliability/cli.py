@@ -9,11 +9,12 @@ from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 # They open no database of the user's, so they run without Django and its settings.
-STANDALONE = ("drill", "reload", "work")
+STANDALONE = ("drill", "init", "reload", "work")
 
 USAGE = """\
 Usage: raven-reliability COMMAND [--help]
 
+  init       Set up an agent and a channel, by questions.
   serve      Run the service. The first start creates its configuration.
   reload     Take up a changed configuration, and interrupt nothing.
   chat       Talk to the running service.

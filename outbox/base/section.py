@@ -1,6 +1,6 @@
 """What every table of config.toml has in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -39,6 +39,16 @@ class Finding:
     code: str = ""  # if `text` only explains this code
 
 
+@dataclass(frozen=True)
+class Ask:
+    """In a field's annotation, it has `init` ask for that key. A required key is asked for anyway, by its name."""
+
+    question: str = ""
+    suggestion: str = ""
+    has_choices: bool = False  # which its section's `choices` gives. Every other required key must come before it
+    make: Callable[[], str] | None = None  # in place of asking
+
+
 class Section(Strict):
     # Strict, so that `replay_safe = "no"` is an error instead of a guess.
     model_config = ConfigDict(strict=True)
@@ -62,4 +72,8 @@ class Section(Strict):
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         """Try the other end for `doctor`, without any effect on it. Network errors may be left to the caller."""
+        return []
+
+    async def choices(self, key: str, http: ClientSession) -> list[str]:
+        """What the other end offers for a key that `init` is about to ask for."""
         return []

@@ -10,6 +10,8 @@ from turns.runners.verbs import Line
 
 
 class Echo(Runner):
+    """Says each message back, to try a channel."""
+
     replay_safe: bool = True
     delay_seconds: Delay = 0
 

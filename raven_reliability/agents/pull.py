@@ -6,6 +6,8 @@ from turns.runners.base import Runner
 
 
 class PullAgent(Runner):
+    """Any ACP agent or command, which `work` holds, or a worker of your own."""
+
     pulled: ClassVar[bool] = True
     says_start: ClassVar[bool] = True
     reattaches: ClassVar[bool] = True

@@ -1,15 +1,13 @@
 """The bridge's tables in the service's configuration: their names, their text, and whether the service has them."""
 
-import json
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
+from raven_reliability.config.tables import Tables, as_toml
 from raven_reliability.errors import SetupError
 
 DEADLINE_SECONDS = 30 * 86400  # Raven itself sets no limit
-
-Tables = dict[tuple[str, str], dict[str, Any]]  # by group and name
 
 
 def channel_name(agent: str, adapter: str) -> str:
@@ -30,15 +28,6 @@ def tables(agent: str, max_lengths: Mapping[str, int]) -> Tables:
 
 def config_lines(agent: str, max_lengths: Mapping[str, int]) -> str:
     return as_toml(tables(agent, max_lengths)).removesuffix("\n")
-
-
-def as_toml(written: Tables) -> str:
-    """Each table has an empty line before it, so that the text can follow any file."""
-    lines = []
-    for (group, name), keys in written.items():
-        lines += ["", f"[{group}.{json.dumps(name) if '.' in name else name}]"]
-        lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
-    return "".join(f"{line}\n" for line in lines)
 
 
 def check_grants(granted: dict[str, Any], agent: str, max_lengths: Mapping[str, int]) -> None:

@@ -9,15 +9,15 @@ import subprocess
 import sys
 import time
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from raven_reliability.bridge import configuring
 from raven_reliability.bridge.locks import is_held
-from raven_reliability.config import home
+from raven_reliability.config import editing, home
 from raven_reliability.errors import SetupError
 from raven_reliability.serving import control
 from raven_reliability.work.environment import TOKEN, URL, Setup
@@ -36,7 +36,7 @@ def prepare(agent: str, max_lengths: Mapping[str, int], *, may_start: bool) -> N
     try:
         if not os.path.lexists(folder / "config.toml"):
             home.prepare(with_config=True)
-        with _one_at_a_time(folder):
+        with editing.one_at_a_time(folder):
             _configure(folder, agent, max_lengths)
             if folder.stat().st_uid == os.geteuid():
                 _bring_up(folder, may_start)
@@ -66,17 +66,6 @@ def _is_elsewhere(agent: str) -> bool:
     return bool(os.environ.get(TOKEN)) and not configuring.client_of(agent, config)
 
 
-@contextmanager
-def _one_at_a_time(folder: Path) -> Iterator[None]:
-    """Two gateways may start together."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _configure(folder: Path, agent: str, max_lengths: Mapping[str, int]) -> None:
     """A set-up that cannot be changed may work as it is. The check of the token's grants decides that."""
     path = folder / "config.toml"
@@ -91,7 +80,7 @@ def _configure(folder: Path, agent: str, max_lengths: Mapping[str, int]) -> None
     was_owed = owed.exists()
     try:
         owed.touch()
-        configuring.replace(path, text)
+        editing.replace(path, text)
     except OSError as error:
         _say(f"Cannot write {path} ({error.strerror}). It lacks {', '.join(added)}; --print-config has the lines.")
         if not was_owed and owed.exists():

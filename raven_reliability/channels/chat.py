@@ -11,6 +11,7 @@ from django.conf import settings
 from pydantic import Field
 
 from outbox.base.content import Attachments
+from outbox.base.section import Finding
 from outbox.transport import Command, Outcome, Outgoing, Part, SenderId, Transport, WhileBusy
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.markdown import literal, with_links
@@ -47,6 +48,20 @@ class Inlet(Protocol):
         """Of these questions with buttons, those that are still to be answered."""
 
 
+class Visit(Inlet, Protocol):
+    """`init`'s inlet, which stores nothing and waits for a code."""
+
+    owner: str  # who sent it, once it has come
+
+
+class Screen(Protocol):
+    """The terminal of someone who logs in."""
+
+    def say(self, words: str) -> None: ...
+
+    def ask(self, words: str, *, hidden: bool = False) -> str: ...
+
+
 @dataclass(frozen=True)
 class Hooked:
     """What a request to /hooks/{channel} held. The answer is given only after `messages` are committed."""
@@ -80,6 +95,13 @@ class ChatTransport(Transport):
     quotes_requests: ClassVar[bool] = True
     # The most that one message may hold, in `measure`'s unit.
     chunk_limit: ClassVar[int]
+    # For `init`: the secret that `log_in` gets, and what the owner is told to do with the code.
+    login_key: ClassVar[str] = ""
+    how_to_write: ClassVar[str] = "Send the bot this, in a direct message"
+
+    @property
+    def can_overhear(self) -> bool:
+        return True
 
     def allows(self, sender: str, new_message: str = "", /) -> bool:
         """See `Allows`."""
@@ -148,6 +170,14 @@ class ChatTransport(Transport):
 
     async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         """Hear messages until cancelled. One worker at a time runs it, and starts it again after any error."""
+        raise NotImplementedError
+
+    async def overhear(self, visit: Visit, http: ClientSession) -> None:
+        """Hear for `init`, with everyone allowed, and leave the platform as the service should find it."""
+        await self.listen(visit, http)
+
+    async def log_in(self, screen: Screen, http: ClientSession) -> dict[str, Any] | Finding:
+        """For `init`: `login_key`, and any other keys that a login tells. Or why it failed."""
         raise NotImplementedError
 
     async def gather(self, wanted: Wanted, http: ClientSession) -> About:

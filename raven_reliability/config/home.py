@@ -10,6 +10,12 @@ from pathlib import Path
 import platformdirs
 
 FIRST_PASSWORD = "initial-admin-password"
+FIRST_AGENT = """\
+# `raven-reliability init` adds a real agent, and a channel for it.
+[agents.assistant]
+kind = "echo"
+
+"""
 FIRST_CONFIG = """\
 # Every key is described in docs/configuration.md. After a change, run `raven-reliability reload`.
 # Any secret may be written {{ env = "NAME" }} or {{ file = "PATH" }}.
@@ -17,11 +23,7 @@ FIRST_CONFIG = """\
 [server]
 bind = "127.0.0.1:8420"
 
-# For a real model: kind = "openai", url = "http://127.0.0.1:11434/v1", model = "llama3.2", replay_safe = true
-[agents.assistant]
-kind = "echo"
-
-# `raven-reliability chat` talks through this channel.
+{FIRST_AGENT}# `raven-reliability chat` talks through this channel.
 [channels.local]
 kind = "pull"
 agent = "assistant"
@@ -33,7 +35,7 @@ commands = ["stop", "retry", "status", "resend", "new", "help"]
 [clients.local]
 token = "{token}"
 channels = ["local"]
-"""
+""".replace("{FIRST_AGENT}", FIRST_AGENT)
 
 
 def location() -> Path:

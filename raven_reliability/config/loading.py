@@ -61,6 +61,7 @@ class Source:
 
     text: str
     secrets: dict[str, str] = field(default_factory=dict)  # the files that it names, filled in by `load`
+    bind: str = ""  # from `serve --bind`, in place of the text's
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -92,6 +93,8 @@ def load(path: Path, source: Source | None = None) -> Config:
     files = SecretFiles(path.parent, source.secrets)
     tables = {name: _table(name, table, files, problems) for name, table in written.items()}
     refuse(path, problems)
+    if source.bind:
+        tables["server"] = tables.get("server", Server()).model_copy(update={"bind": source.bind})
     config = Config(**tables)
     refuse(path, config.dangling_names())
     return config
@@ -104,7 +107,7 @@ def refuse(path: Path, problems: Iterable[tuple[str, str]]) -> None:
 
 def _table(key: str, written: Any, files: SecretFiles, problems: Problems) -> Any:
     if key in SINGLE_TABLES:
-        return _section(key, SINGLE_TABLES[key], written, files, problems)
+        return section(key, SINGLE_TABLES[key], written, files, problems)
     if key not in NAMED_TABLES:
         problems.append((key, _unknown_key(key, [*SINGLE_TABLES, *NAMED_TABLES])))
     elif not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
@@ -119,15 +122,15 @@ def _named(group: str, name: str, written: dict[str, Any], files: SecretFiles, p
     if not NAME.fullmatch(name):
         problems.append((key, "a name is an ASCII letter or digit, then up to 63 of those, dots, dashes or _"))
     elif kinds is None:
-        return _section(key, Client, written, files, problems)
+        return section(key, Client, written, files, problems)
     elif model := kinds.get(str(written.get("kind"))):
-        return _section(key, model, written, files, problems)
+        return section(key, model, written, files, problems)
     else:
         problems.append((f"{key}.kind", f"must be one of {', '.join(kinds)}"))
     return None
 
 
-def _section(key: str, model: type[Section], written: Any, files: SecretFiles, problems: Problems) -> Section | None:
+def section(key: str, model: type[Section], written: Any, files: SecretFiles, problems: Problems) -> Section | None:
     try:
         return model.model_validate(written, context=files)
     except ValidationError as invalid:

@@ -75,6 +75,7 @@ def _reload(service: Service, release: str) -> Steps:
     old = service.current
     with _adding(UNCHANGED):
         source = yield from _checked_source(release)
+        source.bind = old.source.bind
         config = loading.load(settings.CONFIG_PATH, source)
         changed = [key for key in NEED_A_RESTART if getattr(config.server, key) != getattr(old.config.server, key)]
         loading.refuse(settings.CONFIG_PATH, [(f"server.{key}", "a change takes a restart") for key in changed])

@@ -68,9 +68,8 @@ def listen() -> socket.socket:
             return socket.create_server((server.host, server.port), family=family, dualstack_ipv6=server.host == "::")
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
-    raise SetupError(
-        f"Cannot listen on {server.bind}: {cause}. Free that port, or change server.bind in {settings.CONFIG_PATH}."
-    )
+    or_else = "" if settings.CONFIG_SOURCE.bind else f", or change server.bind in {settings.CONFIG_PATH}"
+    raise SetupError(f"Cannot listen on {server.bind}: {cause}. Free that port, or name another with --bind{or_else}.")
 
 
 def claim_sqlite_worker() -> int:

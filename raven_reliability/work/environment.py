@@ -11,7 +11,7 @@ from typing import Any
 from outbox.base.secret import Secret, SecretFiles
 from raven_reliability.client import Job
 from raven_reliability.client.connection import DEFAULT_URL
-from raven_reliability.config import home
+from raven_reliability.config import binding, home
 from raven_reliability.errors import SetupError
 
 URL, TOKEN = "RAVEN_RELIABILITY_URL", "RAVEN_RELIABILITY_TOKEN"
@@ -36,7 +36,7 @@ class Setup:
 
     @property
     def url(self) -> str:
-        host, _, port = self._bind.rpartition(":")
+        host, _, port = (binding.given() or self._bind).rpartition(":")
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
         return os.environ.get(URL) or (f"http://{host}:{port}" if host else DEFAULT_URL)
 

@@ -38,8 +38,9 @@ class Model(FakeServer):
     Set `answer` to `async def (body, request)` for any other response.
     """
 
-    def __init__(self):
+    def __init__(self, models=(), key=None):
         super().__init__()
+        self.models, self.key = models, key
         self.calls = []  # every body, each with its `headers`
         self.answer = None
 
@@ -50,6 +51,10 @@ class Model(FakeServer):
         return [[message["content"] for message in call["messages"]] for call in self.calls]
 
     async def handle(self, request):
+        if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
+            return web.Response(status=401)
+        if self.models and request.path == "/v1/models":
+            return web.json_response({"data": [{"id": name} for name in self.models]})
         if (request.method, request.path) != ("POST", "/v1/chat/completions"):
             return web.Response(status=404)
         body = await request.json()

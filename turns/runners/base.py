@@ -9,7 +9,7 @@ from pydantic import Field
 
 from outbox.base.causes import Causes
 from outbox.base.content import Attached
-from outbox.base.section import Seconds, Section
+from outbox.base.section import Finding, Seconds, Section
 from turns.runners.causes import CAUSES
 from turns.runners.messages import Said, as_prompt, with_attachments
 from turns.runners.verbs import Line
@@ -146,6 +146,10 @@ class Runner(Section):
 
     async def probe(self, http: ClientSession) -> str | None:
         """Try the agent with no user's words. Return why it cannot be used, as a code, or None if it can."""
+        return None
+
+    async def try_out(self, http: ClientSession) -> Finding | None:
+        """Send the test prompt, and return the server's whole answer. With None, an ordinary `run` is tried."""
         return None
 
     async def cancel(self, handle: Any, http: ClientSession) -> bool:

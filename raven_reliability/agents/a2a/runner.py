@@ -1,12 +1,14 @@
 """An A2A 1.0 server as the agent. Its task outlives us, so it is found again and never submitted twice."""
 
-from typing import Any, ClassVar
+import json
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Finding, HttpUrl
+from outbox.base.section import Ask, Finding, HttpUrl
 from outbox.ids import new_id
 from raven_reliability.agents.a2a import wire
 from raven_reliability.agents.a2a.causes import CAUSES
@@ -20,13 +22,18 @@ from turns.runners.base import (
     Runner,
 )
 from turns.runners.spool import Spool
+from turns.runners.trial import PROMPT
 from turns.runners.verbs import Hold, Line
 from turns.runners.wire import Wire
 
+ANSWERED = ("TASK_STATE_COMPLETED", "TASK_STATE_INPUT_REQUIRED")
+
 
 class A2A(Runner):
-    url: HttpUrl
-    api_key: Secret | None = None
+    """An A2A 1.0 server."""
+
+    url: Annotated[HttpUrl, Ask("The server's address")]
+    api_key: Annotated[Secret | None, Ask("Its API key, if it needs one")] = None
 
     causes: ClassVar[Causes] = CAUSES + Runner.causes
     says_start: ClassVar[bool] = True
@@ -42,6 +49,18 @@ class A2A(Runner):
             fix = "correct api_key" if fault.code in wire.KEY_REFUSED else "check url, and that it runs A2A 1.0"
             return [Finding(False, f"the server cannot be used ({fault.code}); {fix}")]
         return [Finding(True, "the server speaks A2A 1.0")]
+
+    async def try_out(self, http: ClientSession) -> Finding:
+        message = {"messageId": new_id(), "role": "ROLE_USER", "parts": [{"text": PROMPT}]}
+        try:
+            status, body = await self._server(http).call_whole("SendMessage", {"message": message})
+        except Fault as fault:
+            return Finding(False, f"[its card cannot be read: {fault.code}]")
+        ok = False
+        with suppress(ValueError, LookupError, TypeError):
+            sent = wire.Sent.model_validate(json.loads(body)["result"])
+            ok = sent.task.status.state in ANSWERED if sent.task else bool(sent.message)
+        return Finding(ok, f"HTTP {status}\n{body}")
 
     async def run(self, run: Run, http: ClientSession, line: Line) -> Result:
         work = Work(self._server(http), run, line, run.handle or {}, Spool())

@@ -16,6 +16,7 @@ from outbox.ids import digest
 from raven_reliability.agents.a2a.bodies import read_body
 from turns.runners.embedding import json_request
 from turns.runners.spool import Spool
+from turns.runners.trial import whole_body
 from turns.runners.wire import Wire
 
 NOT_FOUND, NOT_CANCELABLE, INVALID_PARAMS, INTERNAL = "a2a_32001", "a2a_32002", "a2a_32602", "a2a_32603"
@@ -163,8 +164,7 @@ class Server:
     ) -> Shape:
         """Without a spool, the files in its answer are cut short."""
         endpoint = await self.endpoint()
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | self._tenant}
-        match await self._request("POST", endpoint, seconds, request, spool):
+        match await self._request("POST", endpoint, seconds, self._envelope(method, params), spool):
             case {"error": {"code": int(number)}}:
                 code = f"a2a_{abs(number)}"
                 raise Unavailable(code) if code == INTERNAL else Fault(code)
@@ -172,6 +172,16 @@ class Server:
                 with _as_faults():
                     return shape.model_validate(result)
         raise Fault("bad_answer")
+
+    async def call_whole(self, method: str, params: dict[str, Any]) -> tuple[int, str]:
+        """Only for the test prompt: the status, and the server's own words."""
+        endpoint = await self.endpoint()
+        request = json_request(self._envelope(method, params), self._headers)
+        async with self._http.post(endpoint, **request, allow_redirects=False) as response:
+            return response.status, await whole_body(response)
+
+    def _envelope(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | self._tenant}
 
     async def _request(
         self, method: str, url: URL, seconds: float | None, body: Any = None, spool: Spool | None = None

@@ -1,6 +1,6 @@
 """hermes's run outlives us, so it is found again by its id, and never submitted twice."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
@@ -8,9 +8,9 @@ from yarl import URL
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Finding, HttpUrl, Seconds
+from outbox.base.section import Ask, Finding, HttpUrl, Seconds
 from outbox.ids import new_id
-from raven_reliability.agents.hermes import submitting
+from raven_reliability.agents.hermes import submitting, trying
 from raven_reliability.agents.hermes.causes import CAUSES
 from raven_reliability.agents.hermes.following import Following
 from raven_reliability.agents.hermes.wire import KEY_REFUSED, UNREACHABLE, Fault, Server
@@ -19,8 +19,10 @@ from turns.runners.verbs import Hold, Line
 
 
 class Hermes(Runner):
-    url: HttpUrl
-    api_key: Secret | None = None
+    """hermes-agent, through its API server."""
+
+    url: Annotated[HttpUrl, Ask("The address of its API server", "http://127.0.0.1:8642")]
+    api_key: Annotated[Secret | None, Ask("Its API_SERVER_KEY")] = None
     approval_seconds: Seconds = 60  # hermes's `approvals.timeout`, which its API does not tell
     concurrency: int = Field(10, ge=1, le=1_000_000)  # hermes's own limit. A turn that waits here spends no deadline
 
@@ -58,6 +60,9 @@ class Hermes(Runner):
         except Fault as fault:
             return fault.code
         return None
+
+    async def try_out(self, http: ClientSession) -> Finding:
+        return await trying.try_out(self._server(http))
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         code: str | None

@@ -17,6 +17,7 @@ from outbox.base.secret import Secret
 from turns.runners.embedding import json_request
 from turns.runners.events import MAX_EVENT_BYTES, Events
 from turns.runners.spool import Spool
+from turns.runners.trial import whole_body
 
 NOT_FOUND, NOT_PENDING, KEY_REFUSED = "http_404", "http_409", ("http_401", "http_403")
 UNREACHABLE, BAD_ANSWER, TOO_LARGE = "unreachable", "bad_answer", "answer_too_large"
@@ -133,6 +134,11 @@ class Server:
                         event.event = event.event or name.decode()
                         yield event
 
+    async def call_whole(self, method: str, path: str, body: Any = None) -> tuple[int, str]:
+        """Only for the test prompt: the status, and hermes's own words."""
+        async with self.http.request(method, self.base / path, **self._request(body)) as response:
+            return response.status, await whole_body(response)
+
     async def _find(self, path: str, shape: type[Answer]) -> Answer | None:
         try:
             return await self._call("GET", path, shape)
@@ -142,11 +148,10 @@ class Server:
             raise
 
     async def _call(self, method: str, path: str, shape: type[Answer], body: Any = None) -> Answer:
-        request = {"headers": self._headers()} if body is None else json_request(body, self._headers())
         try:
             async with (
                 asyncio.timeout(CALL_SECONDS),
-                self.http.request(method, self.base / path, **request, allow_redirects=False) as response,
+                self.http.request(method, self.base / path, **self._request(body)) as response,
             ):
                 if response.status >= 300:
                     raise await _refusal(response)
@@ -162,6 +167,10 @@ class Server:
             raise Fault("connection_lost") from None
         except ValueError as error:
             raise Fault(TOO_LARGE if isinstance(error, Oversized) else BAD_ANSWER, passing=False) from None
+
+    def _request(self, body: Any) -> dict[str, Any]:
+        request = {"headers": self._headers()} if body is None else json_request(body, self._headers())
+        return {**request, "allow_redirects": False}
 
     def _headers(self) -> dict[str, str]:
         # A connection of its own: a reused one that hermes had just closed would leave a request in doubt.

@@ -2,7 +2,7 @@
 
 import json
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
@@ -12,7 +12,7 @@ from outbox.base.causes import Causes
 from outbox.base.content import MAX_TEXT_BYTES
 from outbox.base.http import read_json
 from outbox.base.secret import Secret
-from outbox.base.section import Finding, HttpUrl
+from outbox.base.section import Ask, Finding, HttpUrl
 from raven_reliability.agents.openai import wire
 from raven_reliability.agents.openai.asking import Asking
 from raven_reliability.agents.openai.causes import CAUSES
@@ -20,20 +20,23 @@ from raven_reliability.agents.openai.server import Server
 from raven_reliability.agents.openai.wire import CONNECTION_LOST, UNREACHABLE, Trouble
 from turns.runners.base import Failure, Interrupted, NotSent, Reply, Result, Run, Runner
 from turns.runners.spool import Spool
+from turns.runners.trial import PROMPT
 from turns.runners.verbs import BlameHistory, Emit, Hold, Line
 
 BUSY = {f"http_{status}" for status in (408, 429, 500, 502, 503, 504, 529)}
 # These errors may affect every request, not only this one. A probe tells which.
 REFUSING_ALL = {wire.BAD_KEY, wire.NO_CREDIT, wire.UNKNOWN_MODEL, "http_403", "http_404"}
-PROBE = "Reply with the word OK."
 # How long a busy server gets to recover by itself before we suspect the request. Rate limits count by the minute.
 BUSY_SECONDS, RATE_LIMITED_SECONDS = 10, 70
 
 
 class OpenAI(Runner):
-    url: HttpUrl
-    model: str
-    api_key: Secret | None = None
+    """A chat-completions server, such as Ollama, llama.cpp, OpenRouter or OpenAI."""
+
+    url: Annotated[HttpUrl, Ask("The server's address", "http://127.0.0.1:11434/v1")]
+    api_key: Annotated[Secret | None, Ask("Its API key, if it needs one")] = None
+    model: Annotated[str, Ask("The model", has_choices=True)]
+    replay_safe: Annotated[bool, Ask("Is it a bare model with no tools, so that a crashed turn may run again?")] = False
     system: str | None = None
     history_turns: int | None = Field(None, ge=0, le=1000)
     session_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
@@ -110,8 +113,16 @@ class OpenAI(Runner):
 
     async def probe(self, http: ClientSession) -> str | None:
         with Spool() as spool:
-            answer = await self._server.ask(http, spool, PROBE)
+            answer = await self._server.ask(http, spool, PROMPT)
         return None if isinstance(answer, str) or answer.status == 200 else answer.code
+
+    async def try_out(self, http: ClientSession) -> Finding:
+        """An ordinary call keeps only the code of an error, so one that fails is made again for its words."""
+        with Spool() as spool:
+            answer = await self._server.ask(http, spool, PROMPT)
+        if isinstance(answer, str):
+            return Finding(True, answer)
+        return Finding(False, f"{answer.code}: {await self._server.ask_whole(http)}")
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         server = self._server
@@ -126,6 +137,14 @@ class OpenAI(Runner):
         # Gateways take names that they do not list, so this is no failure.
         unlisted = "" if self.model in listed else ", but does not list the model; check its name if turns fail"
         return [Finding(True, f"the server answers{unlisted}")]
+
+    async def choices(self, key: str, http: ClientSession) -> list[str]:
+        server = self._server
+        async with http.get(server.url("models"), headers=server.headers(), allow_redirects=False) as response:
+            match await read_json(response) if response.status == 200 else None:
+                case {"data": list(models)} | list(models):
+                    return [one["id"] for one in models if isinstance(one, dict) and isinstance(one.get("id"), str)]
+        return []
 
     @cached_property
     def _server(self) -> Server:

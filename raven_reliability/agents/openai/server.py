@@ -14,6 +14,7 @@ from raven_reliability.agents.openai.wire import Trouble
 from turns.runners.embedding import json_request
 from turns.runners.showing import Content
 from turns.runners.spool import Spool
+from turns.runners.trial import PROMPT, whole_body
 
 History = Sequence[tuple[str, str]]
 
@@ -37,13 +38,18 @@ class Server:
         hear: Callable[[str], None] = lambda _: None,
     ) -> str | Trouble:
         """Cancelling this closes the connection, which is how many servers learn that they should stop."""
-        headers = self.headers() | ({self.session_header: session} if self.session_header else {})
-        body = {"model": self.model, "messages": self._messages(prompt, history), "stream": self.streams}
+        body, headers = self._request(prompt, history, session)
         answer = await self._post(http, body, headers, hear, spool)
         if body["stream"] and isinstance(answer, Trouble) and answer.refuses_streams:
             answer = await self._post(http, body | {"stream": False}, headers, hear, spool)
             self.streams &= not isinstance(answer, str)
         return answer
+
+    async def ask_whole(self, http: ClientSession) -> str:
+        """The status and the body of the answer to the test prompt."""
+        request = json_request(*self._request(PROMPT, (), "probe"))
+        async with http.post(self.url("chat/completions"), **request, allow_redirects=False) as response:
+            return f"HTTP {response.status}\n{await whole_body(response)}"
 
     def url(self, path: str) -> URL:
         return self.base.with_path(f"{self.base.path.rstrip('/')}/{path}", keep_query=True)
@@ -54,6 +60,10 @@ class Server:
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key.reveal()}"
         return headers
+
+    def _request(self, prompt: Content, history: History, session: str) -> tuple[dict[str, Any], dict[str, str]]:
+        body = {"model": self.model, "messages": self._messages(prompt, history), "stream": self.streams}
+        return body, self.headers() | ({self.session_header: session} if self.session_header else {})
 
     async def _post(
         self,

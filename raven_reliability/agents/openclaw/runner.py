@@ -3,7 +3,7 @@
 import asyncio
 import re
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import field_validator
@@ -11,8 +11,8 @@ from yarl import URL
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Finding, check_url
-from raven_reliability.agents.openclaw import gateway, stopping
+from outbox.base.section import Ask, Finding, check_url
+from raven_reliability.agents.openclaw import gateway, stopping, trying
 from raven_reliability.agents.openclaw.causes import CAUSES
 from raven_reliability.agents.openclaw.gateway import Address, Fault
 from raven_reliability.agents.openclaw.sending import Sender
@@ -29,8 +29,10 @@ OTHERWISE = "check url, and that `openclaw gateway run` is running"
 
 
 class OpenClaw(Runner):
-    url: str
-    api_key: Secret
+    """OpenClaw, through its gateway."""
+
+    url: Annotated[str, Ask("The address of its gateway", "ws://127.0.0.1:18789")]
+    api_key: Annotated[Secret, Ask("Its token, which is gateway.auth.token in openclaw.json")]
 
     causes: ClassVar[Causes] = CAUSES + Runner.causes
     says_start: ClassVar[bool] = True
@@ -55,6 +57,12 @@ class OpenClaw(Runner):
                 return None
         except Fault as fault:
             return fault.code
+
+    async def try_out(self, http: ClientSession) -> Finding:
+        try:
+            return await trying.try_out(self._address(http))
+        except Fault as fault:
+            return Finding(False, f"[the gateway did not take it: {fault.code}]")
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         if code := await self.probe(http):

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator
-from functools import cache, cached_property
-from typing import ClassVar
+from functools import cached_property
+from typing import Annotated, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
 
 from outbox.base.causes import Causes
-from outbox.base.section import Finding
+from outbox.base.section import Ask, Finding
 from raven_reliability.agents.python import launch
 from raven_reliability.agents.python.causes import CAUSES
 from raven_reliability.agents.python.pool import Pool
@@ -20,7 +20,9 @@ SPARE_THREADS = 32  # for `asyncio.to_thread`, and for stopped calls that still 
 
 
 class Python(Runner):
-    target: str
+    """A Python function of yours."""
+
+    target: Annotated[str, Ask("The function, as module.name")]
     history_turns: int = Field(0, ge=0, le=1000)
     steps: bool = False
 
@@ -42,12 +44,12 @@ class Python(Runner):
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """A slow import is not a wrong target, and must not keep the other agents from starting."""
-        _, problem = _try_import(self.target)
+        _, problem = self._import
         if problem:
             yield "target", problem
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        finished, _ = _try_import(self.target)
+        finished, _ = self._import
         slow = (
             f"its target was still being imported after {launch.IMPORT_SECONDS:g} s; move slow work out of the import"
         )
@@ -72,11 +74,10 @@ class Python(Runner):
         """A pool ends with its worker's event loop."""
         return {}
 
-
-@cache
-def _try_import(target: str) -> tuple[bool, str | None]:
-    """Whether the import came to an end, and what is wrong with the target."""
-    try:
-        return True, launch.check(target)
-    except TimeoutError:
-        return False, None
+    @cached_property
+    def _import(self) -> tuple[bool, str | None]:
+        """Whether the import came to an end, and what is wrong with the target."""
+        try:
+            return True, launch.check(self.target)
+        except TimeoutError:
+            return False, None

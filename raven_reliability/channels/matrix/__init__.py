@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 from pydantic import Field
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Delay, Finding, HttpUrl
+from outbox.base.section import Ask, Delay, Finding, HttpUrl
 from outbox.ids import digest
 from outbox.transport import MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT, Refusal
-from raven_reliability.channels.chat import ChatTransport, Download, Inlet
-from raven_reliability.channels.matrix import media, rendering
+from raven_reliability.channels.chat import ChatTransport, Download, Inlet, Screen, Visit
+from raven_reliability.channels.matrix import first_steps, media, rendering
 from raven_reliability.channels.matrix.allowance import Allowance
 from raven_reliability.channels.matrix.api import Api
 from raven_reliability.channels.matrix.causes import CAUSES
@@ -34,8 +34,10 @@ EVENT_ID = re.compile(r"\$[A-Za-z0-9+/_-]{43}")
 
 
 class Matrix(ChatTransport):
-    homeserver: HttpUrl
-    access_token: Secret
+    """A Matrix account."""
+
+    homeserver: Annotated[HttpUrl, Ask("The homeserver's address, such as https://matrix.example.org")]
+    access_token: Annotated[Secret, Ask("The bot's access token, or Enter to log it in with its password")]
     placeholder_after_seconds: Delay | None = 8
     # The protocol sets no rate: each homeserver has its own.
     sends_per_second: float | None = Field(None, gt=0)
@@ -48,6 +50,8 @@ class Matrix(ChatTransport):
     reuses_placeholder: ClassVar[bool] = False  # an edit notifies nobody
     draft_every_seconds: ClassVar[float] = 5  # each is an event that the room keeps for ever
     chunk_limit: ClassVar[int] = rendering.CHUNK_BYTES
+    login_key: ClassVar[str] = "access_token"
+    how_to_write: ClassVar[str] = "Make a room with encryption off, invite the bot, and write this there"
 
     @staticmethod
     def measure(text: str) -> int:
@@ -90,6 +94,17 @@ class Matrix(ChatTransport):
     async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         api, allowed = self.api(http), digest(*sorted([*self.allow_from, *self.moderators]))
         await Sync(api, inlet, await api.whoami(), self.allows, self.encrypted_notice).run(allowed)
+
+    async def overhear(self, visit: Visit, http: ClientSession) -> None:
+        rooms = await first_steps.joined_rooms(self.api(http))
+        try:
+            await self.listen(visit, http)
+        finally:
+            await first_steps.leave_strangers(self.api(http), rooms, visit.owner)
+
+    async def log_in(self, screen: Screen, http: ClientSession) -> dict[str, Any] | Finding:
+        token = await first_steps.log_in(self.api(http), screen)
+        return token if isinstance(token, Finding) else {"access_token": token}
 
     async def gather(self, wanted: Wanted, http: ClientSession) -> About:
         place = Place.read(wanted.conversation, wanted.context)

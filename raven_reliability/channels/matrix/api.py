@@ -83,7 +83,7 @@ class Api:
             method,
             url,
             data=data,
-            headers={"Authorization": f"Bearer {self.token}", "Content-Type": type},
+            headers={"Content-Type": type} | ({"Authorization": f"Bearer {self.token}"} if self.token else {}),
             allow_redirects=False,
             timeout=TIMEOUTS,
         ) as response:

@@ -10,6 +10,8 @@ from raven_reliability.channels.splitting import preface_room, split_plain
 
 
 class Pull(Transport):
+    """An adapter of your own, or `chat`, which fetches the replies."""
+
     max_length: int | None = Field(None, ge=10)
     after_unknown: AfterUnknown = "mark"
 

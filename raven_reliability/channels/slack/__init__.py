@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 from django.conf import settings
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Delay, Finding, HttpUrl
+from outbox.base.section import Ask, Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing, Part
 from raven_reliability.channels.answers import UNREADABLE_CONTEXT
-from raven_reliability.channels.chat import ChatTransport, Download, Hooked, Inlet
+from raven_reliability.channels.chat import ChatTransport, Download, Hooked, Inlet, Visit
 from raven_reliability.channels.reading import UNREADABLE
 from raven_reliability.channels.slack import downloading
 from raven_reliability.channels.slack.api import Api, Bot
@@ -39,9 +39,11 @@ CATCH_UP_FIRST_SECONDS = 10  # live events wait this long for older ones; a late
 
 
 class Slack(ChatTransport):
-    bot_token: Secret
+    """A Slack app, made from the manifest in docs/channels/slack.md."""
+
+    bot_token: Annotated[Secret, Ask("The bot token (xoxb-…), from OAuth & Permissions")]
     signing_secret: Secret | None = None
-    app_token: Secret | None = None
+    app_token: Annotated[Secret | None, Ask("The app-level token (xapp-…), or Enter for the Events API")] = None
     api_url: HttpUrl = "https://slack.com/api/"
     placeholder_after_seconds: Delay | None = 8
 
@@ -55,6 +57,11 @@ class Slack(ChatTransport):
     @property
     def unknown_policy(self) -> AfterUnknown:
         return "look"
+
+    @property
+    def can_overhear(self) -> bool:
+        """The Events API posts only to a running service."""
+        return bool(self.app_token)
 
     @cached_property
     def identity(self) -> Identity:
@@ -141,6 +148,14 @@ class Slack(ChatTransport):
             await self._listen_on_a_socket(Api(http, self.api_url, self.app_token), catch_up)
         else:
             await catch_up.run()
+
+    async def overhear(self, visit: Visit, http: ClientSession) -> None:
+        """Slack sends again, to any socket of the app, what is not acknowledged."""
+        assert self.app_token
+        bot = await self._api(http).identify()
+        async with connected(Api(http, self.api_url, self.app_token)) as socket:
+            await visit.accept()
+            await socket.relay(visit, partial(Reader, visit.channel, bot, self.allows), acknowledges=False)
 
     async def _listen_on_a_socket(self, api: Api, catch_up: CatchUp) -> None:
         async def relay() -> None:

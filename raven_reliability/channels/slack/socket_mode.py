@@ -32,7 +32,7 @@ class Socket:
         finally:
             self._frames.put_nowait(None)
 
-    async def relay(self, inlet: Inlet, new_reader: Callable[[], Reader]) -> None:
+    async def relay(self, inlet: Inlet, new_reader: Callable[[], Reader], *, acknowledges: bool = True) -> None:
         """Returns when the socket is gone. Slack sends again what was not acknowledged."""
         while True:
             frames = [await self._frames.get(), *(self._frames.get_nowait() for _ in range(self._frames.qsize()))]
@@ -48,7 +48,7 @@ class Socket:
                 except UNREADABLE:
                     reader.skipped += 1
             await inlet.accept(reader.messages, skipped=reader.skipped)
-            for envelope_id in acks:
+            for envelope_id in acks if acknowledges else ():
                 await self._connection.send_json({"envelope_id": envelope_id})
             if disconnect_reason:
                 raise Deaf(disconnect_reason)

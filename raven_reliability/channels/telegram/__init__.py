@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
-from outbox.base.section import Delay, Finding, HttpUrl
+from outbox.base.section import Ask, Delay, Finding, HttpUrl
 from outbox.transport import ORDERED, AfterUnknown, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, UNREADABLE_CONTEXT
 from raven_reliability.channels.chat import ChatTransport, Download, Inlet
@@ -34,7 +34,9 @@ REACTIONS_AND_BUTTONS = Rate("reactions and buttons", 20, 1, burst=10)
 
 
 class Telegram(ChatTransport):
-    bot_token: Secret
+    """A Telegram bot."""
+
+    bot_token: Annotated[Secret, Ask("The bot's token, which @BotFather gives for /newbot")]
     api_url: HttpUrl = "https://api.telegram.org"
     placeholder_after_seconds: Delay | None = 1
 

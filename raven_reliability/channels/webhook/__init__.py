@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import json
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from aiohttp import ClientError, ClientRequest, ClientResponse, ClientSession
 from django.conf import settings
@@ -16,7 +17,7 @@ from outbox.base.causes import Causes
 from outbox.base.content import MAX_REQUEST_BYTES
 from outbox.base.http import read_json, retry_after
 from outbox.base.secret import Secret
-from outbox.base.section import Finding, HttpUrl
+from outbox.base.section import Ask, Finding, HttpUrl
 from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing, Transport
 from raven_reliability.channels.webhook.causes import CAUSES
@@ -25,8 +26,10 @@ SENT = Outcome(outcome="sent")
 
 
 class Webhook(Transport):
-    url: HttpUrl
-    secret: Secret
+    """Your program, which posts messages and gets signed replies."""
+
+    url: Annotated[HttpUrl, Ask("The address that replies are posted to")]
+    secret: Annotated[Secret, Ask(make=lambda: f"whsec_{base64.b64encode(os.urandom(32)).decode()}")]
 
     causes: ClassVar[Causes] = CAUSES + Transport.causes
 

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 
 from raven_reliability.client import Client, Refused
+from raven_reliability.config import binding
 from raven_reliability.errors import SetupError
 from raven_reliability.screen import open_screen
 from raven_reliability.terminal import Chat
@@ -34,7 +35,7 @@ class Command(BaseCommand):
 
 def _token_for(channel: str) -> str:
     if not settings.CONFIG_PATH.exists():
-        raise SetupError("There is no configuration yet. Run `raven-reliability serve` first.")
+        raise SetupError("There is no configuration yet. Run `raven-reliability init` or `serve` first.")
     if channel not in settings.CHANNELS or not settings.CHANNELS[channel].pulled:
         raise SetupError(f'Chat needs [channels.{channel}] with kind = "pull" in {settings.CONFIG_PATH}, or --channel.')
     for client in settings.CONFIG.clients.values():
@@ -44,7 +45,8 @@ def _token_for(channel: str) -> str:
 
 
 async def _chat(token: str, channel: str, conversation: str) -> None:
-    async with Client(settings.CONFIG.server.local_url, token) as client:
+    server = settings.CONFIG.server.model_copy(update={"bind": binding.given() or settings.CONFIG.server.bind})
+    async with Client(server.local_url, token) as client:
         try:
             await asyncio.wait_for(client.call("GET", "/turns?limit=1"), PATIENCE_SECONDS)
         except TimeoutError:

@@ -1,8 +1,8 @@
 import asyncio
+from argparse import ArgumentParser
 from collections.abc import Mapping
 from typing import Any
 
-from aiohttp import ClientError, ClientProxyConnectionError, ClientSession
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, connection
@@ -12,21 +12,35 @@ from outbox.base.http import open_session
 from outbox.base.section import Finding, Section
 from outbox.db import clock, sql
 from outbox.models import Channel
-from raven_reliability.management import gateways
+from raven_reliability.config import binding
+from raven_reliability.management import checks, gateways
+from raven_reliability.management.trying import try_agent
 from turns.models import AgentHold
 from turns.recovery.heartbeats import Role, is_alive
 
-PATIENCE_SECONDS = 15
-
 
 class Command(BaseCommand):
-    help = "Check the configuration, the database, each agent and each channel. It sends no message."
+    help = "Check the configuration, the database, each agent and each channel. Only --try sends a message."
     requires_system_checks = []
 
-    def handle(self, *args: Any, **options: Any) -> None:
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--try",
+            dest="tried",
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="AGENT",
+            help="Send these agents a fixed test prompt, and print each one's whole answer.",
+        )
+
+    def handle(self, *args: Any, tried: list[str], **options: Any) -> None:
+        if unknown := [name for name in tried if name not in settings.AGENTS]:
+            raise CommandError(f"There is no agent {unknown[0]}. The agents are: {', '.join(settings.AGENTS)}.")
         findings = [("configuration", finding) for finding in _configuration()]
         findings += _database()
         findings += asyncio.run(_agents_and_channels())
+        findings += asyncio.run(_trials(tried))
         for subject, finding in findings:
             self.stdout.write(f"{'ok  ' if finding.ok else 'FAIL'}  {subject}: {finding.text}")
         if faults := sum(not finding.ok for _, finding in findings):
@@ -35,9 +49,10 @@ class Command(BaseCommand):
 
 def _configuration() -> list[Finding]:
     if not settings.CONFIG_PATH.exists():
-        return [Finding(False, f"{settings.CONFIG_PATH} is missing; `raven-reliability serve` writes one")]
+        return [Finding(False, f"{settings.CONFIG_PATH} is missing; `raven-reliability init` writes one")]
     faults = [Finding(False, f"{key}: {fix}") for key, fix in settings.CONFIG.problems()]
-    return faults or [Finding(True, str(settings.CONFIG_PATH))]
+    bound = f"; `serve` was last given --bind {bind}, in place of server.bind" if (bind := binding.given()) else ""
+    return faults or [Finding(True, f"{settings.CONFIG_PATH}{bound}")]
 
 
 def _database() -> list[tuple[str, Finding]]:
@@ -85,18 +100,12 @@ async def _agents_and_channels() -> list[tuple[str, Finding]]:
     sections = {f"{table}.{name}": one for table, named in tables.items() for name, one in named.items()}
     sound = {subject: section for subject, section in sections.items() if not any(section.problems())}
     async with open_session() as http:
-        results = await asyncio.gather(*(_examine(section, http) for section in sound.values()))
+        results = await asyncio.gather(*(checks.examine(section, http) for section in sound.values()))
     return [(subject, finding) for subject, findings in zip(sound, results, strict=True) for finding in findings]
 
 
-async def _examine(section: Section, http: ClientSession) -> list[Finding]:
-    try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            return await section.examine(http) or [Finding(True, "its settings are sound")]
-    except ClientProxyConnectionError:
-        fix = "check that HTTPS_PROXY and HTTP_PROXY name an HTTP proxy that allows this host, or add it to NO_PROXY"
-        return [Finding(False, f"cannot be reached through the proxy; {fix}")]
-    except (ClientError, OSError) as error:
-        return [Finding(False, f"cannot be reached ({type(error).__name__}); check its URL, and that it is running")]
-    except ValueError:
-        return [Finding(False, "does not answer as its kind should; check its URL")]
+async def _trials(names: list[str]) -> list[tuple[str, Finding]]:
+    sound = {name: agent for name in names if not any((agent := settings.AGENTS[name]).problems())}
+    async with open_session() as http:
+        findings = await asyncio.gather(*(try_agent(agent, http) for agent in sound.values()))
+    return [(f"agents.{name}", finding) for name, finding in zip(sound, findings, strict=True)]

@@ -2,7 +2,7 @@ import os
 import resource
 import signal
 import time
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from contextlib import closing, suppress
 from typing import Any
 
@@ -10,6 +10,8 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 from django.db import connection
 
+from raven_reliability.config import binding, loading
+from raven_reliability.config.schema import Server
 from raven_reliability.serving import startup
 from raven_reliability.serving.control import Control
 from raven_reliability.serving.reloading import Reloads
@@ -24,8 +26,12 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--only", choices=["web", "workers"], help="Run one half of the service.")
+        parser.add_argument("--bind", type=_address, metavar="HOST:PORT", help="Listen here, not on server.bind.")
 
-    def handle(self, *args: Any, only: str | None, **options: Any) -> None:
+    def handle(self, *args: Any, only: str | None, bind: str | None, **options: Any) -> None:
+        if bind:
+            settings.CONFIG_SOURCE.bind = bind
+            settings.CONFIG = loading.load(settings.CONFIG_PATH, settings.CONFIG_SOURCE)
         self.stopping, self.had_terminal = False, os.isatty(1)
         with Control(settings.HOME) as control:
             self.reloads = Reloads(control, self._say)
@@ -67,6 +73,13 @@ class Command(BaseCommand):
             self.stdout.flush()
 
 
+def _address(written: str) -> str:
+    try:
+        return Server.is_host_and_port(written)
+    except ValueError as error:
+        raise ArgumentTypeError(error) from None
+
+
 def _prepare(*, web: bool, workers: bool) -> Halves:
     startup.check_config()
     if web:
@@ -75,7 +88,11 @@ def _prepare(*, web: bool, workers: bool) -> Halves:
     startup.prepare_database()
     connection.close()
     _allow_many_connections()
-    return (workers_half(claim) if workers else {}) | (web_half(startup.listen()) if web else {})
+    halves = workers_half(claim) if workers else {}
+    if web:
+        halves |= web_half(startup.listen())
+        binding.note(settings.CONFIG_SOURCE.bind)
+    return halves
 
 
 def _allow_many_connections() -> None:

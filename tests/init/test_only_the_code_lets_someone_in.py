@@ -1,0 +1,67 @@
+"""`init` learns the owner's id from a code, lets no stranger in, and takes no message from the service."""
+
+import pytest
+
+from tests.fakes import slack as team
+from tests.fakes.telegram import PERSON, FakeTelegram, Refused
+
+STRANGER = {"from": {"id": 666, "is_bot": False}}
+
+
+@pytest.fixture
+def telegram():
+    with FakeTelegram() as telegram:
+        telegram.flags = f"--agent echo --channel telegram --channel-api-url {telegram.url}"
+        telegram.flags += f" --channel-bot-token {telegram.token}"
+        yield telegram
+
+
+def test_telegram_keeps_every_message_and_a_stranger_who_writes_first_stays_out(init, telegram):
+    def write(code):
+        telegram.write(666, "hello 12345678", **STRANGER)
+        telegram.write(666, f"hello 00000000 {code[6:]}", **STRANGER)
+        telegram.write(PERSON, code.title())
+        telegram.write(666, code, **STRANGER)
+
+    telegram.write(PERSON, "written before")
+    init.on_code = write
+
+    assert init(telegram.flags).channels["telegram"].allow_from == [str(PERSON)]
+    assert len(telegram.updates) == 5
+    assert not any("offset" in call for call in telegram.made("getUpdates"))
+    assert not telegram.sent
+
+
+def test_without_the_code_nobody_is_let_in(init, telegram):
+    init.on_code = lambda code: telegram.write(666, "let me in", **STRANGER)
+    assert "the code did not come" in init.refusal(f"{telegram.flags} --wait 0.2")
+
+
+def test_a_bot_that_a_channel_has_is_not_listened_to(init, telegram):
+    init(f"{telegram.flags} --channel-allow-from 1,2")
+    assert "is that of channels.telegram" in init.refusal(telegram.flags)
+    assert not telegram.made("getUpdates")
+
+
+def test_if_another_program_listens_the_id_can_be_typed(init, telegram):
+    telegram.faults["getUpdates"].append(Refused(409, "Conflict: terminated by other getUpdates request"))
+    answers = [("user id", ""), ("user id", "@me"), ("all the same", ""), ("user id", "7")]
+
+    assert init(telegram.flags, answers).channels["telegram"].allow_from == ["7"]
+    assert "another_poller" in init.shown
+    assert len(telegram.made("getUpdates")) == 1
+
+
+def test_slack_is_left_to_send_everything_again(init):
+    async def push(*events):
+        for number, event in enumerate(events):
+            envelope = {"type": "events_api", "envelope_id": str(number), "payload": team.callback(event)}
+            await slack.sockets[-1].send_json(envelope)
+
+    with team.FakeSlack() as slack:
+        flags = f"--agent echo --channel slack --channel-api-url {slack.url}/api/ --channel-bot-token {team.BOT_TOKEN}"
+        assert "needs --channel-allow-from" in init.refusal(f"{flags} --channel-signing-secret secret")
+        init.on_code = lambda code: slack.call(push(slack.store("D2", "hi", user="UOTHER"), slack.store("D1", code)))
+        config = init(f"{flags} --channel-app-token {team.APP_TOKEN}")
+
+    assert (config.channels["slack"].allow_from, slack.acks) == ([team.PERSON], [])
