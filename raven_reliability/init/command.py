@@ -69,8 +69,8 @@ class Plan:
             menu = {f"agents.{name}": f"The {one.kind} agent that you have" for name, one in there.items()}
             kind = self._choose("agents", "What answers the messages?", menu | _menu("agents"))
             if kind in menu:
-                kind, name = None, kind.removeprefix("agents.")
-        if not kind:
+                name = kind.removeprefix("agents.")
+        if kind not in KINDS["agents"]:
             self._refuse_flags("agents")
             self.agent = name
             return

@@ -49,7 +49,7 @@ def value_of(field: FieldInfo, typed: str) -> Any:
     if is_secret(field):
         return typed
     try:
-        return TypeAdapter[Any](field.annotation).validate_python(typed)
+        return TypeAdapter[Any](field.annotation or str).validate_python(typed)
     except ValidationError as error:
         raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 

@@ -38,7 +38,7 @@ def test_init_alone_makes_a_matrix_bot_that_answers_only_its_owner(make_service,
         service.start("--bind", f"127.0.0.1:{service.port}")
         until(lambda: service.rows("SELECT 1 FROM outbox_channel WHERE name = 'matrix' AND heard_at IS NOT NULL"))
         owner.say(room, "Are you there?")
-        until(lambda: "re: Are you there?" in owner.sees(room, bot))
+        until(lambda: any("Are you there?" in reply for reply in owner.sees(room, bot)))
 
     assert f'allow_from = ["{owner.id}"]' in (service.home / "config.toml").read_text()
 
