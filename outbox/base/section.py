@@ -61,7 +61,8 @@ class Section(Strict):
 
     def fault(self, code: str) -> Finding:
         cause = self.cause_of(code)
-        return Finding(False, f"{cause.meaning} ({code}). {cause.remedy}", code)
+        where = f" It goes in `{cause.secret}`." if cause.secret else ""
+        return Finding(False, f"{cause.meaning} ({code}). {cause.remedy}{where}", code)
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """Yield (key, fix) for whatever would fail once we run, such as a secret that is not set."""

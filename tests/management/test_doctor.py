@@ -63,7 +63,7 @@ def test_every_fault_is_named_with_its_fix(doctor, receiver):
         passed, output = doctor(agents + receiver.config())
 
     assert not passed
-    assert "FAIL  agents.assistant: the server refuses the key (HTTP 401); correct api_key" in output
+    assert "FAIL  agents.assistant: The agent refuses our key (bad_key)" in output
     assert "agents.other.api_key: the environment variable UNSET_KEY is not set" in output
     assert "FAIL  agents.far" in output
     assert "FAIL  channels.shop: cannot be reached" in output
@@ -79,7 +79,8 @@ def test_a_held_agent_fails_although_its_list_of_models_needs_no_key(doctor):
     AgentHold.objects.create(id="assistant", code="no_credit", held_at=OwnHeartbeat(Role.WORKER).beat())
     with Models() as models:
         passed, output = doctor(model(models.url, '"right"'))
-    assert (passed, "agents.assistant: the service last could not use it (no_credit)" in output) == (False, True)
+    assert not passed
+    assert "the service last could not use it, and keeps trying. The model's account has no credit left" in output
 
 
 def test_a_missing_gateway_is_noticed(doctor, tmp_path, monkeypatch):

@@ -27,15 +27,15 @@ class Explanation:
 
 def of_channel(name: str, code: str) -> Explanation:
     """For the code of a channel, a conversation, a delivery or an attempt."""
-    return explain(f"channels.{name}", settings.CHANNELS.get(name) or NO_CHANNEL, code)
+    return _explain(f"channels.{name}", settings.CHANNELS.get(name) or NO_CHANNEL, code)
 
 
 def of_agent(name: str, code: str) -> Explanation:
     """For the code of a held agent, or the reason why a turn waits, failed or was interrupted."""
-    return explain(f"agents.{name}", settings.AGENTS.get(name) or NO_AGENT, code)
+    return _explain(f"agents.{name}", settings.AGENTS.get(name) or NO_AGENT, code)
 
 
-def explain(table: str, section: Section, code: str) -> Explanation:
+def _explain(table: str, section: Section, code: str) -> Explanation:
     """`table` is the section's place in config.toml, such as `channels.phone`."""
     cause = section.cause_of(code)
     remedy = cause.remedy.replace("NAME", table.partition(".")[2])

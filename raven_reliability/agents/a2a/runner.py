@@ -46,8 +46,7 @@ class A2A(Runner):
         except Fault as fault:
             if fault.code in ("a2a_32004", "a2a_32601"):
                 return [Finding(True, "the server cannot list tasks, so a send whose answer is lost parks its turn")]
-            fix = "correct api_key" if fault.code in wire.KEY_REFUSED else "check url, and that it runs A2A 1.0"
-            return [Finding(False, f"the server cannot be used ({fault.code}); {fix}")]
+            return [self.fault(fault.code)]
         return [Finding(True, "the server speaks A2A 1.0")]
 
     async def try_out(self, http: ClientSession) -> Finding:

@@ -13,7 +13,7 @@ from outbox.ids import new_id
 from raven_reliability.agents.hermes import submitting, trying
 from raven_reliability.agents.hermes.causes import CAUSES
 from raven_reliability.agents.hermes.following import Following
-from raven_reliability.agents.hermes.wire import KEY_REFUSED, UNREACHABLE, Fault, Server
+from raven_reliability.agents.hermes.wire import KEY_REFUSED, Fault, Server
 from turns.runners.base import Failure, Interrupted, NotSent, Result, Run, Runner
 from turns.runners.verbs import Hold, Line
 
@@ -72,14 +72,7 @@ class Hermes(Runner):
             code = fault.code
         else:
             code = await self.probe(http)
-        if not code:
-            return [Finding(True, "hermes answers, and takes the key")]
-        if code in KEY_REFUSED:
-            return [Finding(False, f"hermes refuses the key ({code}); set api_key to its API_SERVER_KEY")]
-        if code == UNREACHABLE:
-            fix = "check url, and that `hermes gateway run` is running with API_SERVER_ENABLED=true"
-            return [Finding(False, f"cannot be reached; {fix}")]
-        return [Finding(False, f"does not answer as hermes does ({code}); url must name its API server")]
+        return [self.fault(code) if code else Finding(True, "hermes answers, and takes the key")]
 
     def _server(self, http: ClientSession) -> Server:
         # hermes's own docs give its address with /v1, for chat-completions clients.

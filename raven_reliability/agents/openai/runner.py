@@ -128,11 +128,11 @@ class OpenAI(Runner):
         server = self._server
         async with http.get(server.url("models"), headers=server.headers(), allow_redirects=False) as response:
             if response.status in (401, 403):
-                return [Finding(False, f"the server refuses the key (HTTP {response.status}); correct api_key")]
+                return [self.fault(wire.BAD_KEY)]
             if response.status in (404, 405, 501) and URL(self.url).path.rstrip("/").endswith("/v1"):
                 return [Finding(True, "the server answers, but lists no models, so the key and model are unchecked")]
             if response.status != 200:
-                return [Finding(False, f"the server answers HTTP {response.status}; url usually ends in /v1")]
+                return [self.fault(f"http_{response.status}")]
             listed = json.dumps(await read_json(response), ensure_ascii=False)
         # Gateways take names that they do not list, so this is no failure.
         unlisted = "" if self.model in listed else ", but does not list the model; check its name if turns fail"

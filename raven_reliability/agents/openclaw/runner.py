@@ -12,20 +12,13 @@ from yarl import URL
 from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Ask, Finding, check_url
-from raven_reliability.agents.openclaw import gateway, stopping, trying
+from raven_reliability.agents.openclaw import stopping, trying
 from raven_reliability.agents.openclaw.causes import CAUSES
 from raven_reliability.agents.openclaw.gateway import Address, Fault
 from raven_reliability.agents.openclaw.sending import Sender
 from raven_reliability.agents.openclaw.work import Work
 from turns.runners.base import Result, Run, Runner
 from turns.runners.verbs import Line
-
-FIXES = {
-    gateway.BAD_KEY: "set api_key to its gateway.auth.token",
-    gateway.NOT_LOCAL: "it trusts its token alone only on loopback, so run beside it or through an SSH tunnel",
-    gateway.WRONG_PROTOCOL: f"use a version of OpenClaw that speaks protocol {gateway.PROTOCOL}",
-}
-OTHERWISE = "check url, and that `openclaw gateway run` is running"
 
 
 class OpenClaw(Runner):
@@ -66,7 +59,7 @@ class OpenClaw(Runner):
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         if code := await self.probe(http):
-            return [Finding(False, f"the gateway cannot be used ({code}); {FIXES.get(code, OTHERWISE)}")]
+            return [self.fault(code)]
         return [Finding(True, "OpenClaw's gateway takes the token")]
 
     async def cancel(self, handle: Any, http: ClientSession) -> bool:

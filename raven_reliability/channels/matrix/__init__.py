@@ -121,10 +121,7 @@ class Matrix(ChatTransport):
         try:
             me, rooms = await api.whoami(), await api.call("GET", "joined_rooms")
         except Refusal as refusal:
-            if refusal.status in (401, 403):
-                return [Finding(False, f"access_token is refused ({refusal.code}); log the bot in again for a new one")]
-            fix = "check that it is up, and is the address of the client API, without /_matrix"
-            return [Finding(False, f"homeserver does not answer as one ({refusal.code}); {fix}")]
+            return [self.fault(refusal.code)]
         findings = [Finding(True, f"access_token works; rooms joined: {len(rooms.get('joined_rooms', []))}")]
         if me in self.allow_from:
             fix = "its own messages are ignored, so give the bot an account of its own"

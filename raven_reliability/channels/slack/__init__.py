@@ -98,9 +98,9 @@ class Slack(ChatTransport):
         return downloading.download(self._api(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        findings = await examine_bot(self._api(http))
+        findings = await examine_bot(self._api(http), self.fault)
         if self.app_token:
-            findings += await examine_app(Api(http, self.api_url, self.app_token))
+            findings += await examine_app(Api(http, self.api_url, self.app_token), self.fault)
         return [*findings, INTERACTIVITY]
 
     async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:

@@ -1,7 +1,10 @@
 """What `doctor` says about a Slack app."""
 
+from collections.abc import Callable
+
 from outbox.base.section import Finding
-from raven_reliability.channels.slack.api import Api
+from raven_reliability.channels.slack.api import CREDENTIALS, Api
+from raven_reliability.channels.slack.causes import BAD_APP_TOKEN
 
 SCOPES = {
     "chat:write": "nothing can be sent",
@@ -19,11 +22,10 @@ SCOPES = {
 INTERACTIVITY = Finding(True, "buttons need Interactivity & Shortcuts turned on in the app, which cannot be checked")
 
 
-async def examine_bot(api: Api) -> list[Finding]:
+async def examine_bot(api: Api, fault: Callable[[str], Finding]) -> list[Finding]:
     answer = await api.call("auth.test")
     if answer.error:
-        fix = "copy the Bot User OAuth Token (xoxb-…) from OAuth & Permissions, and check api_url"
-        return [Finding(False, f"bot_token was not accepted ({answer.error}); {fix}")]
+        return [fault(answer.error)]
     if answer.scopes is None:
         return [Finding(True, "bot_token is accepted; Slack did not list its scopes")]
     granted = {scope.strip() for scope in answer.scopes.split(",")}
@@ -36,9 +38,8 @@ async def examine_bot(api: Api) -> list[Finding]:
     return missing or [Finding(True, "bot_token is accepted, and has every scope")]
 
 
-async def examine_app(api: Api) -> list[Finding]:
+async def examine_app(api: Api, fault: Callable[[str], Finding]) -> list[Finding]:
     """Asking for an address opens no socket, so it takes no events from a running service."""
     if error := (await api.call("apps.connections.open")).error:
-        fix = "turn on Socket Mode, and make an app-level token (xapp-…) with connections:write under Basic Information"
-        return [Finding(False, f"app_token was not accepted ({error}); {fix}")]
+        return [fault(BAD_APP_TOKEN if error in CREDENTIALS else error)]
     return [Finding(True, "app_token is accepted")]

@@ -114,7 +114,7 @@ class Telegram(ChatTransport):
         return files.download(self._bot(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        return await examine_bot(self._bot(http), [*self.allow_from, *self.moderators])
+        return await examine_bot(self._bot(http), [*self.allow_from, *self.moderators], self.fault)
 
     def _bot(self, http: ClientSession) -> Bot:
         return Bot(http, f"{self.api_url.rstrip('/')}/bot{self.bot_token.reveal()}")

@@ -1,5 +1,7 @@
 """What `doctor` asks Telegram. Never `getUpdates`, which would end a running listener's poll."""
 
+from collections.abc import Callable
+
 from outbox.base.section import Finding
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.telegram.api import Bot
@@ -10,13 +12,12 @@ PRIVACY = (
 )
 
 
-async def examine_bot(bot: Bot, senders: list[str]) -> list[Finding]:
+async def examine_bot(bot: Bot, senders: list[str], fault: Callable[[str], Finding]) -> list[Finding]:
     try:
         account = await bot.account()
     except Refusal as refusal:
-        fix = "copy bot_token again from @BotFather" if refusal.status == 401 else "check bot_token and api_url"
-        return [Finding(False, f"Telegram did not accept the token ({refusal.code}); {fix}")]
-    findings = [Finding(True, f"the token is that of @{account.username}"), await _webhook(bot)]
+        return [fault(refusal.code)]
+    findings = [Finding(True, f"the token is that of @{account.username}"), await _webhook(bot, fault)]
     if not account.reads_groups:
         findings.append(Finding(True, PRIVACY))
     if not all(sender == "*" or sender.isdecimal() for sender in senders):
@@ -25,11 +26,11 @@ async def examine_bot(bot: Bot, senders: list[str]) -> list[Finding]:
     return findings
 
 
-async def _webhook(bot: Bot) -> Finding:
+async def _webhook(bot: Bot, fault: Callable[[str], Finding]) -> Finding:
     try:
         webhook = await bot.call("getWebhookInfo")
     except Refusal as refusal:
         return Finding(True, f"could not tell whether a webhook is set ({refusal.code})")
     if isinstance(webhook, dict) and webhook.get("url"):
-        return Finding(False, "a webhook is set, so polling is refused; call the Bot API's deleteWebhook")
+        return fault("webhook_set")
     return Finding(True, "no webhook is set")

@@ -16,6 +16,7 @@ from raven_reliability.config import binding
 from raven_reliability.management import checks, gateways
 from raven_reliability.management.trying import try_agent
 from turns.models import AgentHold
+from turns.monitoring import causes
 from turns.recovery.heartbeats import Role, is_alive
 
 
@@ -42,7 +43,8 @@ class Command(BaseCommand):
         findings += asyncio.run(_agents_and_channels())
         findings += asyncio.run(_trials(tried))
         for subject, finding in findings:
-            self.stdout.write(f"{'ok  ' if finding.ok else 'FAIL'}  {subject}: {finding.text}")
+            text = _why(subject, finding.code) if finding.code else finding.text
+            self.stdout.write(f"{'ok  ' if finding.ok else 'FAIL'}  {subject}: {text}")
         if faults := sum(not finding.ok for _, finding in findings):
             raise CommandError(f"{faults} to mend.")
 
@@ -84,15 +86,20 @@ def _stored_trouble() -> list[tuple[str, Finding]]:
     if not is_alive(Role.WORKER, clock.now()):
         return []
     holds = AgentHold.objects.filter(id__in=settings.AGENTS)
-    troubles = [(f"agents.{hold.id}", "could not use it", hold.code) for hold in holds]
+    troubles = [(f"agents.{hold.id}", "use it", hold.code) for hold in holds]
     for channel in Channel.objects.filter(name__in=settings.CHANNELS):
-        troubles.append((f"channels.{channel.name}", "could not send", channel.held_code))
-        troubles.append((f"channels.{channel.name}", "could not listen", channel.deaf_code))
+        troubles.append((f"channels.{channel.name}", "send", channel.held_code))
+        troubles.append((f"channels.{channel.name}", "listen", channel.deaf_code))
     return [
-        (subject, Finding(False, f"the service last {trouble} ({code}); it keeps trying"))
-        for subject, trouble, code in troubles
+        (subject, Finding(False, f"the service last could not {verb}, and keeps trying. {_why(subject, code)}"))
+        for subject, verb, code in troubles
         if code
     ]
+
+
+def _why(subject: str, code: str) -> causes.Explanation:
+    table, _, name = subject.partition(".")
+    return (causes.of_agent if table == "agents" else causes.of_channel)(name, code)
 
 
 async def _agents_and_channels() -> list[tuple[str, Finding]]:

@@ -187,7 +187,7 @@ def test_doctor_says_what_to_mend(remote):
     remote.key = "another"
     assert "API_SERVER_KEY" in asyncio.run(examine(remote.url))[1]
     remote.key = KEY
-    assert "url must name" in asyncio.run(examine(f"{remote.url}/elsewhere"))[1]
+    assert "does not answer as hermes does" in asyncio.run(examine(f"{remote.url}/elsewhere"))[1]
     remote.down()
     assert "API_SERVER_ENABLED" in asyncio.run(examine(remote.url))[1]
     assert remote.runs == []

@@ -52,6 +52,7 @@ def test_on_joining_only_what_followed_the_invitation_is_heard(rig):
     rig.start()
     assert heard_before_the_end(rig, room) == ["after"]
     assert strangers_room not in rig.bot.call("GET", "joined_rooms")["joined_rooms"]
+    rig.until(Channel.objects.filter(ignored_messages=1).exists)
 
 
 def test_an_invitation_that_cannot_be_taken_up_yet_survives_a_restart_and_blocks_nothing(rig):
@@ -106,6 +107,7 @@ def test_in_a_group_a_mention_starts_a_turn_which_is_answered_in_its_thread(rig)
     rig.person.say(room, "@bob more small talk", in_thread(root))
     rig.person.say(room, "!status", in_thread(root))
     assert heard_before_the_end(rig, room) == ["hello", "!status"]
+    rig.until(Channel.objects.filter(ignored_messages=1).exists)
     assert Turn.objects.filter(conversation__address=f"{room}/{root}").count() == 2
     rig.settle()
     (answer,) = [one["content"] for one in rig.person.events(room, rig.bot) if one["content"]["body"] == "hello"]

@@ -183,7 +183,7 @@ def test_a_place_that_is_gone_or_unreadable_is_rejected_and_never_widened(rig):
 def test_doctor_says_which_key_to_mend(rig):
     assert [finding.ok for finding in with_session(rig.channel.examine)] == [True]
     rig.fail("/whoami", error(404))
-    assert with_session(rig.channel.examine)[0].text.startswith("homeserver")
+    assert "`homeserver`" in with_session(rig.channel.examine)[0].text
     rig.bot.call("POST", "logout", body={})
     (finding,) = with_session(rig.channel.examine)
-    assert (finding.ok, finding.text.split()[0]) == (False, "access_token")
+    assert (finding.ok, finding.code, "`access_token`" in finding.text) == (False, "M_UNKNOWN_TOKEN", True)

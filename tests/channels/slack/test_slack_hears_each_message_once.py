@@ -282,7 +282,7 @@ def test_an_upgrade_runs_no_remark_that_the_earlier_version_passed_over(slack, h
 def test_a_refused_token_makes_the_channel_unhealthy_until_it_is_taken(slack, start):
     slack.faults["apps.connections.open"] = ["invalid_auth"]
     run_until = start(socket=True)
-    run_until(lambda: Channel.objects.filter(deaf_code="invalid_auth").exists())
+    run_until(lambda: Channel.objects.filter(deaf_code="bad_app_token").exists())
     run_until(lambda: slack.sockets and not Channel.objects.get().deaf_code)
 
 
