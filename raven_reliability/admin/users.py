@@ -9,7 +9,7 @@ from django.contrib.auth.forms import AdminPasswordChangeForm, PasswordChangeFor
 from django.contrib.auth.models import Group, Permission, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from raven_reliability.admin import roles
 from raven_reliability.admin.buttons import BUTTONS
@@ -159,4 +159,5 @@ class GroupAdmin(KeepsAnAdmin):
 
     def may(self, group: Group) -> str:
         held = {".".join(names) for names in group.permissions.values_list("content_type__app_label", "codename")}
-        return "; ".join(label for name, label in PERMISSIONS.items() if name in held) or "Nothing"
+        labels = [(label,) for name, label in PERMISSIONS.items() if name in held]
+        return format_html_join("", "<div>{}</div>", labels) or "Nothing"

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 Json = dict[str, Any]
 
 TOKEN = (
-    "The `token` of a `[clients.NAME]` table in the service's `config.toml`, which the first start writes as "
-    "`[clients.local]`. `serve` prints where that file is. To add a client, give it a table with a long random `token` "
-    "and its `channels` or `agents`, and run `raven-reliability reload`. An admin's password is no token."
+    "Use the `token` of a `[clients.NAME]` table in the service's `config.toml`, or the file or variable that it "
+    "names. A new installation has `[clients.local]`, and `serve` prints where `config.toml` is. To add a client, "
+    "write such a table with a long random `token` and its `channels` or `agents`, and run `raven-reliability reload`."
 )
 INTRODUCTION = """\
 ### Get a token
@@ -29,7 +29,7 @@ curl {url}/api/v1/turns \\
   -d '{message}'
 ```
 
-The examples use the channel `local`, which the first start writes, and a pull agent `coder`. `GET /api/v1/client` gives
+The examples use the channel `local`, which a new installation has, and a pull agent `coder`. `GET /api/v1/client` gives
 the names that your token may use. On a pull channel such as `local`, `POST /api/v1/attempts` then gives the reply.
 
 ### Errors

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from outbox.base.content import MAX_REQUEST_BYTES
 from tests.harness.service import TOKEN
-from tests.web.rig import CONFIG, answer, call, head, message
+from tests.web.rig import answer, call, head, message
 
 SIGNED = {"Authorization": f"Bearer {TOKEN}"}
 REQUESTS = [
@@ -33,7 +33,7 @@ REQUESTS = [
 
 
 def test_the_service_answers_as_djangos_own_handler_does(service, db, client, configure):
-    configure(CONFIG)
+    configure((service.home / "config.toml").read_text())
     for method, path, body, headers in REQUESTS:
         real = service.request(method, path, body, headers)
         plain = client.generic(method, path, body, headers=headers)
