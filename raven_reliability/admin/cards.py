@@ -17,7 +17,7 @@ MILD = ("paused", "dead_worker", "behind", "held_conversations", "store_filling"
 
 def card(request: HttpRequest, concern: Concern, now: datetime) -> dict[str, Any]:
     model, filters, buttons = _remedy(concern)
-    has_rows = concern.kind != "held" or concern.tally
+    has_rows = concern.kind != "held" or concern.tally  # it may have nothing to send
     return {
         "is": concern,
         "since": age(concern.since, now),

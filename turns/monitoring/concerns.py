@@ -126,7 +126,7 @@ def _of_the_store(used: int) -> Iterator[Concern]:
 
 
 def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
-    row, name, waiting = channel.row, channel.name, counted(channel.unsent.count, "message")
+    row, name, waiting = channel.row, channel.name, counted(channel.unsent_deliveries, "delivery", "deliveries")
     if row.paused:
         cause = f"It accepts, but holds {counted(channel.turns.waiting.count, 'turn')} and {waiting}."
         advice = f"Resume it. {_expiry_warning(channel, now)}"
@@ -134,7 +134,7 @@ def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
     if row.held_at:
         title, why = f"{name} cannot send", causes.of_channel(name, row.held_code)
         advice = why.remedy
-        if channel.unsent:
+        if channel.unsent_deliveries:
             title, advice = f"{title}, with {waiting} waiting", f"{advice} What waits then goes out by itself."
         yield Concern("held", name, title, why.meaning, advice, row.held_at, channel.unsent, row.held_code)
     if row.deaf_code:
@@ -174,9 +174,10 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
 def _left_behind(channel: ChannelHealth) -> Iterator[Concern]:
     name = channel.name
     if channel.is_failing:
-        failed, (agent, code) = channel.failed_turns, channel.commonest_failure
+        failed, (agent, code) = channel.failed_turns, max(channel.faults, key=channel.faults.__getitem__)
         title, why = f"{counted(failed.count, 'turn')} on {name} failed in the last hour", causes.of_agent(agent, code)
-        yield Concern("failing", name, title, why.meaning, why.remedy, failed.oldest_at, failed, code)
+        cause = why.meaning if len(channel.faults) == 1 else f"They have several causes. The commonest: {why.meaning}"
+        yield Concern("failing", name, title, cause, why.remedy, None, failed, code)
     if parked := channel.turns.interrupted:
         title = f"{counted(parked.count, 'turn')} on {name} interrupted"
         cause = "A crash cut the run off, and its side effects may have happened. Each sender is told."

@@ -67,7 +67,7 @@ class ChannelHealth:
     first_expiry_at: datetime | None  # of the turns that wait
     failed_turns: Tally  # in the last hour
     is_failing: bool
-    commonest_failure: tuple[str, str]  # an agent and a code
+    faults: dict[tuple[str, str], int]  # how many runs failed, by agent and code
     unsent_deliveries: int
     unsent: Tally  # messages
     due: Tally  # of those, the ones that nothing holds back, timed from when they came due
@@ -183,7 +183,7 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
             first_expiry_at=expiries.total(channel=row.id).oldest_at,
             failed_turns=failures.total(channel=row.id),
             is_failing=is_failing,
-            commonest_failure=max(faults, key=faults.__getitem__, default=("", "")),
+            faults=faults,
             unsent_deliveries=deliveries.get(row.id, 0),
             unsent=unsent.total(channel=row.id),
             due=due.total(channel=row.id),
@@ -204,7 +204,7 @@ def _failures(now: datetime) -> _Groups:
 
 
 def _faults(failures: _Groups, row: Channel) -> dict[tuple[str, str], int]:
-    """How many runs failed, by agent and code. The turns that were merged into one add nothing."""
+    """The turns that were merged into a run add nothing."""
     return {
         (agent, code): tally.count
         for agent in failures.by("agent", channel=row.id)

@@ -81,6 +81,13 @@ def test_forty_turns_that_just_failed_are_counted_explained_and_can_be_retried(a
     assert (shop()["health"], shop()["failed_turns"]) == ("ok", 0)
 
 
+def test_of_several_causes_the_commonest_is_explained():
+    end(2, "deadline")
+    end(3, "crash_loop")
+
+    assert (concern("failing")["code"], "several causes" in concern("failing")["cause"]) == ("crash_loop", True)
+
+
 def test_a_turn_counts_from_when_it_failed_however_long_it_had_waited(clock):
     TurnFactory()
     clock.advance(86401)

@@ -14,8 +14,6 @@ from turns.monitoring.concerns import span
 from turns.monitoring.overview import read_overview
 from turns.monitoring.report import as_plain_data
 
-COUNTS = ("failed_turns", "unsent_deliveries", "failed_deliveries")
-
 
 class Command(OperatorCommand):
     help = "Show what needs a person, and who is waiting on each channel and agent."
@@ -41,17 +39,23 @@ def _readable(report: dict[str, Any], colours: bool) -> str:
         if not report["concerns"]:
             console.print(Text("Nothing needs a person.", "green"))
         console.print(Text(f"Workers running: {report['workers']}"))
-        console.print(_channels(report["channels"]), _agents(report["agents"]))
+        console.print(_turns(report["channels"]), _deliveries(report["channels"]), _agents(report["agents"]))
     return output.get().rstrip()
 
 
-def _channels(channels: dict[str, Any]) -> Table:
-    turns = ("Waiting", "Running", "Asking", "Interrupted", "Failed in\nlast hour")
-    table = _table("Channel", "Health", *turns, "Unsent\ndeliveries", "Failed\ndeliveries", "Oldest\nwait")
+def _turns(channels: dict[str, Any]) -> Table:
+    table = _table("Channel", "Health", "Waiting", "Running", "Asking", "Interrupted", "Failed in\nlast hour")
     for name, channel in channels.items():
         health = channel["health"] + (f" ({channel['code']})" if channel["code"] else "")
-        counts = [*channel["turns"].values(), *(channel[key] for key in COUNTS)]
-        table.add_row(name, health, *(f"{count:,}" for count in counts), _span(channel["oldest_wait_seconds"]))
+        table.add_row(name, health, *(f"{count:,}" for count in [*channel["turns"].values(), channel["failed_turns"]]))
+    return table
+
+
+def _deliveries(channels: dict[str, Any]) -> Table:
+    table = _table("Channel", "Kind", "Unsent deliveries", "Failed deliveries", "Oldest wait")
+    for name, channel in channels.items():
+        counts = (f"{channel[key]:,}" for key in ("unsent_deliveries", "failed_deliveries"))
+        table.add_row(name, channel["kind"], *counts, _span(channel["oldest_wait_seconds"]))
     return table
 
 
