@@ -1,8 +1,10 @@
 """Public ids, index keys and fingerprints."""
 
 import hashlib
+import re
 import secrets
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from django.db import models
@@ -10,6 +12,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.crypto import salted_hmac
 
 ID_PATTERN = "[0-9a-f]{24}"
+ROUNDS = 10  # as in FF1, the standard Feistel cipher for values this short
 
 
 def new_id() -> str:
@@ -25,9 +28,42 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=12).hexdigest()
 
 
+def short_digest(value: str) -> str:
+    """What a search finds a value by. Two values can share one, and like any digest it is never shown."""
+    return hashlib.sha256(value.encode()).hexdigest()[:8]
+
+
 def fingerprint(value: str) -> str:
     """What operators see in place of a private value. It is keyed, so it cannot be matched against guesses."""
-    return salted_hmac("fingerprint", value, algorithm="sha256").hexdigest()[:8] if value else ""
+    return fingerprint_of(short_digest(value)) if value else ""
+
+
+def fingerprint_of(short: str) -> str:
+    """A short digest, encrypted. So one index serves a value and its fingerprint, and no row depends on the key."""
+    return encipher(bytes.fromhex(short)).hex()
+
+
+def digest_behind(shown: str) -> str | None:
+    """The short digest that a fingerprint stands for. None if this cannot be a fingerprint."""
+    return decipher(bytes.fromhex(shown)).hex() if re.fullmatch("[0-9a-fA-F]{8}", shown) else None
+
+
+def encipher(data: bytes) -> bytes:
+    """A keyed permutation of the strings of one even length."""
+    return _feistel(data, range(ROUNDS))
+
+
+def decipher(data: bytes) -> bytes:
+    return _feistel(data, reversed(range(ROUNDS)))
+
+
+def _feistel(data: bytes, rounds: Iterable[int]) -> bytes:
+    key, half = salted_hmac("fingerprint", "", algorithm="sha256").digest(), len(data) // 2
+    left, right = data[:half], data[half:]
+    for number in rounds:
+        noise = hashlib.shake_256(key + bytes([number]) + right).digest(half)
+        left, right = right, (int.from_bytes(left) ^ int.from_bytes(noise)).to_bytes(half)
+    return right + left
 
 
 class IdField(models.CharField):  # type: ignore[type-arg]

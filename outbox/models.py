@@ -148,6 +148,11 @@ class DeliveryRecord(Row):
             models.Index(fields=["created_at"], condition=Q(erased=False), name="deliveries_to_erase"),
             models.Index(fields=["created_at"], condition=Q(abandoned=True), name="deliveries_cancelled"),
             models.Index(fields=["failed_at"], condition=Q(failed_at__isnull=False), name="deliveries_failed"),
+            # A turn's delivery is found through its turn, and so pays for neither of these.
+            models.Index(fields=["channel", "created_at"], condition=Q(turn_id=None), name="proactive_by_channel"),
+            models.Index(
+                fields=["conversation", "created_at"], condition=Q(turn_id=None), name="proactive_by_conversation"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -14,6 +14,13 @@ from turns.runners.policy import Policy, policy_of
 PULL_WORKER = "pull worker"  # the holder of every lease that is claimed through the API
 DELETED = "deleted"  # the public reason for cancelling a message that its sender has deleted
 QUESTION, INTERRUPTED = "question", "interrupted"  # the public reasons for `awaiting_confirmation`
+# A turn's large columns, which no status or list needs.
+CONTENT = ("text", "about", "prompt", "reply", "question", "answer", "attachments", "handle")
+
+
+def session_key(conversation_id: str, session_from: int) -> str:
+    """The key under which an agent keeps a conversation. A /new changes it."""
+    return digest(conversation_id, session_from) if session_from else conversation_id
 
 
 class RunColumns(Row):
@@ -89,7 +96,9 @@ class Turn(RunColumns):
 
     message_id = models.TextField()
     key_digest = IdField()  # of its conversation and `message_id`
+    message_digest = IdField(null=True)  # the `short_digest` of `message_id`, to search by
     sender = models.TextField(blank=True)
+    sender_digest = IdField(null=True)  # likewise, if it has a sender
     origin = models.TextField(blank=True)
     text = models.TextField(blank=True)
     text_digest = IdField()  # outlives the text, to tell a repeat from a reused id
@@ -147,7 +156,20 @@ class Turn(RunColumns):
             models.Index(fields=["conversation"], condition=Q(phase="interrupted"), name="turns_interrupted"),
             models.Index(fields=["accepted_at", "id"], name="turns_by_age"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="failed"), name="turns_failed"),
+            models.Index(fields=["ended_at"], condition=Q(state="failed"), name="turns_failed_lately"),
             models.Index(fields=["accepted_at", "id"], condition=Q(state="cancelled"), name="turns_cancelled"),
+            # For `history.py`. A turn enters these three once, at its end, and accepting it writes none of them.
+            models.Index(
+                fields=["message_digest", "accepted_at"], condition=Q(deadline_at=None), name="turns_by_message"
+            ),
+            models.Index(
+                fields=["sender_digest", "accepted_at"],
+                condition=Q(deadline_at=None, sender_digest__isnull=False),
+                name="turns_by_sender",
+            ),
+            models.Index(
+                fields=["channel", "agent", "accepted_at"], condition=Q(deadline_at=None), name="turns_by_channel"
+            ),
         ]
         constraints = [
             models.UniqueConstraint(fields=["key_digest"], name="one_turn_per_message"),
@@ -188,8 +210,7 @@ class Turn(RunColumns):
 
     @property
     def session(self) -> str:
-        """The key under which an agent keeps this conversation. A /new changes it."""
-        return digest(self.conversation_id, self.session_from) if self.session_from else self.conversation_id
+        return session_key(self.conversation_id, self.session_from)
 
 
 class Lease(Row):

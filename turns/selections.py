@@ -40,6 +40,22 @@ def turns_in(state: str, turns: QuerySet[Turn]) -> QuerySet[Turn]:
     return sorted_after_reading(turns & unfinished_turns(), "accepted_at")
 
 
+def out_of_the_ordinary(model: type[Any], *, ended_too: bool) -> QuerySet[Any]:
+    """The ids of unfinished turns, or of pending and failed deliveries. `ended_too` adds those that ended badly."""
+    parts: list[QuerySet[Any]]
+    if model is Turn:
+        parts = [
+            unfinished_turns(),
+            *(Turn.objects.filter(state=state) for state in ["failed", "cancelled"] * ended_too),
+        ]
+    else:
+        parts = [
+            deliveries_in(state, model.objects.all()) for state in ["pending", "failed"] + ["cancelled"] * ended_too
+        ]
+    first, *others = (part.order_by().values("id") for part in parts)
+    return first.union(*others, all=True)
+
+
 def deliveries_in(state: str, deliveries: QuerySet[DeliveryRecord]) -> QuerySet[DeliveryRecord]:
     deliveries = deliveries.filter(state=state)
     match state:

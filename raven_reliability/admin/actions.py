@@ -10,6 +10,7 @@ from django.contrib import messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core import signing
+from django.db.models import Max
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 
@@ -17,7 +18,9 @@ from outbox.db import clock
 from outbox.models import Channel
 from outbox.operations.bulk import Rows, Target
 from raven_reliability.admin.buttons import Button
+from raven_reliability.admin.filters import spans_history
 from raven_reliability.admin.words import url, with_code
+from turns.selections import out_of_the_ordinary
 
 MOST_ROWS = 10_000
 CONFIRM_WITHIN_SECONDS = 3600
@@ -30,12 +33,17 @@ def confirm(
 ) -> HttpResponse:
     """The form carries the rows and their present state, signed. A row that matches or changes later is skipped."""
     action = button.action
+    # No action fits a row that ended as usual, and counting those would read all of history.
+    if uncounted := bool(chosen_by) and "id" not in chosen_by and spans_history(button.model, request.GET):
+        rows = rows.filter(id__in=out_of_the_ordinary(button.model, ended_too=action.revives))
     eligible = action.targets(rows, chosen_by)
     targets = eligible[:MOST_ROWS]
     spared = rows.filter(action.fits & action.spares(chosen_by)).count()
-    left_out = {"in another state": rows.count() - len(eligible) - spared, "that someone cancelled on purpose": spared}
+    unfit = 0 if uncounted else rows.count() - len(eligible) - spared
+    left_out = {"in another state": unfit, "that someone cancelled on purpose": spared}
     skipped = {why: count for why, count in left_out.items() if count > 0}
-    job = {"targets": targets, "done": 0, "skipped": skipped, "back": back}
+    job = {"targets": targets, "done": 0, "skipped": skipped, "back": back, "twice": False}
+    job["logged"] = LogEntry.objects.aggregate(last=Max("id"))["last"] or 0
     context |= {
         "title": f"{button.label} {button.rows(len(targets))}?" if targets else f"Nothing to {button.name}",
         "warnings": [with_code(words) for words in button.warnings_for([target.key for target in targets])],
@@ -59,7 +67,9 @@ def carry_out(request: HttpRequest, button: Button, context: dict[str, Any]) -> 
     skipped, handled, until = Counter(job["skipped"]), 0, time.monotonic() + SLICE_SECONDS
     for results in button.action.apply([Target(*each) for each in job["targets"]], partial(_log, request, button)):
         handled += len(results)
-        refusals = [f"because {refusal}" for refusal in results.values() if refusal]
+        repeated = _done_already(request, button, job, [key for key, refusal in results.items() if refusal])
+        refusals = [f"because {refusal}" for key, refusal in results.items() if refusal and key not in repeated]
+        job["twice"] = job["twice"] or bool(repeated)
         skipped.update(refusals)
         job["done"] += len(results) - len(refusals)
         if time.monotonic() > until:
@@ -68,6 +78,7 @@ def carry_out(request: HttpRequest, button: Button, context: dict[str, Any]) -> 
 
     report = f"{button.action.done} {button.rows(job['done'])}"
     report += "".join(f"; skipped {count:,} {why}" for why, count in skipped.items()) + "."
+    report += " You confirmed this twice, and it was done once." if job["twice"] else ""
     if job["targets"]:
         progress = {"title": f"{len(job['targets']):,} to go", "report": report}
         return _page(request, button, job, context | progress)
@@ -75,8 +86,14 @@ def carry_out(request: HttpRequest, button: Button, context: dict[str, Any]) -> 
     return HttpResponseRedirect(job["back"])
 
 
+def _done_already(request: HttpRequest, button: Button, job: dict[str, Any], keys: list[str]) -> set[str]:
+    """Those that this user has changed in this way since the confirmation was shown, as by a double click."""
+    theirs = LogEntry.objects.filter(id__gt=job["logged"], user_id=str(request.user.pk), object_repr__in=keys)
+    return set(theirs.filter(change_message=button.action.done).values_list("object_repr", flat=True))
+
+
 def _salt(request: HttpRequest, button: Button) -> str:
-    return f"confirmed:{button.name}:{request.user.pk}"
+    return f"confirmation:{button.name}:{request.user.pk}"
 
 
 def _page(request: HttpRequest, button: Button, job: dict[str, Any], context: dict[str, Any]) -> HttpResponse:

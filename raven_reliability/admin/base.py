@@ -11,10 +11,13 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 
+from outbox.base.content import MAX_ID_LENGTH, clean
 from outbox.operations.bulk import Rows
 from raven_reliability.admin import actions, search
 from raven_reliability.admin.buttons import BUTTONS, Button
+from raven_reliability.admin.filters import spans_history
 from raven_reliability.admin.words import url
+from turns.history import newest_on
 
 LAST_PAGE = 100_000
 
@@ -27,7 +30,7 @@ class UncountedList(ChangeList):
         """Find the page's ids first, with no join that could lead the planner off the filter's index."""
         page = min(max(self.page_num, 1), LAST_PAGE)
         start = (page - 1) * self.list_per_page
-        ids = list(self.queryset.values_list("pk", flat=True)[start : start + self.list_per_page + 1])
+        ids = self._ids(request, start, start + self.list_per_page + 1)
         admin: Any = self.model_admin
         rows = admin.for_listing(self.model._default_manager.all()).in_bulk(ids[: self.list_per_page])
         self.result_list = [rows[pk] for pk in ids if pk in rows]
@@ -35,6 +38,18 @@ class UncountedList(ChangeList):
         self.show_admin_actions, self.can_show_all, self.multi_page = bool(ids), False, False
         self.newer = self.get_query_string({PAGE_VAR: page - 1}) if page > 1 else ""
         self.older = self.get_query_string({PAGE_VAR: page + 1}) if len(ids) > self.list_per_page else ""
+
+    def _ids(self, request: HttpRequest, start: int, end: int) -> list[Any]:
+        channel, agent = request.GET.get("channel", ""), request.GET.get("agent", "")
+        is_plain = request.GET.keys() <= {"channel", "agent", "state", PAGE_VAR}
+        # Walking all rows by age would take long to fill a page for a channel or an agent that is seldom used.
+        if (channel or agent) and is_plain and spans_history(self.model, request.GET):
+            return newest_on(self.model, channel, agent, "state" in request.GET, end)[start:]
+        return list(self.queryset.values_list("pk", flat=True)[start:end])
+
+    @property
+    def found(self) -> Any:
+        return next((spec for spec in self.filter_specs if isinstance(spec, search.Found)), None)
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -121,19 +136,17 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         filters = {key: value for key, value in request.GET.items() if value and key != PAGE_VAR}
         whole = [(button.label, button.url(**filters)) for button in self.buttons(request)] if filters else []
         context = {"whole_filter": whole, "search_url": self.searchable and url(self.model, "search")}
-        searched = {"found": request.GET.get("found"), "matches": search.recall(request)}
-        return super().changelist_view(request, context | searched)
+        return super().changelist_view(request, context)
 
     def search_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.searchable and self.has_view_permission(request)):
             raise PermissionDenied
-        value = (request.POST or request.GET).get("q", "").strip().replace("\0", "\ufffd")
+        value = clean((request.POST or request.GET).get("q", "")).strip()[: MAX_ID_LENGTH + 1]
         if request.method == "GET" and "q" not in request.GET:  # a new login returns here, without what was posted
             messages.warning(request, "Your login had expired, so nothing was searched for. Search again.")
         if not value:
             return HttpResponseRedirect(url(self.model, "changelist"))
-        found = search.keep(request, search.find(self.model, value))
-        return HttpResponseRedirect(url(self.model, "changelist", found=found))
+        return HttpResponseRedirect(url(self.model, "changelist", found=search.begin(self.model, value)))
 
     def act_view(self, request: HttpRequest, name: str) -> HttpResponse:
         """A GET only asks for confirmation, for the rows of the filter in its URL. No filter means no rows.

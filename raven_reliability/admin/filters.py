@@ -1,6 +1,6 @@
 """All that a URL can filter by."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +12,12 @@ from outbox.models import Channel, DeliveryRecord
 from outbox.operations.bulk import Rows
 from turns.models import INTERRUPTED, QUESTION, Turn
 from turns.selections import deliveries_in, failed_lately, sorted_after_reading, turns_in
+
+
+def spans_history(model: type[Any], query: Mapping[str, Any]) -> bool:
+    """Whether these filters leave in the turns that completed, or the deliveries that were delivered."""
+    usual = {Turn: Turn.State.COMPLETED, DeliveryRecord: DeliveryRecord.State.DELIVERED}.get(model)
+    return bool(usual) and query.keys().isdisjoint({"id", "found"}) and query.get("state") in (None, usual)
 
 
 class Filter(admin.SimpleListFilter):

@@ -3,17 +3,22 @@
 from typing import Any
 
 from django.contrib import admin
-from django.http import HttpRequest
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
 
+from outbox.base.content import clean
 from outbox.ids import fingerprint
-from outbox.models import Channel, DeliveryRecord
+from outbox.models import Channel, Conversation, DeliveryRecord
 from outbox.operations.bulk import Rows
-from raven_reliability.admin import filters, timeline
+from raven_reliability.admin import conversations, filters, timeline, waiting
 from raven_reliability.admin.base import ReadOnlyAdmin
+from raven_reliability.admin.sealing import unseal
 from raven_reliability.admin.search import Found
-from raven_reliability.admin.words import badge, link, moment, size, with_code
+from raven_reliability.admin.words import badge, conversation_link, link, moment, monospace, size, turn_badge, with_code
 from turns.lifecycle.states import can_retry
-from turns.models import Turn
+from turns.models import CONTENT, Turn
 from turns.monitoring import causes
 from turns.monitoring.concerns import counted
 
@@ -29,8 +34,19 @@ class TurnAdmin(ReadOnlyAdmin):
     ordering = ["-accepted_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:
-        content = ("text", "about", "prompt", "reply", "question", "answer", "attachments", "handle")
-        return rows.prefetch_related("channel", "conversation", "delivery").defer(*content)
+        return rows.prefetch_related("channel", "delivery").defer(*CONTENT)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.conversation_view)
+        return [path("conversation/<sealed>/", view, name="turns_turn_conversation"), *super().get_urls()]
+
+    def conversation_view(self, request: HttpRequest, sealed: str) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if not (conversation := Conversation.objects.filter(id=unseal(sealed) or "").first()):
+            raise Http404
+        page = conversations.describe(conversation, clean(request.GET.get("before", "")))
+        return TemplateResponse(request, "admin/conversation.html", self._context(request) | page)
 
     def action_names(self, row: Turn) -> list[str]:
         if row.merged_into:  # the turn whose run it shares has the buttons
@@ -42,9 +58,7 @@ class TurnAdmin(ReadOnlyAdmin):
 
     @admin.display(description="state")
     def status(self, turn: Turn) -> str:
-        if turn.state == Turn.State.AWAITING_CONFIRMATION:
-            return badge(turn.reason, "merged" if turn.merged_into else "")
-        return badge(turn.state, "merged" if turn.merged_into else turn.reason)
+        return turn_badge(turn)
 
     @admin.display(description="delivery")
     def delivered(self, turn: Turn) -> str:
@@ -52,7 +66,7 @@ class TurnAdmin(ReadOnlyAdmin):
 
     @admin.display(description="conversation")
     def conversation_fingerprint(self, turn: Turn) -> str:
-        return fingerprint(turn.conversation.address)
+        return conversation_link(turn.conversation_id)
 
     @admin.display(description="accepted (UTC)")
     def accepted(self, turn: Turn) -> str:
@@ -62,11 +76,12 @@ class TurnAdmin(ReadOnlyAdmin):
         facts = {
             "State": self.status(row),
             "Delivery": link(DeliveryRecord, row.delivery_id, badge(row.delivery.state, row.delivery.code)),
-            "Channel": row.channel.name,
+            "Channel": link(Channel, row.channel_id, row.channel.name),
             "Agent": row.agent,
             "Runs": row.runs,
             "Side effects": _side_effects(row),
             "Conversation": self.conversation_fingerprint(row),
+            "The agent's session key": monospace(row.session),
             "Sender": fingerprint(row.sender),
             "Message id": fingerprint(row.message_id),
             "Message": "erased" if row.delivery.erased else size(row.text, row.attachments),
@@ -78,7 +93,12 @@ class TurnAdmin(ReadOnlyAdmin):
             facts["Merged into it"] = counted(Turn.objects.filter(merged_into=row.id).count(), "message")
         deliveries: Any = self.admin_site.get_model_admin(DeliveryRecord)
         buttons = self.action_links(request, row) + deliveries.action_links(request, row.delivery)
-        return {"facts": facts, "events": timeline.of_turn(row), "buttons": buttons}
+        return {
+            "facts": facts,
+            "waits": list(waiting.of_turn(row)),
+            "events": timeline.of_turn(row),
+            "buttons": buttons,
+        }
 
 
 class DeliveryAdmin(ReadOnlyAdmin):
@@ -87,7 +107,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
     ordering = ["-created_at", "-id"]
 
     def for_listing(self, rows: Rows) -> Rows:
-        return rows.prefetch_related("channel", "conversation").defer("context")
+        return rows.prefetch_related("channel").defer("context")
 
     def action_names(self, row: DeliveryRecord) -> list[str]:
         offered = {"failed": ["redeliver", "withdraw"], "cancelled": ["redeliver"], "pending": ["withdraw"]}
@@ -102,7 +122,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
 
     @admin.display(description="conversation")
     def conversation_fingerprint(self, delivery: DeliveryRecord) -> str:
-        return fingerprint(delivery.conversation.address)
+        return conversation_link(delivery.conversation_id)
 
     def turn(self, delivery: DeliveryRecord) -> str:
         return link(Turn, delivery.turn_id, f"…{(delivery.turn_id or '')[-8:]}") or "proactive"
@@ -116,12 +136,13 @@ class DeliveryAdmin(ReadOnlyAdmin):
             "State": badge(row.state),
             "Cause": _explained(row.channel, row.code),
             "Turn": link(Turn, row.turn_id) or "none: a proactive message",
-            "Channel": row.channel.name,
+            "Channel": link(Channel, row.channel_id, row.channel.name),
             "Conversation": self.conversation_fingerprint(row),
             "Conversation held": _explained(row.channel, row.conversation.held_code),
             "Attempts": row.attempts,
         }
-        return {"facts": facts, "events": timeline.of_delivery(row), "buttons": self.action_links(request, row)}
+        waits, buttons = list(waiting.of_delivery(row)), self.action_links(request, row)
+        return {"facts": facts, "waits": waits, "events": timeline.of_delivery(row), "buttons": buttons}
 
 
 def _side_effects(turn: Turn) -> str:

@@ -10,12 +10,13 @@ from django.conf import settings
 from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Model
+from django.utils.html import format_html
 
 from outbox.ids import fingerprint
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
-from raven_reliability.admin.words import age, size
-from turns.models import Lease, Step, Turn
-from turns.monitoring.concerns import counted
+from raven_reliability.admin.words import age, link, size
+from turns.models import Fetch, Lease, Step, Turn
+from turns.monitoring.concerns import counted, in_bytes
 
 # A week of retries is ten thousand attempts.
 MOST_SHOWN = 200
@@ -41,7 +42,23 @@ class Event:
 
 
 def of_turn(turn: Turn) -> list[Event]:
-    events = [Event(turn.accepted_at, "Accepted")]
+    events = [Event(turn.accepted_at, "Accepted"), *_of_files(turn)]
+    if turn.merged_into and (first := Turn.objects.filter(id=turn.merged_into).first()):
+        title, run = format_html("Merged into the turn {}", link(Turn, first.id)), _of_run(first)
+        merged = Event(_merged_at(turn, run), title, detail="The run and the reply that follow are that turn's")
+        return _in_order([*events, merged, *(event for event in run if event.at >= merged.at)])
+    run = _of_run(turn)
+    events += run
+    for one in Turn.objects.filter(merged_into=turn.id).order_by("number") if turn.has_merged else ():
+        title = format_html("Merged the turn {} into its run", link(Turn, one.id))
+        detail = "" if turn.delivery.erased else size(one.text, one.attachments)
+        events.append(Event(_merged_at(one, run), title, detail=detail))
+    return _in_order(events)
+
+
+def _of_run(turn: Turn) -> list[Event]:
+    """Its first claim comes first."""
+    events: list[Event] = []
     for lease in reversed(turn.leases.order_by("-claimed_at")[:MOST_SHOWN]):
         events += _of_lease(lease)
     for step in reversed(turn.steps.defer("key", "result").order_by("-number")[:MOST_SHOWN]):
@@ -52,7 +69,7 @@ def of_turn(turn: Turn) -> list[Event]:
         events.append(Event(turn.due_at, "Next run is due", code=turn.reason, ahead=True))
     if turn.deadline_at:
         events.append(Event(turn.deadline_at, "Deadline of this wait", ahead=True))
-    return _in_order(events + of_delivery(turn.delivery) + of_operators(turn))
+    return events + of_delivery(turn.delivery) + of_operators(turn)
 
 
 def of_delivery(delivery: DeliveryRecord) -> list[Event]:
@@ -90,6 +107,32 @@ def _in_order(events: list[Event]) -> list[Event]:
     return sorted(events, key=lambda event: (event.ahead, event.at))
 
 
+def _merged_at(merged: Turn, run: list[Event]) -> datetime:
+    """No row has the instant. It is the run's first claim, or soon after the arrival of a message in mid-run."""
+    return max(merged.accepted_at, run[0].at) if run else merged.accepted_at
+
+
+def _of_files(turn: Turn) -> Iterator[Event]:
+    """Only each file's place, size and fate: its name, type and address are content."""
+    fetches = {fetch.file["url"]: fetch for fetch in Fetch.objects.filter(turn=turn)} if turn.fetching else {}
+    quoted = [file for quote in (turn.about or {}).get("quotes", []) for file in quote["attachments"]]
+    kinds = [("File", turn.attachments, turn.accepted_at), ("Quoted file", quoted, turn.accepted_at)]
+    if answered := (turn.answer or {}).get("attachments"):
+        at = Turn.objects.filter(id=turn.answer.get("turn_id")).values_list("accepted_at", flat=True).first()
+        kinds.append(("The answer's file", answered, at or turn.changed_at))
+    for kind, files, at in kinds:
+        for number, file in enumerate(files[:MOST_SHOWN], 1):
+            title = f"{kind} {number} of {len(files)}"
+            if "id" in file:
+                yield Event(at, title, "stored", detail=in_bytes(file.get("size", 0)))
+            elif "missing" in file:
+                yield Event(at, title, "missing", file["missing"])
+            elif fetch := fetches.get(file.get("url")):
+                yield Event(at, title, "fetching", detail=f"{counted(fetch.tries, 'try', 'tries')} so far")
+            else:
+                yield Event(at, title, "reference", detail="Only its address is kept with this turn")
+
+
 def _of_lease(lease: Lease) -> Iterator[Event]:
     yield Event(lease.claimed_at, f"Run {lease.run} leased", detail=f"To {lease.holder}, in mode {lease.mode}")
     if lease.started_at:
@@ -123,7 +166,8 @@ def _of_message(message: Message) -> Iterator[Event]:
 
 
 def _name(message: Message) -> str:
-    return message.type + (f", part {message.index + 1} of {message.count}" if message.count > 1 else "")
+    kind = f"{message.type}'s file" if message.file else message.type
+    return kind + (f", part {message.index + 1} of {message.count}" if message.count > 1 else "")
 
 
 def _receipt(receipt: Any, channel: str) -> str:

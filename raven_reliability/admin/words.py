@@ -8,6 +8,9 @@ from django.db.models import Model
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
+from outbox.ids import fingerprint_of
+from raven_reliability.admin.sealing import seal
+from turns.models import Turn
 from turns.monitoring.concerns import counted, in_bytes
 
 
@@ -42,6 +45,16 @@ def badge(state: str, code: str = "") -> str:
     return format_html('<span class="badge {0}">{0}</span> <span class="code">{1}</span>', state, code)
 
 
+def turn_badge(turn: Turn) -> str:
+    if turn.state == Turn.State.AWAITING_CONFIRMATION:
+        return badge(turn.reason, "merged" if turn.merged_into else "")
+    return badge(turn.state, "merged" if turn.merged_into else turn.reason)
+
+
+def monospace(key: str) -> str:
+    return format_html('<span class="id">{}</span>', key)
+
+
 def with_code(words: object) -> str:
     """Show what stands between backticks as code."""
     pieces = str(words).split("`")
@@ -56,3 +69,17 @@ def url(model: type[Model], view: str, *arguments: object, **filters: object) ->
 
 def link(model: type[Model], pk: object, text: object = None) -> str:
     return format_html('<a class="id" href="{}">{}</a>', url(model, "change", pk), text or pk) if pk else ""
+
+
+def anchor(href: str, text: str) -> str:
+    return format_html('<a href="{}">{}</a>', href, text)
+
+
+def conversation_fingerprint(conversation_id: str) -> str:
+    """Its id is a digest already, so a search for this needs no index but the primary key."""
+    return fingerprint_of(conversation_id[:8])
+
+
+def conversation_link(conversation_id: str) -> str:
+    href = url(Turn, "conversation", seal(conversation_id))
+    return format_html('<a class="id" href="{}">{}</a>', href, conversation_fingerprint(conversation_id))

@@ -8,6 +8,7 @@ from django.core.cache import cache
 
 from outbox.ids import fingerprint
 from outbox.models import DeliveryRecord
+from raven_reliability.admin.base import ReadOnlyAdmin
 from raven_reliability.admin.charts import chart
 from tests.factories import TurnFactory
 from tests.harness.files import store
@@ -141,6 +142,25 @@ def test_pages_of_a_list_miss_no_row(admin_client):
     ids = [TurnFactory().id for _ in range(51)]
 
     assert listed(admin_client, TURNS) + listed(admin_client, f"{TURNS}?p=2") == ids[::-1]
+
+
+@pytest.mark.parametrize(("path", "done"), [(TURNS, "completed"), (DELIVERIES, "delivered")])
+def test_pages_of_a_channel_miss_no_row_whichever_agents_it_has_had(admin_client, agent, monkeypatch, path, done):
+    agent()
+    monkeypatch.setattr(ReadOnlyAdmin, "list_per_page", 2)
+    former, proactive = answered(), queue()
+    deliver()
+    Turn.objects.update(agent="former")
+    latest, waiting, _ = answered(), TurnFactory(), TurnFactory(channel="other")
+    rows = [turn.id if path == TURNS else turn.delivery_id for turn in (waiting, latest, former)]
+    rows[2:2] = [proactive.id] * (path == DELIVERIES)
+
+    def pages(query):
+        return [pk for number in (1, 2, 3) for pk in listed(admin_client, f"{path}?{query}&p={number}")]
+
+    assert (pages("channel=shop"), pages(f"channel=shop&state={done}"), pages("channel=none")) == (rows, rows[1:], [])
+    if path == TURNS:
+        assert (pages("agent=former"), pages("agent=assistant&channel=shop")) == ([former.id], rows[:2])
 
 
 def test_a_turns_page_is_one_timeline(admin_client, clock):

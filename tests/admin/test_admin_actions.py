@@ -74,7 +74,8 @@ def test_confirming_twice_runs_a_turn_again_only_once(operator):
     agree(operator, page)
     cancel_turn(turn.id, 2)
 
-    assert "Retried 0 turns" in agree(operator, page).text
+    assert "it was done once" in agree(operator, page).text
+    assert (fresh(turn).state, fresh(turn).runs) == ("cancelled", 2)
 
 
 def test_a_long_action_goes_on_in_slices_up_to_its_ceiling(operator, monkeypatch):

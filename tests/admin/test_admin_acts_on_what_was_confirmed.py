@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
+from django.contrib.messages import get_messages
 from django.contrib.sessions.models import Session
 from django.core.management import call_command
 
@@ -68,6 +69,43 @@ def test_an_address_with_a_blank_selection_selects_nothing(operator, button, que
     query = query.format("name" if button.model is Channel else "channel")
 
     assert not operator.get(f"{button.url()}?{query}").context["job"]
+
+
+def reported(page):
+    return [(message.level_tag, message.message) for message in page.context["messages"]]
+
+
+def test_a_double_click_reports_what_was_done_and_blames_nobody(operator, button):
+    page = operator.get(button.url(**{"name" if button.model is Channel else "channel": "shop"}))
+
+    [(_, first)], second = reported(agree(operator, page)), reported(agree(operator, page))
+
+    assert " 0 " not in first
+    assert second == [("success", f"{first} You confirmed this twice, and it was done once.")]
+
+
+@pytest.mark.postgresql
+@pytest.mark.django_db(transaction=True)
+def test_so_does_a_second_click_that_has_to_wait_for_the_first(admin_client):
+    turn = ended_with(Interrupted("lost"))
+    page = admin_client.get(f"{TURNS}act/retry/?id={turn.id}")
+    click = partial(admin_client.post, page.context["button"].url(), {"job": page.context["job"]})
+
+    _, second = overlapping(click, click)
+
+    assert [*get_messages(second.wsgi_request)][-1].message.startswith("Retried 1 turn. You confirmed this twice")
+    assert (fresh(turn).runs, LogEntry.objects.count()) == (2, 1)
+
+
+def test_neither_a_colleagues_click_nor_an_older_one_passes_for_a_double_click(operator):
+    turn = ended_with(Interrupted("lost"))
+    retry = f"{TURNS}act/retry/?id={turn.id}"
+    act(operator, retry)
+    cancel_turn(turn.id, 2)
+    page = operator.get(retry)
+    act(member("operator", "colleague"), retry)
+
+    assert "Retried 0 turns; skipped 1 because it is now accepted." in agree(operator, page).text
 
 
 def test_retry_does_not_undo_a_colleagues_cancel(operator):

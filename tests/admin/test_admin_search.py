@@ -4,13 +4,16 @@ import re
 
 import pytest
 from django.contrib.sessions.models import Session
+from django.utils.html import strip_tags
 
+from outbox import ids
 from raven_reliability.admin import search
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
-from tests.harness.operators import DELIVERIES, TURNS, act
-from tests.harness.steps import fresh
+from tests.harness.operators import DELIVERIES, TURNS, act, member
+from tests.harness.steps import claim, complete, deliver, fresh
 from tests.outbox.moves import queue
+from turns.operations import retention
 
 pytestmark = pytest.mark.django_db
 
@@ -25,9 +28,8 @@ def listed(page):
 
 def choices(client, page):
     """What each of the page's matches lists."""
-    return [
-        listed(client.get(page.request["PATH_INFO"] + link)) for link in re.findall(r'"(\?found=\S+?\.\d+)"', page.text)
-    ]
+    links = re.findall(r'<li><a href="(\?found=[^"]+)"', page.text)
+    return [listed(client.get(page.request["PATH_INFO"] + link)) for link in links]
 
 
 @pytest.mark.parametrize(
@@ -100,13 +102,119 @@ def test_a_search_says_when_it_left_older_rows_out(admin_client, monkeypatch):
     assert "only the newest" in admin_client.get(page.redirect_chain[-1][0]).text
 
 
-def test_a_search_that_ended_with_its_login_says_so(admin_client, admin_user):
-    TurnFactory()
+def finished(**fields):
+    turn = TurnFactory(**fields)
+    complete(*claim())
+    deliver()
+    return turn
+
+
+@pytest.mark.parametrize(("path", "column"), [(TURNS, "id"), (DELIVERIES, "delivery_id")])
+@pytest.mark.parametrize(
+    ("fact", "named"), [("Sender", "sender"), ("Conversation", "conversation"), ("Message id", "m")]
+)
+def test_a_fingerprint_on_a_page_finds_its_rows(admin_client, path, column, fact, named):
+    ended, _ = finished(sender="ada", conversation="a"), finished(sender="bob", conversation="b")
+    waiting = TurnFactory(sender="ada", conversation="a")
+    shown = strip_tags(admin_client.get(f"{TURNS}{ended.id}/change/").context["facts"][fact])
+
+    page = find(admin_client, shown.upper(), path)
+
+    assert listed(page) == {getattr(turn, column) for turn in ([ended] if named == "m" else [ended, waiting])}
+    assert f"As the fingerprint of a {named}" in page.text
+
+
+def test_two_senders_with_one_fingerprint_are_never_listed_together(admin_client):
+    seen = {}
+    names = next(
+        (seen[short], name)
+        for name in map(str, range(10**6))
+        if seen.setdefault(short := ids.short_digest(name), name) != name
+    )
+    one, other = (finished(sender=name) for name in names)
+
+    assert listed(find(admin_client, names[0])) == {one.id}
+    assert choices(admin_client, find(admin_client, ids.fingerprint(names[0]))) == [{other.id}, {one.id}]
+
+
+@pytest.mark.parametrize("field", ["sender", "conversation"])
+def test_a_reload_shows_newer_messages(admin_client, field):
+    before_any = find(admin_client, "ada")
+    first = finished(**{field: "ada"})
+    after_one = find(admin_client, "ada")
+    newer = TurnFactory(**{field: "ada"})
+
+    assert "Nothing has that id" in before_any.text
+    for page in (before_any, after_one):
+        assert listed(admin_client.get(page.redirect_chain[-1][0])) == {first.id, newer.id}
+
+
+def test_the_match_that_was_shown_stays_chosen_when_another_appears(admin_client):
+    first = TurnFactory(sender="1042", conversation="1042")
+    address = find(admin_client, "1042").redirect_chain[-1][0]
+    in_a_group, _ = TurnFactory(sender="1042", conversation="group"), TurnFactory(message_id="1042")
+
+    assert listed(admin_client.get(address)) == {first.id, in_a_group.id}
+
+
+def test_an_older_or_shared_search_still_works(admin_client):
+    turn = TurnFactory()
     address = find(admin_client, "sender-1").redirect_chain[-1][0]
-    admin_client.logout()
-    admin_client.force_login(admin_user)
+    for number in range(5):
+        find(admin_client, f"another {number}")
 
+    assert listed(admin_client.get(address)) == listed(member("viewer").get(address)) == {turn.id}
+
+
+def test_a_link_that_cannot_be_read_says_that_it_has_expired_and_acts_on_nothing(admin_client, settings):
+    TurnFactory()
+    query = find(admin_client, "sender-1").request["QUERY_STRING"]
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "another key"
+
+    for old in (query, "found=1a2b3c4d.0", "found=.", "found=%C3%A9"):
+        page = admin_client.get(f"{TURNS}?{old}")
+        assert ("has expired" in page.text, "No turns match" in page.text, listed(page)) == (True, False, set())
+        assert not admin_client.get(f"{TURNS}act/cancel/?{old}").context["job"]
+
+
+def test_a_search_whose_rows_were_purged_says_so(admin_client, clock):
+    finished(sender="1042")
+    address = find(admin_client, "1042").redirect_chain[-1][0]
+    clock.advance(1000 * 86400)
+    retention.delete_some()
+
+    assert "has since been deleted" in admin_client.get(address).text
+    TurnFactory(message_id="1042")
     page = admin_client.get(address)
+    assert ("has been deleted" in page.text, "No turns match" in page.text, listed(page)) == (True, False, set())
 
-    assert not listed(page)
-    assert "Search again" in page.text
+
+def test_what_is_stored_is_found_under_another_secret_key(admin_client, api, settings):
+    turn = finished(sender="ada", message_id="m")
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "another key"
+
+    assert listed(find(admin_client, "ada")) == listed(find(admin_client, ids.fingerprint("ada"))) == {turn.id}
+    assert [item["id"] for item in api("GET", "/turns?message_id=m").json()["items"]] == [turn.id]
+
+
+@pytest.mark.parametrize("value", ["😀" * 512, "x" * 10_000, "a\0b", "f" * 24])
+def test_any_value_can_be_searched_for(admin_client, value):
+    page = find(admin_client, value)
+
+    assert ("Nothing has that id" in page.text, len(page.redirect_chain[-1][0]) < 4000) == (True, True)
+
+
+def test_the_api_pages_through_a_message_id_across_ended_and_unfinished_turns(api, agent):
+    agent()
+    turns = [finished(message_id="1", conversation=name) for name in "ab"]
+    turns += [TurnFactory(message_id="1", conversation="c"), TurnFactory(message_id="1", conversation="d")]
+    complete(claim()[1])
+    TurnFactory(message_id="1", channel="other"), TurnFactory(message_id="2", conversation="a")
+
+    def page(query):
+        return [item["id"] for item in api("GET", f"/turns?message_id=1&{query}").json()["items"]]
+
+    newest = page("limit=3")
+    assert newest + page(f"limit=3&after={newest[-1]}") == [turn.id for turn in reversed(turns)]
+    assert page("conversation=a") == [turns[0].id]
+    assert len(page("state=completed&channel=shop")) == 3

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
+from outbox.ids import short_digest
 from tests.fakes import agents
 from tests.fakes.a2a import Agent
 from tests.fakes.model import Model
@@ -205,6 +206,11 @@ def test_an_upgraded_database_equals_a_new_one_and_keeps_nothing_that_was_erased
         assert set(service.rows(query)) == set(new.rows(query))
     assert not any(b"past retention" in file.read_bytes() for file in service.home.glob("db.sqlite3*"))
     assert "past retention" not in str(service.rows(receipts))
+    searchable = service.rows("SELECT sender, sender_digest, message_id, message_digest FROM turns_turn")
+    assert any(sender for sender, *_ in searchable)
+    assert searchable == [
+        (who, short_digest(who) if who else None, pk, short_digest(pk)) for who, _, pk, _ in searchable
+    ]
     assert len(list(service.home.glob("db.before-migration-*"))) == (KIND == "sqlite")
 
 

@@ -14,12 +14,13 @@ from outbox.base.content import Id, Strict, clean
 from outbox.base.errors import Refused
 from outbox.db.lock_waits import once_unlocked
 from outbox.db.threads import in_thread
-from outbox.ids import ID_PATTERN
+from outbox.ids import ID_PATTERN, digest, short_digest
 from outbox.messages.conversations import conversation_key
 from outbox.models import Channel, DeliveryRecord
+from turns.history import newest_with
 from turns.intake.accepting import Accepted, accept_one
 from turns.intake.incoming import Incoming
-from turns.models import Turn
+from turns.models import CONTENT, Turn
 from turns.operations.retry_and_cancel import cancel_turn, retry_turn, withdraw_question
 from turns.selections import deliveries_in, sorted_after_reading, turns_in
 
@@ -84,13 +85,13 @@ async def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnP
     """Newest first."""
     if unknown := request.GET.keys() - TurnFilters.model_fields.keys():  # ignored, it would list too much
         raise ValidationError([{"loc": ["query", clean(min(unknown))], "msg": "is not a filter"}])
-    turns = _visible(request).order_by("-accepted_at", "-id")
+    turns = _visible(request, filters.channel).order_by("-accepted_at", "-id")
     if filters.channel:
         require_channel(request, filters.channel)
     if filters.after:
-        last = await find(turns, filters.after)
+        last = await find(_visible(request), filters.after)
         turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
-    page = await in_thread(lambda: list(_narrowed(turns, filters)[: filters.limit + 1]))
+    page = await in_thread(lambda: list(_without_content(_newest(turns, filters, filters.limit + 1))))
     items = await _statuses(page[: filters.limit])
     return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
 
@@ -125,21 +126,33 @@ async def withdraw(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     return await get_turn(request, id)
 
 
-def _visible(request: HttpRequest) -> QuerySet[Turn]:
-    theirs = Turn.objects.filter(channel__name__in=caller(request).channels).select_related("delivery")
-    return theirs.defer(
-        "text", "about", "prompt", "reply", "question", "answer", "attachments", "handle", "delivery__context"
-    )
+def _visible(request: HttpRequest, channel: str | None = None) -> QuerySet[Turn]:
+    # Given a join, SQLite could start from the channel, and read all of its history.
+    theirs = Channel.objects.filter(name__in=caller(request).channels, **{"name": channel} if channel else {})
+    return _without_content(Turn.objects.filter(Exists(theirs.filter(id=OuterRef("channel")))))
+
+
+def _without_content(turns: QuerySet[Turn]) -> QuerySet[Turn]:
+    return turns.select_related("delivery").defer(*CONTENT, "delivery__context")
+
+
+def _newest(turns: QuerySet[Turn], filters: TurnFilters, limit: int) -> QuerySet[Turn]:
+    turns = _narrowed(turns, filters)
+    if filters.message_id and not filters.conversation:
+        return newest_with(turns, "message_digest", short_digest(filters.message_id), limit)
+    return turns[:limit]
 
 
 def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
-    if filters.channel:
-        turns = turns.filter(channel__name=filters.channel)
     if filters.message_id:
         turns = turns.filter(message_id=filters.message_id)
     if filters.conversation:
         conversation_ids = [conversation_key(channel, filters.conversation) for channel in Channel.objects.all()]
-        turns = sorted_after_reading(turns.filter(conversation__in=conversation_ids), "accepted_at")
+        if filters.message_id:
+            turns = turns.filter(key_digest__in=[digest(pk, filters.message_id) for pk in conversation_ids])
+        else:
+            turns = turns.filter(conversation__in=conversation_ids)
+        turns = sorted_after_reading(turns, "accepted_at")
     if filters.delivery_state == DeliveryRecord.State.DELIVERED:
         # Given a join, SQLite would start from the deliveries and sort them all.
         turns = turns.filter(Exists(DeliveryRecord.objects.filter(id=OuterRef("delivery"), state="delivered")))

@@ -6,7 +6,7 @@ from outbox.base.content import Attachment, stored
 from outbox.base.errors import BacklogFull, OverShare, Refused
 from outbox.db.batch import Batch
 from outbox.files import uses
-from outbox.ids import digest
+from outbox.ids import digest, short_digest
 from outbox.messages.progress import show_progress
 from outbox.messages.queueing import open_delivery
 from outbox.models import Conversation
@@ -125,7 +125,9 @@ def _store(batch: Batch, arrival: Arrival) -> Turn:
         number=conversation.next_number(),
         message_id=message.message_id,
         key_digest=arrival.key_digest,
+        message_digest=short_digest(message.message_id),
         sender=arrival.sender,
+        sender_digest=short_digest(arrival.sender) if arrival.sender else None,
         origin=message.origin or "",
         text=message.text,
         text_digest=digest(message.text),
