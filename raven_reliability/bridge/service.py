@@ -70,7 +70,7 @@ def _configure(folder: Path, agent: str, max_lengths: Mapping[str, int]) -> None
     """A set-up that cannot be changed may work as it is. The check of the token's grants decides that."""
     path = folder / "config.toml"
     try:
-        text, added = configuring.completed(path.read_bytes().decode("utf-8-sig"), agent, max_lengths)
+        text, added = configuring.completed(editing.read(path), agent, max_lengths)
         tomllib.loads(text)
     except (ValueError, TypeError, AttributeError):
         return _say(f"Cannot add to {path} as it is written. Compare it with the lines of --print-config.")

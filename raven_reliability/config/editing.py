@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import stat
 import tempfile
 import tomllib
@@ -15,6 +16,11 @@ import tomlkit
 from tomlkit.items import InlineTable, Table
 
 from raven_reliability.config.tables import Tables, as_toml
+
+
+def read(path: Path) -> str:
+    """With its line endings, except a bare CR: the service takes that for one, but TOML does not."""
+    return re.sub(r"\r(?!\n)", "\n", path.read_bytes().decode("utf-8-sig"))
 
 
 def completed(text: str, wanted: Tables) -> tuple[str, list[str]]:

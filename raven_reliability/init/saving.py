@@ -46,8 +46,8 @@ def save(path: Path, tables: Tables, agent: str) -> list[str]:
         home.prepare(with_config=False)
         with editing.one_at_a_time(path.parent), ExitStack() as undo:
             is_first = not os.path.lexists(path)
-            text = _first_text(agent) if is_first else path.read_bytes().decode("utf-8-sig")
-            before = None if is_first else loading.load(path, Source(text))
+            before = None if is_first else loading.load(path)
+            text = _first_text(agent) if is_first else editing.read(path)
             if taken := [f"[{group}.{name}]" for group, name in tables if name in getattr(before, group, ())]:
                 raise SetupError(f"{path} got {taken[0]} meanwhile. Run this again.")
             written = {table: dict(keys) for table, keys in tables.items()}
@@ -57,7 +57,10 @@ def save(path: Path, tables: Tables, agent: str) -> list[str]:
                     file = _write_secret(path.parent / SECRETS, f"{group}.{name}.{key}", keys[key], undo)
                     keys[key] = {"file": file}
                     lines[number] += f", with its {key} in {file}"
-            text, _ = editing.completed(text, written)
+            try:
+                text, _ = editing.completed(text, written)
+            except (ValueError, TypeError, AttributeError):  # tomlkit cannot edit every layout that TOML allows
+                raise SetupError(f"Cannot add to {path} as it is written. Give each table a [header].") from None
             loading.load(path, Source(text))
             (home.create if is_first else editing.replace)(path, text)
             undo.pop_all()

@@ -122,7 +122,7 @@ class OpenAI(Runner):
             answer = await self._server.ask(http, spool, PROMPT)
         if isinstance(answer, str):
             return Finding(True, answer)
-        return Finding(False, f"{answer.code}: {await self._server.ask_whole(http)}")
+        return Finding(False, f"{answer.code}: {answer.text or await self._server.ask_whole(http)}")
 
     async def examine(self, http: ClientSession) -> list[Finding]:
         server = self._server
