@@ -26,7 +26,8 @@ async def try_out(address: Address) -> Finding:
                 endings.put_nowait(Finding(event.state == "final", json.dumps(payload, ensure_ascii=False, indent=2)))
 
     async with address.connect(hear) as gateway:
-        session = (await gateway.call("sessions.messages.subscribe", {"key": session}, Subscribed)).key
+        subscription = {"key": session, "includeApprovals": True}
+        session = (await gateway.call("sessions.messages.subscribe", subscription, Subscribed)).key
         params = {"sessionKey": session, "idempotencyKey": f"{OURS}{new_id()}", "message": PROMPT}
         await gateway.call("chat.send", params, Wire)
         try:

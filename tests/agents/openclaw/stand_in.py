@@ -128,8 +128,10 @@ class StandIn(FakeServer):
             "policy": {"maxPayload": 100_000, "attachments": {"maxBytes": 50_000, "maxImageBytes": 1000}},
         }
 
-    def _sessions_messages_subscribe(self, key, **_):
+    def _sessions_messages_subscribe(self, key, **params):
         key = f"agent:main:{key.removeprefix('agent:main:')}"
+        if not params.get("includeApprovals"):
+            return {"key": key}
         pending = [one for session, one in self.approvals.values() if session == key and one["status"] == "pending"]
         return {"key": key, "approvalReplay": {"approvals": pending, "updatedAtMs": 0}}
 
