@@ -33,10 +33,12 @@ class Interview:
         self, console: Console, group: str, kind: type[Section], keys: dict[str, Any], others: Mapping[str, Section]
     ) -> None:
         self.console, self.group, self.kind, self.keys, self._others = console, group, kind, keys, others
+        self._flagged: set[str] = set()
         self.checks = True
         self.tries: bool | None = None
 
     def take_flags(self, given: Mapping[str, str]) -> None:
+        self._flagged = set(given)
         for key, typed in given.items():
             flag = fields.flag(self.group, key)
             if key not in self.kind.model_fields:
@@ -55,8 +57,11 @@ class Interview:
             except Mismatch as mismatch:
                 if self.is_kept(mismatch):
                     return None
-                self.console.say("Mend that, or change an answer. Enter keeps one as it is.")
                 keys = list(dict.fromkeys([*again, *mismatch.keys]))
+                if all(map(self._needs_no_answer, keys)):
+                    self.console.ask("Mend that, and press Enter to try again: ")
+                else:
+                    self.console.say("Mend that, or change an answer. Enter keeps one as it is.")
 
     def is_kept(self, mismatch: Mismatch) -> bool:
         if not self.console.asks:
@@ -121,15 +126,22 @@ class Interview:
         self.console.report(findings)
         return all(finding.ok for finding in findings)
 
+    @property
+    def _login_key(self) -> str:
+        return self.kind.login_key if issubclass(self.kind, ChatTransport) else ""
+
+    def _needs_no_answer(self, key: str) -> bool:
+        marker = fields.marker(self.kind.model_fields[key])
+        return bool(marker.make) if marker else key == self._login_key
+
     def _fill(self, key: str) -> None:
         field = self.kind.model_fields[key]
         marker = fields.marker(field)
-        logs_in = issubclass(self.kind, ChatTransport) and key == self.kind.login_key
-        if logs_in and not marker:
-            return self._log_in(key)
         if marker and marker.make:
             self.keys.setdefault(key, marker.make())
             return None
+        if self._needs_no_answer(key):
+            return self._log_in(key)
         choices = self._choices(key) if marker and marker.has_choices and self.checks else []
         if not self.console.asks:
             return self._do_without_asking(key, choices)
@@ -137,7 +149,7 @@ class Interview:
             if not (typed := self._ask(key, marker or Ask(key), choices)):
                 if key in self.keys or not field.is_required():
                     return None
-                if logs_in:
+                if key == self._login_key:
                     return self._log_in(key)
             elif fault := self.take(key, typed):
                 self.console.report([Finding(False, f"{key}: {fault}")])
@@ -183,4 +195,4 @@ class Interview:
         if isinstance(found, Finding):
             self.console.report([found])
             raise Mismatch
-        self.keys |= found
+        self.keys |= {one: value for one, value in found.items() if one == key or one not in self._flagged}

@@ -93,8 +93,7 @@ class Visit:
                 name = f" ({message.sender_name})" if message.sender_name not in ("", self.owner) else ""
                 self._console.report([Finding(True, f"the code came from {self.owner}{name}")])
                 self._found.set()
-        if not messages:
-            await asyncio.sleep(IDLE_SECONDS)
+        await asyncio.sleep(IDLE_SECONDS)
 
     def _is_the_code(self, message: Incoming) -> bool:
         """One guess to a message."""
