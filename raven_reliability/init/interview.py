@@ -57,7 +57,7 @@ class Interview:
             except Mismatch as mismatch:
                 if self.is_kept(mismatch):
                     return None
-                keys = list(dict.fromkeys([*again, *mismatch.keys]))
+                keys = sorted(dict.fromkeys([*again, *mismatch.keys]), key=self._needs_no_answer)
                 if all(map(self._needs_no_answer, keys)):
                     self.console.ask("Mend that, and press Enter to try again: ")
                 else:
