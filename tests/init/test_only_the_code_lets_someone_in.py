@@ -1,7 +1,10 @@
 """`init` learns the owner's id from a code, lets no stranger in, and takes no message from the service."""
 
+import re
+
 import pytest
 
+from raven_reliability.init.owner import Visit
 from tests.fakes import slack as team
 from tests.fakes.telegram import PERSON, FakeTelegram, Refused
 
@@ -52,16 +55,19 @@ def test_if_another_program_listens_the_id_can_be_typed(init, telegram):
     assert len(telegram.made("getUpdates")) == 1
 
 
-def test_slack_is_left_to_send_everything_again(init):
-    async def push(*events):
-        for number, event in enumerate(events):
-            envelope = {"type": "events_api", "envelope_id": str(number), "payload": team.callback(event)}
-            await slack.sockets[-1].send_json(envelope)
+def test_slack_is_left_to_send_everything_again(init, monkeypatch):
+    async def accept(visit, messages=(), **more):
+        """The code follows in a batch of its own, so that the listener has done all that it does with the first."""
+        await usual(visit, messages, **more)
+        if messages and not visit.owner:
+            slack.push(slack.store("D1", re.search(r"hello \d+", init.shown)[0]))
 
+    usual = Visit.accept
+    monkeypatch.setattr(Visit, "accept", accept)
+    init.on_code = lambda code: slack.push(slack.store("D2", "hi", user="UOTHER"))
     with team.FakeSlack() as slack:
         flags = f"--agent echo --channel slack --channel-api-url {slack.url}/api/ --channel-bot-token {team.BOT_TOKEN}"
         assert "needs --channel-allow-from" in init.refusal(f"{flags} --channel-signing-secret secret")
-        init.on_code = lambda code: slack.call(push(slack.store("D2", "hi", user="UOTHER"), slack.store("D1", code)))
         config = init(f"{flags} --channel-app-token {team.APP_TOKEN}")
 
     assert (config.channels["slack"].allow_from, slack.acks) == ([team.PERSON], [])
