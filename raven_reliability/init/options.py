@@ -15,6 +15,7 @@ KINDS: dict[str, Mapping[str, type[Section]]] = {"agents": AGENT_KINDS, "channel
 def parse(argv: list[str]) -> Namespace:
     parser = ArgumentParser(
         prog="raven-reliability init",
+        usage="%(prog)s [OPTION…]",
         description="Ask for an agent and a channel, try each, and add them to config.toml. What a flag gives is not "
         "asked for. A SECRET may be @FILE, or @- for a line of standard input.",
         allow_abbrev=False,
