@@ -142,9 +142,10 @@ def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
         yield Concern("deaf", name, title, why.meaning, why.remedy, row.heard_at, code=row.deaf_code)
     held, due, is_stopped = channel.held_conversations, channel.due, row.paused or row.held_at or row.deaf_code
     if _older(held, HELD_CONVERSATION_SECONDS, now):
-        title, cause = f"{name} holds {counted(held.count, 'conversation')}", "The platform refuses replies to them."
-        advice = "Each is tried slowly, and at once when that person next writes."
-        yield Concern("held_conversations", name, title, cause, advice, held.oldest_at, held)
+        title, code = f"{name} holds {counted(held.count, 'conversation')}", channel.held_conversations_code
+        why = causes.of_channel(name, code)
+        advice = f"{why.remedy} Each is tried slowly, and at once when that person next writes."
+        yield Concern("held_conversations", name, title, why.meaning, advice, held.oldest_at, held, code)
     elif channel.health in ("ok", "failing") and row.transport.pulled and _older(due, NEGLECT_SECONDS, now):
         title, cause = f"No adapter is taking {name}'s messages", f"It has {waiting} waiting."
         yield Concern("no_adapter", name, title, cause, "Start its adapter, or check its token.", due.oldest_at, due)

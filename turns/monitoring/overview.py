@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Case, Count, F, Max, Min, Q, QuerySet, When
+from django.db.models import Case, Count, F, Max, Min, OuterRef, Q, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce
 
 from outbox.db import clock
@@ -72,6 +72,7 @@ class ChannelHealth:
     unsent: Tally  # messages
     due: Tally  # of those, the ones that nothing holds back, timed from when they came due
     held_conversations: Tally
+    held_conversations_code: str  # the commonest
     failed: dict[str, Tally]  # deliveries, by code
 
     @property
@@ -162,9 +163,13 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
     unsent = _Groups(owed, "channel", timed_by="queued_at")
     heads = Message.objects.filter(due_at__isnull=False).exclude(type__in=INDICATORS)
     due = _Groups(heads.filter(due_at__lte=now), "channel", timed_by="due_at")
-    held = _Groups(heads.exclude(conversation__held_code=""), "channel", timed_by="queued_at")
+    held = _Groups(
+        heads.exclude(conversation__held_code=""), "channel", "conversation__held_code", timed_by="queued_at"
+    )
     failed = _Groups(failed_deliveries(), "channel", "code", timed_by="failed_at")
-    owing = owed.filter(delivery__state=DeliveryRecord.State.PENDING).values_list("channel")
+    # Not a join, which PostgreSQL may begin by reading every delivery.
+    state = Subquery(DeliveryRecord.objects.filter(id=OuterRef("delivery")).values("state"))
+    owing = owed.alias(its_state=state).filter(its_state=DeliveryRecord.State.PENDING).values_list("channel")
     deliveries = dict(owing.annotate(n=Count("delivery", distinct=True)))
     expiries = _Groups(unfinished_turns().filter(phase__in=WAITING), "channel", timed_by="deadline_at")
     failures = _failures(now)
@@ -172,7 +177,7 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
     rows = [stored.get(name) or Channel(name=name) for name in settings.CHANNELS]
     channels = []
     for row in rows:
-        faults = _faults(failures, row)
+        faults, holds = _faults(failures, row), held.by("conversation__held_code", channel=row.id)
         is_failing = _is_failing(row, sum(faults.values()), now)
         channel = ChannelHealth(
             row=row,
@@ -188,6 +193,7 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
             unsent=unsent.total(channel=row.id),
             due=due.total(channel=row.id),
             held_conversations=held.total(channel=row.id),
+            held_conversations_code=max(holds, key=lambda code: holds[code].count, default=""),
             failed=failed.by("code", channel=row.id),
         )
         channels.append(channel)

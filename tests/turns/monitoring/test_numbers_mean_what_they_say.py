@@ -6,19 +6,24 @@ import re
 from html import unescape
 
 import pytest
+from django.core.cache import cache
 from django.core.management import call_command
+from django.db import connection
 
-from outbox.models import Channel
+from outbox.db import sql
+from outbox.ids import new_id
+from outbox.models import Channel, DeliveryRecord
 from outbox.operations.deliveries import cancel_delivery, set_paused
 from outbox.sending.idle import record_probe
 from tests.admin.test_admin import listed
 from tests.conftest import DEFAULT_CONFIG
 from tests.factories import TurnFactory
-from tests.harness.operators import CHANNELS, act
+from tests.harness.operators import CHANNELS, TURNS, act
 from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
+from tests.test_history_costs_nothing import work_of
 from tests.turns.monitoring.test_a_code_says_why_and_what_to_do import words_of
-from turns.models import Heartbeat
+from turns.models import Heartbeat, Turn
 from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, NotSent
@@ -107,6 +112,41 @@ def test_only_a_high_share_of_failures_needs_a_person(failed, code, answered, he
     end(answered)
 
     assert (shop()["health"], shop()["failed_turns"], bool(concern("failing"))) == (health, failed, health != "ok")
+
+
+@pytest.mark.slow
+def test_counting_the_latest_failures_reads_no_older_turn(admin_client, clock):
+    end(1, "deadline")
+    end(1)
+    deliver()
+    old = list(Turn.objects.select_related("delivery"))
+    clock.advance(3 * 86400)
+    end(3, "deadline")
+    paths = ["/admin/", CHANNELS, f"{CHANNELS}{old[0].channel_id}/change/"]
+    paths += [f"{TURNS}{view}?state=failed&channel=shop&failed_in=hour" for view in ("", "act/retry/")]
+
+    def copy(row, **fields):
+        return type(row)(**{field.attname: getattr(row, field.attname) for field in row._meta.fields} | fields)
+
+    def work_after_adding(numbers):
+        turns = [copy(old[n % 2], id=new_id(), key_digest=new_id(), delivery_id=new_id(), number=-n) for n in numbers]
+        DeliveryRecord.objects.bulk_create(copy(old[0].delivery, id=turn.delivery_id) for turn in turns)
+        Turn.objects.bulk_create(turns)
+        if connection.vendor == "postgresql":
+            sql.run("ANALYZE turns_turn, outbox_deliveryrecord")
+        return {path: work_of(lambda path=path: (cache.clear(), admin_client.get(path))) for path in paths}
+
+    before, after = work_after_adding(range(10)), work_after_adding(range(10, 9000))
+
+    assert [path for path in paths if after[path] > before[path] + 300] == []
+
+
+def test_held_conversations_are_explained_by_their_code(clock):
+    end(1)
+    report(*sends(), "blocked", code="http_410", scope="conversation")
+    clock.advance(601)
+
+    assert "The destination is gone (http_410)" in concern("held_conversations")["cause"]
 
 
 def test_a_reply_in_twelve_parts_is_one_unsent_delivery(admin_client, agent):
