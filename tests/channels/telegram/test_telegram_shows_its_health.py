@@ -1,10 +1,13 @@
 """What a Telegram channel's page says of strangers, and of a token that was mended."""
 
+import time
+
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from outbox.messages.conversations import register_channels
 from outbox.models import Channel
+from raven_reliability.worker.listeners import FILL_SECONDS, SMALL_BATCH
 from tests.fakes.telegram import Refused
 from tests.harness.operators import CHANNELS
 from turns.models import Turn
@@ -29,7 +32,7 @@ def test_a_flood_of_strangers_shares_its_commits(start, telegram):
     """They come one at a time, so a listener that never rested would store its cursor for each."""
     run_until = start(allow_from="[7]")
     run_until(Channel.objects.exclude(heard_at=None).exists)
-    flood = iter(range(100))
+    flood, began_at = iter(range(100)), time.monotonic()
 
     def write_one_more():
         if next(flood, None) is None:
@@ -39,8 +42,8 @@ def test_a_flood_of_strangers_shares_its_commits(start, telegram):
     with CaptureQueriesContext(connection) as queries:
         run_until(write_one_more)
 
-    writes = [one for one in queries if "UPDATE" in one["sql"] and "outbox_channel" in one["sql"]]
-    assert 0 < len(writes) < 50
+    cursors = [one for one in queries if one["sql"].startswith("UPDATE") and '"cursor" =' in one["sql"]]
+    assert 0 < len(cursors) <= (time.monotonic() - began_at) / FILL_SECONDS + 100 / SMALL_BATCH + 1
 
 
 def test_a_held_channel_with_nothing_to_send_is_released_once_it_is_mended(start, telegram):
