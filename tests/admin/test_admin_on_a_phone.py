@@ -8,7 +8,7 @@ from tests.harness.operators import CHANNELS, DELIVERIES, TURNS
 from tests.harness.service import TOKEN
 from tests.harness.waiting import PATIENCE_SECONDS, until
 
-WIDTH = 360
+UPRIGHT, TURNED = {"width": 360, "height": 640}, {"width": 844, "height": 390}
 LONG = "a_channel_whose_name_is_much_longer_than_a_phone_is_wide"
 CONFIG = f"""
 [agents.assistant]
@@ -24,9 +24,9 @@ token = "{TOKEN}"
 channels = ["shop", "{LONG}"]
 """
 # What sticks out of the window, or scrolls sideways within it.
-SIDEWAYS = f"""[...document.querySelectorAll("html, body, #content, #content *, .tabs, .tabs *")].filter(one =>
+SIDEWAYS = """[...document.querySelectorAll("html, body, #content, #content *, .tabs, .tabs *")].filter(one =>
     one.checkVisibility() && (
-        one.getBoundingClientRect().right > {WIDTH} + 1
+        one.getBoundingClientRect().right > document.documentElement.clientWidth + 1
         || (one.scrollWidth > one.clientWidth + 1 && /auto|scroll/.test(getComputedStyle(one).overflowX))
     )
 ).map(one => one.outerHTML.slice(0, 80))"""
@@ -39,8 +39,7 @@ def service(make_service):
 
 @pytest.fixture
 def page(service, browser):  # noqa: F811
-    phone = {"viewport": {"width": WIDTH, "height": 640}, "is_mobile": True, "has_touch": True}
-    page = browser.new_page(base_url=service.url, **phone)
+    page = browser.new_page(base_url=service.url, viewport=UPRIGHT, is_mobile=True, has_touch=True)
     page.set_default_timeout(PATIENCE_SECONDS * 1000)
     page.goto("/")
     page.get_by_label("Username").fill("admin")
@@ -59,7 +58,9 @@ def test_an_operator_on_call_needs_only_a_phone(service, page):
     a_double_click_pauses_once(page)
     first, second = (service.say(sender="ada", channel=LONG) for _ in range(2))
 
-    lists_show_state_channel_and_actions_below_their_filters(page)
+    for size in (TURNED, UPRIGHT):
+        page.set_viewport_size(size)
+        lists_show_state_channel_and_actions_below_their_filters(page)
     from_a_search_to_what_a_turn_waits_for(page, first, second)
     others = ["/admin/", f"{DELIVERIES}{delivery}/change/", f"{TURNS}{answered}/change/"]
     others += [f"{TURNS}act/cancel/?channel={LONG}", f"{TURNS}?channel={LONG}", "/admin/password_change/"]
@@ -91,6 +92,7 @@ def lists_show_state_channel_and_actions_below_their_filters(page):
         assert top_of(page.locator("#changelist-filter")) < top_of(page.locator("#result_list"))
         assert page.evaluate(SIDEWAYS) == [], path
     page.goto(CHANNELS)
+    page.locator("#result_list tbody tr", has_text=LONG).scroll_into_view_if_needed()
     expect(page.get_by_role("link", name="Resume")).to_be_in_viewport(ratio=1)
     assert page.evaluate(SIDEWAYS) == []
 

@@ -15,7 +15,7 @@ function labelCells(page) {
         const names = [...table.tHead?.rows[0].cells ?? []].map(wordsOf);
         table.classList.add("cards");
         for (const cell of table.querySelectorAll("tbody > tr > *")) {
-            const isBlank = !cell.textContent.trim() && !cell.querySelector("input, img");
+            const isBlank = ["", "-"].includes(cell.textContent.trim()) && !cell.querySelector("input, img");
             if (isBlank) cell.classList.add("blank");
             else if (names[cell.cellIndex] && cell.colSpan === 1) cell.dataset.label = names[cell.cellIndex];
         }
