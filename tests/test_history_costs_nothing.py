@@ -99,7 +99,7 @@ def test_no_page_list_or_search_works_harder_as_history_grows(admin_client, agen
         return work
 
     indexes = {"/api/v1/turns?limit=10&message_id=once": "turns_by_message"}
-    indexes |= {f"/api/v1/turns?limit=10&message_id=often{more}": "turns_by_message" for more in ("", "&channel=shop")}
+    indexes |= {f"/api/v1/turns?message_id=often{more}": "turns_by_message" for more in ("", "&channel=shop")}
     for path in (TURNS, DELIVERIES):
         indexes[f"{path}?channel=other"] = "turns_by_channel"
         for turn in (rare, old):

@@ -92,12 +92,12 @@ def copy(cursor, row, history, conversation):
         if isinstance(field.target_field if field.is_relation else field, IdField):
             return f"{digits(f'{int(original[:8], 16)} - {age}')} || {digits('n')} || substr({column}, 17)"
         if field.name == "number":
-            return f"{column} + {nth} * {conversation.last_number}"
-        return f"{column} * {per_conversation}" if field.name == "last_number" else column
+            return f"{column} + ({nth} + 1) * {conversation.last_number}"
+        return f"{column} * {per_conversation + 1}" if field.name == "last_number" else column
 
     fields, table = row._meta.concrete_fields, row._meta.db_table
     if history.name and row is conversation:
-        cursor.execute(f"UPDATE {table} SET last_number = last_number * {count} WHERE id = %s", [row.id])
+        cursor.execute(f"UPDATE {table} SET last_number = last_number * {count + 1} WHERE id = %s", [row.id])
         return
     stride = per_conversation if row is conversation else 1
     cursor.execute(
