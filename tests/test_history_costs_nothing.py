@@ -16,6 +16,7 @@ from raven_reliability.admin import search
 from raven_reliability.admin.buttons import BUTTONS
 from raven_reliability.admin.sealing import seal
 from raven_reliability.admin.words import conversation_fingerprint
+from raven_reliability.databases.postgresql import HOT_PATHS
 from tests.admin.test_admin import STATES, answered
 from tests.factories import TurnFactory
 from tests.harness.operators import DELIVERIES, TURNS
@@ -46,6 +47,13 @@ def work_of(call):
     call()
     connection.connection.set_progress_handler(None, 0)
     return len(ticks)
+
+
+def plan_as_for(path):
+    """The threads that serve the API have planner settings of their own."""
+    if connection.vendor == "postgresql":
+        for name, value in HOT_PATHS.items():
+            sql.run(f"SET LOCAL {name} = {value if path.startswith('/api/') else 'DEFAULT'}")
 
 
 def plan_of(statement):
@@ -89,6 +97,7 @@ def test_no_page_list_or_search_works_harder_as_history_grows(admin_client, agen
 
     def steps(path):
         cache.clear()
+        plan_as_for(path)
         answers, headers = [], {"Authorization": f"Bearer {TOKEN}"}
         with CaptureQueriesContext(connection) as queries:
             work = work_of(lambda: answers.append(admin_client.get(path, headers=headers)))
@@ -120,6 +129,7 @@ def test_no_page_list_or_search_works_harder_as_history_grows(admin_client, agen
 
     assert [path for path in paths if steps(path) > before[path] + 500] == []
     for path, index in indexes.items():
+        plan_as_for(path)
         plans = "\n".join(plan_of(one) for one in statements[path] if '"turns_turn"' in one)
         assert re.search(index, plans), (path, plans)
         assert not re.search(r"Seq Scan on turns_turn|SCAN (turns_turn|[UVW]\d)|turns_by_age", plans), (path, plans)

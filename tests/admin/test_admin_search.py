@@ -216,5 +216,6 @@ def test_the_api_pages_through_a_message_id_across_ended_and_unfinished_turns(ap
 
     newest = page("limit=3")
     assert newest + page(f"limit=3&after={newest[-1]}") == [turn.id for turn in reversed(turns)]
+    assert len(api("GET", "/turns?message_id=1", token="other-token").json()["items"]) == 1
     assert page("conversation=a") == [turns[0].id]
     assert len(page("state=completed&channel=shop")) == 3

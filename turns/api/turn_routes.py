@@ -1,5 +1,6 @@
 """The API of turns."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -85,13 +86,13 @@ async def list_turns(request: HttpRequest, filters: Query[TurnFilters]) -> TurnP
     """Newest first."""
     if unknown := request.GET.keys() - TurnFilters.model_fields.keys():  # ignored, it would list too much
         raise ValidationError([{"loc": ["query", clean(min(unknown))], "msg": "is not a filter"}])
-    turns = _visible(request, filters.channel).order_by("-accepted_at", "-id")
+    turns, channels = Turn.objects.all(), [filters.channel] if filters.channel else caller(request).channels
     if filters.channel:
         require_channel(request, filters.channel)
     if filters.after:
         last = await find(_visible(request), filters.after)
         turns = turns.filter(Q(accepted_at__lt=last.accepted_at) | Q(id__lt=last.id), accepted_at__lte=last.accepted_at)
-    page = await in_thread(lambda: list(_without_content(_newest(turns, filters, filters.limit + 1))))
+    page = await in_thread(_newest, turns, channels, filters, filters.limit + 1)
     items = await _statuses(page[: filters.limit])
     return TurnPage(items=items, next=items[-1].id if len(page) > filters.limit else None)
 
@@ -126,21 +127,22 @@ async def withdraw(request: HttpRequest, id: str, body: SeenRun) -> TurnStatus:
     return await get_turn(request, id)
 
 
-def _visible(request: HttpRequest, channel: str | None = None) -> QuerySet[Turn]:
-    # Given a join, SQLite could start from the channel, and read all of its history.
-    theirs = Channel.objects.filter(name__in=caller(request).channels, **{"name": channel} if channel else {})
-    return _without_content(Turn.objects.filter(Exists(theirs.filter(id=OuterRef("channel")))))
+def _visible(request: HttpRequest) -> QuerySet[Turn]:
+    return _without_content(Turn.objects.filter(channel__name__in=caller(request).channels))
 
 
 def _without_content(turns: QuerySet[Turn]) -> QuerySet[Turn]:
     return turns.select_related("delivery").defer(*CONTENT, "delivery__context")
 
 
-def _newest(turns: QuerySet[Turn], filters: TurnFilters, limit: int) -> QuerySet[Turn]:
-    turns = _narrowed(turns, filters)
-    if filters.message_id and not filters.conversation:
-        return newest_with(turns, "message_digest", short_digest(filters.message_id), limit)
-    return turns[:limit]
+def _newest(turns: QuerySet[Turn], channels: Collection[str], filters: TurnFilters, limit: int) -> list[Turn]:
+    turns = _narrowed(turns.order_by("-accepted_at", "-id"), filters)
+    if not filters.message_id or filters.conversation:
+        return list(_without_content(turns.filter(channel__name__in=channels))[:limit])
+    # Not a join, which leads PostgreSQL to sort all that match. Negated twice, or SQLite may walk the channel.
+    ids = list(Channel.objects.filter(name__in=channels).values_list("id", flat=True))
+    theirs = turns.exclude(~Q(channel__in=ids))
+    return list(_without_content(newest_with(theirs, "message_digest", short_digest(filters.message_id), limit)))
 
 
 def _narrowed(turns: QuerySet[Turn], filters: TurnFilters) -> QuerySet[Turn]:
