@@ -161,6 +161,8 @@ class Transport(Section):
     has_buttons: ClassVar[bool] = False
     # Its senders cannot tell which message a notice is about, so the notice quotes it.
     quotes_requests: ClassVar[bool] = False
+    # Its `context` is a credential, which each message renews. No agent gets it, and a send gets the newest.
+    context_is_credential: ClassVar[bool] = False
     # The least time between two drafts of one run.
     draft_every_seconds: ClassVar[float] = 1
     # Its progress vanishes by itself, so it is shown again this often and needs no cleanup.

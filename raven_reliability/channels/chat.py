@@ -16,7 +16,7 @@ from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.markdown import literal, with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
-from turns.intake.incoming import About, Incoming, Known, Wanted
+from turns.intake.incoming import About, Incoming, Known, Quote, Wanted
 
 
 class Deaf(Exception):
@@ -41,6 +41,9 @@ class Inlet(Protocol):
 
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
         """Those with a message in the last `seconds`, the most recent first."""
+
+    async def recall(self, conversation: str, message_id: str) -> Quote | None:
+        """A message that we accepted under this id, or sent with it as the receipt, if we still have its words."""
 
     async def open_questions(self, keys: Sequence[str]) -> set[str]:
         """Of these questions with buttons, those that are still to be answered."""

@@ -22,7 +22,8 @@ from raven_reliability.worker.admitting import Admitter
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import listener_state
-from turns.intake.incoming import Incoming, Known
+from turns.intake.incoming import Incoming, Known, Quote
+from turns.intake.recalling import recall
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -130,6 +131,9 @@ class Listener:
 
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
         return await self.calls(partial(listener_state.known_conversations, self.channel, seconds, limit))
+
+    async def recall(self, conversation: str, message_id: str) -> Quote | None:
+        return await self.calls(partial(recall, self.channel, conversation, message_id))
 
     async def open_questions(self, keys: Sequence[str]) -> set[str]:
         return await self.calls(partial(listener_state.open_questions, keys))

@@ -17,6 +17,7 @@ from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome, Outgoing, Transport
 from raven_reliability.worker.commits import READ_COST, Reports
 from raven_reliability.worker.tasks import Tasks
+from turns.intake.recalling import newest_context
 
 SENDS_AT_ONCE = 100  # per channel
 # A send that has taken this long stops counting, so that slow conversations cannot crowd out the others.
@@ -39,6 +40,8 @@ class Sends:
             busy = sum(name == channel.name and asked_at - at < SLOW_SECONDS for name, at in self.in_flight.values())
             if transport and not transport.pulled and busy < SENDS_AT_ONCE:
                 messages = claim_sends(channel, self.holder, SENDS_AT_ONCE - busy, now)
+                if transport.context_is_credential:
+                    messages = [replace(m, context=newest_context(channel, m.conversation)) for m in messages]
                 self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
                 self._uploading.update(message.attempt_id for message in messages if message.file)
                 self.tasks.start({m.attempt_id: partial(self._send, transport, m, asked_at) for m in messages})

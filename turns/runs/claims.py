@@ -178,7 +178,7 @@ def _describe(batch: Batch, lease: Lease, turn: Turn) -> Run:
         session=turn.session,
         sender=turn.sender,
         origin=turn.origin,
-        context=delivery_of(batch, turn).context,
+        context={} if transport.context_is_credential else delivery_of(batch, turn).context,
         seconds_left=(turn.deadline_at - batch.now).total_seconds(),
         last_look=turn.last_look,
         messages=messages,

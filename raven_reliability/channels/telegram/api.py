@@ -11,10 +11,10 @@ from outbox.base.content import as_code
 from outbox.base.http import LONGEST_RETRY_AFTER_SECONDS, retry_after
 from outbox.transport import Outcome
 from raven_reliability.channels.answers import Refusal, read_object
+from raven_reliability.channels.fading import BRIEF_SECONDS
 
 # 100 updates, each with two texts of 4,096 escaped emoji and their entities, stay well under this.
 MAX_ANSWER_BYTES = 64 * 1024 * 1024
-BRIEF_SECONDS = 2  # for a call that an answer or the next poll waits behind
 
 # A description can quote the message, so only these codes leave this file.
 CODES = {

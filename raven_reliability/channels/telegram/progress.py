@@ -1,16 +1,13 @@
 """Progress that fades by itself: a draft in a private chat, and typing wherever there is none."""
 
-import asyncio
 import time
 import zlib
-from collections.abc import Awaitable
 from typing import Any
-
-from aiohttp import ClientError
 
 from outbox.transport import Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, Refusal
-from raven_reliability.channels.telegram.api import BRIEF_SECONDS, Bot
+from raven_reliability.channels.fading import briefly
+from raven_reliability.channels.telegram.api import Bot
 from raven_reliability.channels.telegram.calls import send_text
 from raven_reliability.channels.telegram.places import Place
 
@@ -49,7 +46,7 @@ class Progress:
         """After a refusal, such as an older server's 404, the next try is typing."""
         draft_id = zlib.crc32(message.key.encode()) >> 1 or 1
         try:
-            return await _briefly(send_text(bot, "sendMessageDraft", message, draft_id=draft_id, **_address(place)))
+            return await briefly(send_text(bot, "sendMessageDraft", message, draft_id=draft_id, **_address(place)))
         except Refusal as refusal:
             self._no_drafts.add(place, refusal.retry_after or REFUSED_DRAFTS_SECONDS)
             return Outcome(outcome="retry", code=refusal.code)
@@ -57,7 +54,7 @@ class Progress:
     async def type(self, bot: Bot, message: Outgoing, place: Place) -> Outcome:
         seconds: float = TYPING_SHARED_SECONDS
         try:
-            outcome = await _briefly(bot.call("sendChatAction", action="typing", **_address(place)))
+            outcome = await briefly(bot.call("sendChatAction", action="typing", **_address(place)))
         except Refusal as refusal:
             if refusal.outcome.outcome != "retry":
                 raise
@@ -69,17 +66,3 @@ class Progress:
 
 def _address(place: Place) -> dict[str, Any]:
     return {"chat_id": place.chat_id, "message_thread_id": place.topic_id}
-
-
-async def _briefly(call: Awaitable[Any]) -> Outcome:
-    """The answer waits behind it. Whether it showed does not matter, so its outcome is never unknown."""
-    try:
-        async with asyncio.timeout(BRIEF_SECONDS):
-            await call
-    except (ClientError, OSError):
-        return Outcome(outcome="retry", code="unreachable")
-    except Refusal as refusal:
-        if refusal.outcome.outcome != "unknown":
-            raise
-        return Outcome(outcome="retry", code=refusal.code)
-    return SENT
