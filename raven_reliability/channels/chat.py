@@ -11,12 +11,14 @@ from django.conf import settings
 from pydantic import Field
 
 from outbox.base.content import Attachments
-from outbox.transport import Command, Outcome, Outgoing, Part, SenderId, Transport, WhileBusy
+from outbox.transport import Command, Indicator, Outcome, Outgoing, Part, SenderId, Transport, WhileBusy
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.markdown import literal, with_links
 from raven_reliability.channels.markdown_splitting import split_markdown
 from raven_reliability.channels.pacing import Pacer
 from turns.intake.incoming import About, Incoming, Known, Quote, Wanted
+
+WATCHED_SECONDS = 60  # after which a sender has probably turned to something else
 
 
 class Deaf(Exception):
@@ -35,6 +37,9 @@ class Inlet(Protocol):
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
         """Store messages in order, then the cursor and the count of unreadable events. It also says "I can hear"."""
+
+    async def remember(self, cursor: Any) -> None:
+        """Store the cursor without saying "I can hear", as before a try at connecting."""
 
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         """Say something that answers no turn, such as a refusal, once per key."""
@@ -155,6 +160,11 @@ class ChatTransport(Transport):
     def receive(self, channel: str, headers: Mapping[str, str], body: bytes) -> Hooked:
         """Check and read a request to /hooks/{channel}, in the web process."""
         return Hooked(status=404)
+
+
+def is_watched(placeholder: Indicator, ending: Outgoing) -> bool:
+    """An edit notifies nobody, so an ending goes into its placeholder only while the sender may still be looking."""
+    return (ending.first_tried_at - placeholder.first_tried_at).total_seconds() <= WATCHED_SECONDS
 
 
 def chat_channels() -> dict[str, ChatTransport]:

@@ -125,6 +125,10 @@ class Listener:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
 
+    async def remember(self, cursor: Any) -> None:
+        await self.calls(partial(listener_state.store_cursor, self.channel, self.holder, cursor))
+        self.cursor = cursor
+
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         with suppress(KeyReused):  # said already, in words that have since been changed
             await self.calls(partial(announce, self.channel, conversation, key, text, (), context))

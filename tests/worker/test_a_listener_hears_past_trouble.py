@@ -6,7 +6,7 @@ from typing import ClassVar
 import pytest
 
 from outbox.models import Channel
-from raven_reliability.channels.chat import ChatTransport
+from raven_reliability.channels.chat import ChatTransport, Deaf
 from raven_reliability.worker.loop import Loop
 from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete
@@ -45,6 +45,18 @@ def listen_until(condition):
         until(lambda: (loop.step(wait=0.01), condition())[1])
     finally:
         loop.drain(0)
+
+
+def test_a_listener_that_only_stores_its_cursor_is_still_deaf(chat, monkeypatch):
+    async def listen(self, inlet, http):
+        await inlet.remember((inlet.cursor or 0) + 1)
+        if inlet.cursor == 1:
+            raise Deaf("refused")
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Chatty, "listen", listen)
+    listen_until(Channel.objects.filter(cursor=2).exists)
+    assert Channel.objects.values_list("deaf_code", "heard_at").get() == ("refused", None)
 
 
 def test_a_loud_sender_is_kept_in_order_and_deafens_nobody(chat):

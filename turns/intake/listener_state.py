@@ -34,6 +34,11 @@ def stored_cursor(name: str) -> Any:
     return Channel.objects.get(name=name).cursor
 
 
+def store_cursor(name: str, holder: str, cursor: Any) -> None:
+    if not Channel.objects.filter(name=name, listener=holder).update(cursor=cursor):
+        raise Fenced("another worker listens now")
+
+
 def defer(name: str, messages: Sequence[Incoming]) -> None:
     """Each is dated, so that it cannot answer a question that is asked while it waits."""
     channel, now = Channel.objects.get(name=name), clock.now()

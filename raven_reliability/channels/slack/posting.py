@@ -13,6 +13,7 @@ from django.conf import settings
 
 from outbox.transport import CANNOT_EDIT, Indicator, MessageType, Outcome, Outgoing
 from raven_reliability.channels.answers import SENT, Refusal
+from raven_reliability.channels.chat import is_watched
 from raven_reliability.channels.pacing import Pacer, Rate
 from raven_reliability.channels.slack.api import Answer, Api, Bot
 from raven_reliability.channels.slack.looking import CannotTell, Look, tag
@@ -20,8 +21,6 @@ from raven_reliability.channels.slack.places import Place, is_ts
 from raven_reliability.channels.slack.words import CONTENT, Words
 
 REACTION = "eyes"
-# An edit notifies nobody. After this long, the sender has probably turned to something else.
-WATCHED_SECONDS = 60
 UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "streaming_state_conflict"}
 GONE = {"no_reaction", "message_not_found", "channel_not_found", "thread_not_found"}
 SCOPE = {"missing_scope", "no_permission"}
@@ -66,8 +65,8 @@ class Posting:
                 return await self._paced(partial(self._remove, self._delete, placeholder), DELETIONS)
             case MessageType.PROGRESS, Indicator(receipt=ts):
                 return PAUSED if self.edit_pause.is_on else await self._paced(partial(self._redraw, ts), DRAFTS, EDITS)
-            case _, Indicator(receipt=ts, first_tried_at=shown_at):
-                if self.edit_pause.is_on or (self.message.first_tried_at - shown_at).total_seconds() > WATCHED_SECONDS:
+            case _, Indicator(receipt=ts) as placeholder:
+                if self.edit_pause.is_on or not is_watched(placeholder, self.message):
                     return CANNOT_EDIT
                 return await self._paced(partial(self._edit, ts), EDITS)
         indicators = [PLACEHOLDERS] if self.message.type == MessageType.PROGRESS else []

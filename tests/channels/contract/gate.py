@@ -31,7 +31,7 @@ class Gate(FakeServer):
         if call and call == stop and (when == "before" or conversation in self.held):
             return await self._hold(request, conversation)
         response = await self._forward(request, body)
-        if call and response.status == 200:
+        if call and response.status in (200, 204):
             self.calls[conversation].append(call)
             if call == stop:
                 return await self._hold(request, conversation)
