@@ -1,13 +1,13 @@
 """What moving a file is like on every platform: where a token may go, and what a failed transfer means."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from aiohttp import AsyncIterablePayload, ClientError, ClientResponse, ClientSession
 from yarl import URL
 
-from outbox.base.files import Unavailable, time_limit
+from outbox.base.files import UNKNOWN_TYPE, Unavailable, time_limit
 from outbox.base.http import retry_after
 from outbox.transport import Outcome, Outgoing
 from raven_reliability.channels.answers import Refusal
@@ -48,10 +48,11 @@ def as_download(response: ClientResponse, size: object = None, type: str = "", n
 class FileBody(AsyncIterablePayload):
     """A message's file, streamed. It has a length, since platforms refuse a chunked upload."""
 
-    def __init__(self, message: Outgoing) -> None:
+    def __init__(self, message: Outgoing, encoded: AsyncIterable[bytes] | None = None, size: int = 0) -> None:
+        """Give `encoded` and its `size` where the platform takes other bytes than the file's own."""
         assert message.file
-        super().__init__(message.read_file(), content_type=message.file["type"])
-        self._size = message.file["size"]
+        super().__init__(encoded or message.read_file(), content_type=UNKNOWN_TYPE if encoded else message.file["type"])
+        self._size = size if encoded else message.file["size"]
 
 
 async def upload_unseen(message: Outgoing, upload: Awaitable[Outcome]) -> Outcome:
