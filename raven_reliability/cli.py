@@ -9,7 +9,7 @@ from raven_reliability.config import home
 from raven_reliability.errors import SetupError
 
 # They open no database of the user's, so they run without Django and its settings.
-STANDALONE = ("drill", "reload", "work")
+STANDALONE = ("drill", "login", "reload", "work")
 
 USAGE = """\
 Usage: raven-reliability COMMAND [--help]
@@ -19,6 +19,7 @@ Usage: raven-reliability COMMAND [--help]
   chat       Talk to the running service.
   drill      Prove the promise on a scratch service, by killing it.
   doctor     Check the configuration, the database, the agents and the channels.
+  login      Log a Weixin channel in, by a QR code.
   work       Run a command-line agent as a pull worker.
 
   status     Show who is waiting, and what needs a person.

@@ -19,9 +19,12 @@ class SecretFiles:
     folder: Path = field(default_factory=Path)  # for relative paths
     texts: dict[str, str] = field(default_factory=dict)
 
+    def path(self, name: str) -> Path:
+        return self.folder / os.path.expanduser(name)
+
     def read(self, name: str) -> str:
         if name not in self.texts:
-            path = self.folder / os.path.expanduser(name)
+            path = self.path(name)
             status = path.stat()
             if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE_BYTES:
                 raise OSError(0, "Not a small, ordinary file")
@@ -33,9 +36,9 @@ class SecretFiles:
 class Secret:
     """One that is missing is a problem only when asked about, so that commands which send nothing need no secrets."""
 
-    def __init__(self, value: str = "", env: str = "", if_empty: str = "is empty") -> None:
+    def __init__(self, value: str = "", env: str = "", if_empty: str = "is empty", file: Path | None = None) -> None:
         self._value, self._if_empty = value, if_empty
-        self.env = env
+        self.env, self.file = env, file
 
     def __repr__(self) -> str:
         return "Secret()"
@@ -59,10 +62,11 @@ class Secret:
             case {"env": str(name), **rest} if name and not rest:
                 return cls(env=name)
             case {"file": str(name), **rest} if name and name.isprintable() and not rest:
+                path = (files := files or SecretFiles()).path(name)
                 try:
-                    return cls((files or SecretFiles()).read(name), if_empty="the file that it names is empty")
+                    return cls(files.read(name), if_empty="the file that it names is empty", file=path)
                 except OSError as error:
-                    return cls(if_empty=f"the file that it names cannot be read ({error.strerror})")
+                    return cls(if_empty=f"the file that it names cannot be read ({error.strerror})", file=path)
         raise ValueError('must be a string, { env = "NAME" } or { file = "PATH" }')
 
     @classmethod

@@ -1,10 +1,11 @@
-"""The data directory. Whatever is missing is created, and nothing is overwritten."""
+"""The data directory. Whatever is missing is created, and only `replace` overwrites."""
 
 import os
 import secrets
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -54,11 +55,31 @@ def prepare(*, with_config: bool) -> None:
 def create(path: Path, content: str) -> None:
     """Write a private file whole, or not at all, unless it exists."""
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, encoding="utf-8") as draft, suppress(FileExistsError):
+        with _draft(path, content) as draft, suppress(FileExistsError):
+            os.link(draft, path)
+
+
+def replace(path: Path, content: str) -> None:
+    """Write a private file whole, or leave the old one."""
+    with _draft(path, content) as draft:
+        os.replace(draft, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _draft(path: Path, content: str) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, encoding="utf-8", delete=False) as draft:
+        try:
             draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
-            os.link(draft.name, path)
+            yield draft.name
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
 
 
 def secret_key() -> str:

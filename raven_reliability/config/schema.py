@@ -23,6 +23,7 @@ from raven_reliability.channels.pull import Pull
 from raven_reliability.channels.slack import Slack
 from raven_reliability.channels.telegram import Telegram
 from raven_reliability.channels.webhook import Webhook
+from raven_reliability.channels.weixin import Weixin
 from turns.notices import Notices
 from turns.runners.base import Runner
 
@@ -40,6 +41,7 @@ CHANNEL_KINDS: dict[str, type[Transport]] = {
     "pull": Pull,
     "slack": Slack,
     "telegram": Telegram,
+    "weixin": Weixin,
     "matrix": Matrix,
 }
 
@@ -153,7 +155,7 @@ class Config(Section):
         """Two listeners would end each other's polls, and each would take some of the messages."""
         owners: dict[str, str] = {}
         for name, channel in self.channels.items():
-            token = channel.bot_token.reveal() if isinstance(channel, Telegram) else ""
+            token = channel.bot_token.reveal() if isinstance(channel, Telegram | Weixin) else ""
             if token and (owner := owners.setdefault(token, name)) != name:
                 yield f"channels.{name}.bot_token", f"is also the token of channels.{owner}; give each its own bot"
 

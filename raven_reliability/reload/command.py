@@ -11,6 +11,13 @@ def main(argv: list[str]) -> int:
         description="Have the running service take up config.toml and its secret files, and wait until it has. "
         "No request is refused and no run is interrupted. A wrong file changes nothing.",
     ).parse_args(argv)
+    if not reload_if_running():
+        raise SetupError(f"No service is running on {home.location()}. Start it with `raven-reliability serve`.")
+    print("Reloaded.")
+    return 0
+
+
+def reload_if_running() -> bool:
     reloaded = False
     try:
         for refusal in control.ask_each(home.location()):
@@ -23,7 +30,4 @@ def main(argv: list[str]) -> int:
         pass
     except OSError as error:
         raise SetupError(f"Cannot use {home.location()}: {error.strerror}. Run this as the service's user.") from None
-    if not reloaded:
-        raise SetupError(f"No service is running on {home.location()}. Start it with `raven-reliability serve`.")
-    print("Reloaded.")
-    return 0
+    return reloaded

@@ -24,6 +24,7 @@ from tests.fakes.proxy import Proxy
 from tests.fakes.server import FakeServer
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
+from tests.fakes.weixin import PERSON, FakeWeixin
 from tests.harness.steps import fresh
 from tests.harness.waiting import until
 
@@ -99,6 +100,13 @@ def test_slack_is_heard_on_a_socket_and_answered(proxy, start):
         run_until(lambda: slack.sockets)
         envelope = slack.push(slack.store("D1", "hello"))
         run_until(lambda: slack.acks == [envelope] and slack.shown("D1") == ["hello"])
+
+
+def test_weixin_and_its_files_are_reached(proxy, start):
+    with FakeWeixin() as weixin:
+        weixin.write(PERSON, items=[weixin.item("file", b"data", file_name="a.txt")])
+        run_until = start(ECHO + behind(proxy, "weixin", weixin))
+        assert run_until(lambda: weixin.files[PERSON]) == [("file", "a.txt", b"data")]
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "near.test"])

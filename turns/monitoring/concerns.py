@@ -22,6 +22,7 @@ CAUSES = {
     "outcome_unknown": "the platform never confirmed them, so they may have been shown",
     "backlog_full": "too many of its turns are waiting",
     "conversation_locked": "someone holds a lock on one of its conversations in the database",
+    "login_expired": "its login has expired",
     "bad_key": "it refuses our api_key",
     "no_credit": "its account has no credit left",
     "unknown_model": "it does not know the model",
@@ -117,17 +118,18 @@ def _of_the_store(used: int) -> Iterator[Concern]:
 
 def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
     row, name, waiting = channel.row, channel.name, counted(channel.unsent.count, "message")
-    doctor = "Run `raven-reliability doctor`."
+    expired = "login_expired" in (row.held_code, row.deaf_code)
+    mend = f"Run `raven-reliability login {name}`." if expired else "Run `raven-reliability doctor`."
     if row.paused:
         cause = f"It accepts, but holds {counted(channel.turns.waiting.count, 'turn')} and {waiting}."
         yield Concern("paused", name, f"{name} is paused", cause, "Resume it.", channel.oldest_wait_at)
     if row.held_at and channel.unsent:
         title, cause = f"{name} cannot send, with {waiting} waiting", _because(row.held_code, "it refuses us")
-        advice = f"{doctor} Once it is mended, the backlog drains by itself."
+        advice = f"{mend} Once it is mended, the backlog drains by itself."
         yield Concern("held", name, title, cause, advice, row.held_at, channel.unsent, row.held_code)
     if row.deaf_code:
         cause = _because(row.deaf_code, "listening to it fails")
-        yield Concern("deaf", name, f"{name} cannot hear new messages", cause, doctor, row.heard_at, code=row.deaf_code)
+        yield Concern("deaf", name, f"{name} cannot hear new messages", cause, mend, row.heard_at, code=row.deaf_code)
     held, due = channel.held_conversations, channel.due
     if _older(held, HELD_CONVERSATION_SECONDS, now):
         title, cause = f"{name} holds {counted(held.count, 'conversation')}", "The platform refuses replies to them."
