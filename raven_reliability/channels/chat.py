@@ -36,7 +36,7 @@ class Inlet(Protocol):
     cursor: Any  # as last stored. It is valid for one account only, so include the account's id
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
-        """Store messages in order, then the cursor and the count of unreadable events. It also says "I can hear"."""
+        """Store messages in order, with the cursor and the count of unreadable events. It also says "I can hear"."""
 
     async def remember(self, cursor: Any) -> None:
         """Store the cursor without saying "I can hear", as before a try at connecting."""

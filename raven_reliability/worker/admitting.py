@@ -6,12 +6,12 @@ tried again from there. The platform keeps messages only when there is no room f
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
 from outbox.base.backoff import Backoff
-from outbox.base.errors import BacklogFull, OverShare
+from outbox.base.errors import BacklogFull, Fenced, OverShare
 from outbox.db.transitions import SKIPPED
 from raven_reliability.channels.chat import Deaf
 from raven_reliability.worker.commits import Calls
@@ -34,19 +34,29 @@ class Admitter:
         self._out: set[str] = set()  # ids of messages
         self._full = False
 
-    async def admit(self, messages: Sequence[Incoming]) -> None:
-        """Return once each is stored, one way or the other."""
+    async def admit(self, messages: Sequence[Incoming], finish: Callable[[], None] | None = None) -> None:
+        """Return once each is stored, one way or the other. `finish` is committed with the last, or else after it."""
         async with self._busy:
             before = self._locked.copy(), self._refused.copy()
-            if not (left := await self._accept(messages)):
-                return
-            if self._full or self._deferred + len(left) > MOST_DEFERRED:
-                code = "backlog_full" if self._refused else "conversation_locked"
-                self._locked, self._refused = before
-                raise Deaf(code, retry_after=BETWEEN_TRIES.longest)
-            await self._calls(partial(listener_state.defer, self._channel, left))
-            self._deferred += len(left)
-            self._has_deferred.set()
+            together = finish if messages and not self._out else None
+            try:
+                left = await self._accept(messages, together)
+            except Fenced:  # the cursor is another listener's now, but the platform may never hand it these messages
+                await self._accept(messages)
+                raise
+            if left:
+                await self._defer(left, before)
+            if finish and (left or not together):
+                await self._calls(finish)
+
+    async def _defer(self, left: list[Incoming], before: tuple[set[str], set[Author]]) -> None:
+        if self._full or self._deferred + len(left) > MOST_DEFERRED:
+            code = "backlog_full" if self._refused else "conversation_locked"
+            self._locked, self._refused = before
+            raise Deaf(code, retry_after=BETWEEN_TRIES.longest)
+        await self._calls(partial(listener_state.defer, self._channel, left))
+        self._deferred += len(left)
+        self._has_deferred.set()
 
     async def admit_deferred(self) -> None:
         """Call before the first `admit`: an earlier listener may have left some."""
@@ -67,7 +77,7 @@ class Admitter:
                 await asyncio.sleep(BETWEEN_TRIES.after_seconds(time.monotonic() - began))
                 await self.admit_deferred()
 
-    async def _accept(self, messages: Sequence[Incoming]) -> list[Incoming]:
+    async def _accept(self, messages: Sequence[Incoming], finish: Callable[[], None] | None = None) -> list[Incoming]:
         """Returns those that did not get in, in order. None passes an earlier one that is still out."""
         out: set[int] = set()
         self._full = False
@@ -75,7 +85,9 @@ class Admitter:
             some = messages[start : start + BATCH_SIZE]
             out |= {id(message) for message in some if message.conversation in self._locked}
             some = [message for message in some if id(message) not in out]
-            for message, admission in zip(some, await self._calls(partial(accept, some, self._refused)), strict=True):
+            completes = start + BATCH_SIZE >= len(messages) and not out
+            admissions = await self._calls(partial(accept, some, self._refused, finish if completes else None))
+            for message, admission in zip(some, admissions, strict=True):
                 if admission is SKIPPED:
                     self._locked.add(message.conversation)
                 elif isinstance(admission, BacklogFull):

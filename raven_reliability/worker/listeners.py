@@ -117,10 +117,11 @@ class Listener:
         return Deaf("disconnected")
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
-        await self._admitter.admit(messages)
         moved = cursor not in (None, self.cursor)
-        if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
-            await self.calls(partial(listener_state.note_heard, self.channel, self.holder, cursor, skipped))
+        has_news = moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS
+        note = partial(listener_state.note_heard, self.channel, self.holder, cursor, skipped)
+        await self._admitter.admit(messages, note if has_news else None)
+        if has_news:
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()

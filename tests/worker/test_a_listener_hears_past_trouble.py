@@ -12,6 +12,7 @@ from tests.factories import IncomingFactory, TurnFactory
 from tests.harness.steps import claim, complete
 from tests.harness.waiting import until
 from tests.worker.test_one_items_trouble_is_its_own import locked
+from turns.intake import listener_state
 from turns.intake.incoming import Heard
 from turns.models import DeferredMessage, Turn
 
@@ -57,6 +58,28 @@ def test_a_listener_that_only_stores_its_cursor_is_still_deaf(chat, monkeypatch)
     monkeypatch.setattr(Chatty, "listen", listen)
     listen_until(Channel.objects.filter(cursor=2).exists)
     assert Channel.objects.values_list("deaf_code", "heard_at").get() == ("refused", None)
+
+
+def test_messages_and_their_cursor_are_one_commit(chat, monkeypatch):
+    def fail_after(*arguments, note_heard=listener_state.note_heard):
+        note_heard(*arguments)
+        raise Deaf("cut_short")
+
+    chat.said.extend(IncomingFactory.create_batch(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(listener_state, "note_heard", fail_after)
+        listen_until(Channel.objects.filter(deaf_code="cut_short").exists)
+    assert (Turn.objects.count(), Channel.objects.get().cursor) == (0, None)
+    listen_until(Turn.objects.exists)
+    assert (Turn.objects.count(), Channel.objects.get().cursor) == (3, 3)
+
+
+def test_a_replaced_listener_keeps_what_it_heard_and_moves_no_cursor(chat, monkeypatch):
+    note_heard = listener_state.note_heard
+    monkeypatch.setattr(listener_state, "note_heard", lambda name, _, *news: note_heard(name, "replaced", *news))
+    chat.said.extend(IncomingFactory.create_batch(3))
+    listen_until(Channel.objects.filter(deaf_code="replaced").exists)
+    assert (Turn.objects.count(), Channel.objects.get().cursor) == (3, None)
 
 
 def test_a_loud_sender_is_kept_in_order_and_deafens_nobody(chat):

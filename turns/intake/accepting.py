@@ -1,6 +1,6 @@
 """Accept messages. Acknowledge one only after `accept` has returned."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from outbox.base.errors import BacklogFull, KeyReused, Refused
@@ -33,10 +33,16 @@ Admission = Accepted | Refused | None
 
 
 @transition
-def accept(batch: Batch, messages: Sequence[Incoming], refused: Collection[Author] = ()) -> list[Admission | Skipped]:
+def accept(
+    batch: Batch,
+    messages: Sequence[Incoming],
+    refused: Collection[Author] = (),
+    if_all_get_in: Callable[[], None] | None = None,
+) -> list[Admission | Skipped]:
     """Store messages, in order, once each. One that is refused or skipped holds up no other conversation.
 
     `refused` names those who have an earlier message still to get in. Their later ones must not pass it.
+    `if_all_get_in` is called within the same commit, unless a message will have to be tried again.
     """
     arrived, behind = arrivals.read(batch, messages), set(refused)
     locked, skipped = arrivals.lock(batch, arrived)
@@ -68,6 +74,8 @@ def accept(batch: Batch, messages: Sequence[Incoming], refused: Collection[Autho
         elif isinstance(admission, BacklogFull):
             behind.add(arrival.message.author)
         admissions.append(admission)
+    if if_all_get_in and not any(one is SKIPPED or isinstance(one, BacklogFull) for one in admissions):
+        if_all_get_in()
     return admissions
 
 

@@ -68,7 +68,7 @@ def _key(channel: Channel, message: Incoming) -> str:
 
 
 def note_heard(name: str, holder: str, cursor: Any, skipped: int) -> None:
-    """Call after the messages are committed. A crash in between replays them, into the same dedupe."""
+    """Call in the messages' commit, or after it. A crash in between replays them, into the same dedupe."""
     changes = {"cursor": cursor} if cursor is not None else {}
     mine = Channel.objects.filter(name=name, listener=holder)
     if not mine.update(heard_at=clock.now(), deaf_code="", skipped_events=F("skipped_events") + skipped, **changes):
