@@ -18,6 +18,7 @@ from raven_reliability.agents.openai.runner import OpenAI
 from raven_reliability.agents.openclaw.runner import OpenClaw
 from raven_reliability.agents.pull import PullAgent
 from raven_reliability.agents.python.runner import Python
+from raven_reliability.channels.discord import Discord
 from raven_reliability.channels.matrix import Matrix
 from raven_reliability.channels.pull import Pull
 from raven_reliability.channels.slack import Slack
@@ -43,6 +44,7 @@ CHANNEL_KINDS: dict[str, type[Transport]] = {
     "telegram": Telegram,
     "weixin": Weixin,
     "matrix": Matrix,
+    "discord": Discord,
 }
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

@@ -1,5 +1,6 @@
 import pytest
 
+from raven_reliability.channels.discord import Discord
 from raven_reliability.channels.matrix import Matrix
 from raven_reliability.channels.slack import Slack
 from raven_reliability.channels.telegram import Telegram
@@ -13,13 +14,14 @@ EVENT = "$Rqnc-F-dvnEYJTyHq_iKxU2bZ1CI92-kuZq3a5lr5Zg"
         (Slack, "1712345678.000100", "1712345678.000100"),
         (Telegram, {"chat_id": 123456789, "message_id": 42}, "42"),
         (Matrix, EVENT, EVENT),
+        (Discord, "1234567890123456789", "1234567890123456789"),
     ],
 )
 def test_the_platforms_own_id_is_shown(kind, receipt, shown):
     assert kind.model_construct().public_receipt(receipt) == shown
 
 
-@pytest.mark.parametrize("kind", [Slack, Telegram, Matrix])
+@pytest.mark.parametrize("kind", [Slack, Telegram, Matrix, Discord])
 @pytest.mark.parametrize(
     "receipt",
     [

@@ -19,6 +19,7 @@ from outbox.models import Attempt, DeliveryRecord
 from raven_reliability.client import Client
 from raven_reliability.worker.loop import Loop
 from tests.factories import TurnFactory
+from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Model
 from tests.fakes.proxy import Proxy
 from tests.fakes.server import FakeServer
@@ -107,6 +108,15 @@ def test_weixin_and_its_files_are_reached(proxy, start):
         weixin.write(PERSON, items=[weixin.item("file", b"data", file_name="a.txt")])
         run_until = start(ECHO + behind(proxy, "weixin", weixin))
         assert run_until(lambda: weixin.files[PERSON]) == [("file", "a.txt", b"data")]
+
+
+def test_discord_is_heard_on_its_gateway_and_answered(proxy, start):
+    with FakeDiscord() as discord:
+        discord.gateway.url = f"wss://{proxy.serve('gateway', discord)}/gateway"
+        run_until = start(ECHO + behind(proxy, "discord", discord))
+        run_until(lambda: discord.gateway.connected)
+        discord.write(chat := discord.direct(), "hello")
+        run_until(lambda: discord.shown(chat) == ["hello"])
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "near.test"])

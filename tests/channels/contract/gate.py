@@ -48,6 +48,6 @@ class Gate(FakeServer):
         headers = {key: value for key, value in request.headers.items() if key.lower() != "host"}
         url = URL(self.platform.url + request.raw_path, encoded=True)
         async with aiohttp.request(request.method, url, data=body or None, headers=headers) as answer:
-            passed_on = "Content-Type", "Retry-After", "x-encrypted-param"
-            kept = {key: answer.headers[key] for key in passed_on if key in answer.headers}
+            passed_on = "Content-Type", "Retry-After", "x-encrypted-param", "X-RateLimit-"
+            kept = {key: value for key, value in answer.headers.items() if key.startswith(passed_on)}
             return web.Response(status=answer.status, body=await answer.read(), headers=kept)

@@ -6,9 +6,10 @@ import re
 import time
 from itertools import count
 
-from tests.channels.contract import test_matrix, test_slack, test_telegram
+from tests.channels.contract import test_discord, test_matrix, test_slack, test_telegram
 from tests.channels.contract.gate import Gate
 from tests.channels.contract.suite import REPEAT
+from tests.fakes.discord import route_of
 from tests.fakes.file_host import send_half
 from tests.fakes.slack import BOT
 from tests.harness.service import TOKEN
@@ -95,6 +96,24 @@ class Homeserver(test_matrix.Homeserver):
         return self.person.files(room, self.bot)
 
 
+class Discord(test_discord.DiscordPlatform):
+    calls = ("message", "download", "upload")
+
+    def config(self, url):
+        self.files_url = url
+        return super().config(url, delay=0)
+
+    def share(self, channel, name, data):
+        self.write(channel, "", attachments=[self.file(name, data, "image/png")])
+
+    def classify(self, method, path, body):
+        name, ids = route_of(method, path)
+        if name == "message":
+            return self._find(*ids)["attachments"][0]["filename"], name
+        found = NAME.search(path + body.decode("latin-1"))
+        return found and (found[0], "upload" if name else "download")
+
+
 def check_files(platform, make_service):
     """One conversation for each point of each call, all held there at once, so that one kill does for all."""
     cases = [(call, when) for call in platform.calls for when in ("before", "after")]
@@ -139,3 +158,8 @@ def test_telegram_gets_each_file_back_with_any_repeat_marked_and_its_token_is_ke
 
 def test_matrix_gets_each_file_back_once(make_service, synapse):
     check_files(Homeserver(synapse), make_service)
+
+
+def test_discord_gets_each_file_back_once(make_service):
+    with Discord() as discord:
+        check_files(discord, make_service)

@@ -11,10 +11,11 @@ from outbox.models import Attempt, Channel
 from raven_reliability.channels import transfers
 from raven_reliability.channels.slack import uploading
 from raven_reliability.channels.slack.downloading import is_slacks
-from tests.channels.slack.team import MENTION, PAST
+from tests.channels.slack.team import MENTION
 from tests.fakes.server import FakeServer
 from tests.fakes.slack import login_page
 from tests.harness.files import content, store
+from tests.harness.in_process import PAST
 from tests.harness.steps import claim
 from turns.models import Fetch
 from turns.runners.base import Question, Reply

@@ -4,7 +4,8 @@ import pytest
 from django.db.models import F
 
 from outbox.models import Attempt, Channel, Message
-from tests.channels.slack.team import EDIT, PAST, POST
+from tests.channels.slack.team import EDIT, POST
+from tests.harness.in_process import PAST
 from tests.harness.steps import complete, perform_one
 from turns.runners.verbs import Draft
 

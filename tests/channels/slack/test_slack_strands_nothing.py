@@ -3,7 +3,8 @@ import pytest
 from outbox.messages.queueing import announce
 from outbox.models import Attempt, Channel, DeliveryRecord, Message
 from raven_reliability.channels.slack.mrkdwn import render
-from tests.channels.slack.team import PAST, POST
+from tests.channels.slack.team import POST
+from tests.harness.in_process import PAST
 from tests.harness.steps import complete
 
 
