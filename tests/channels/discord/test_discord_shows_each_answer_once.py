@@ -76,6 +76,15 @@ def test_a_long_answer_keeps_to_its_bucket_and_arrives_whole_and_in_order(chat):
     assert {call.status for call in chat.called("post")} == {200}
 
 
+def test_replies_that_waited_for_hours_go_marked_late_in_order_and_within_the_bucket(server, clock):
+    for number in range(20):
+        announce("shop", server.general, f"key{number}", str(number), (), {})
+    clock.advance(15 * 3600)
+    server.start().run_until(lambda: clock.advance(0.1) or len(server.seen()) == 20)
+    assert server.seen() == [f"(Sent late) {number}" for number in range(20)]
+    assert {call.status for call in server.called("post")} == {200}
+
+
 def test_routes_share_a_named_bucket_in_one_channel_and_calls_in_flight_count():
     buckets = Buckets()
     said = {"Bucket": "shared", "Limit": "1", "Remaining": "0", "Reset-After": "60"}
