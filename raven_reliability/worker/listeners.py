@@ -22,7 +22,8 @@ from raven_reliability.worker.admitting import Admitter
 from raven_reliability.worker.commits import Calls
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import listener_state
-from turns.intake.incoming import Incoming, Known
+from turns.intake.incoming import Incoming, Known, Quote
+from turns.intake.recalling import recall
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -118,10 +119,11 @@ class Listener:
         return Deaf("disconnected")
 
     async def accept(self, messages: Sequence[Incoming] = (), *, cursor: Any = None, skipped: int = 0) -> None:
-        await self._admitter.admit(messages)
         moved = cursor not in (None, self.cursor)
-        if moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS:
-            await self.calls(partial(listener_state.note_heard, self.channel, self.holder, cursor, skipped))
+        has_news = moved or skipped or time.monotonic() - self._heard_at > HEARD_EVERY_SECONDS
+        note = partial(listener_state.note_heard, self.channel, self.holder, cursor, skipped)
+        await self._admitter.admit(messages, note if has_news else None)
+        if has_news:
             if self._failures:
                 log.warning("listener.hearing", extra={"fields": {"channel": self.channel}})
             self.cursor, self._failures, self._heard_at = cursor if moved else self.cursor, 0, time.monotonic()
@@ -129,12 +131,19 @@ class Listener:
         if moved and not messages and 0 < self._strangers - before < SMALL_BATCH:
             await asyncio.sleep(FILL_SECONDS)
 
+    async def remember(self, cursor: Any) -> None:
+        await self.calls(partial(listener_state.store_cursor, self.channel, self.holder, cursor))
+        self.cursor = cursor
+
     async def announce(self, conversation: str, key: str, text: str, context: dict[str, Any]) -> None:
         with suppress(KeyReused):  # said already, in words that have since been changed
             await self.calls(partial(announce, self.channel, conversation, key, text, (), context))
 
     async def known_conversations(self, seconds: float, limit: int) -> list[Known]:
         return await self.calls(partial(listener_state.known_conversations, self.channel, seconds, limit))
+
+    async def recall(self, conversation: str, message_id: str) -> Quote | None:
+        return await self.calls(partial(recall, self.channel, conversation, message_id))
 
     async def open_questions(self, keys: Sequence[str]) -> set[str]:
         return await self.calls(partial(listener_state.open_questions, keys))

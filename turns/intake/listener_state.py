@@ -37,6 +37,11 @@ def stored_cursor(name: str) -> Any:
     return Channel.objects.get(name=name).cursor
 
 
+def store_cursor(name: str, holder: str, cursor: Any) -> None:
+    if not Channel.objects.filter(name=name, listener=holder).update(cursor=cursor):
+        raise Fenced("another worker listens now")
+
+
 def defer(name: str, messages: Sequence[Incoming]) -> None:
     """Each is dated, so that it cannot answer a question that is asked while it waits."""
     channel, now = Channel.objects.get(name=name), clock.now()
@@ -66,7 +71,7 @@ def _key(channel: Channel, message: Incoming) -> str:
 
 
 def note_heard(name: str, holder: str, cursor: Any, skipped: int) -> None:
-    """Call after the messages are committed. A crash in between replays them, into the same dedupe."""
+    """Call in the messages' commit, or after it. A crash in between replays them, into the same dedupe."""
     changes = {"cursor": cursor} if cursor is not None else {}
     mine = Channel.objects.filter(name=name, listener=holder)
     if not mine.update(heard_at=clock.now(), deaf_code="", skipped_events=F("skipped_events") + skipped, **changes):

@@ -31,7 +31,7 @@ class Gate(FakeServer):
         if call and call == stop and (when == "before" or conversation in self.held):
             return await self._hold(request, conversation)
         response = await self._forward(request, body)
-        if call and response.status == 200:
+        if call and response.status in (200, 204):
             self.calls[conversation].append(call)
             if call == stop:
                 return await self._hold(request, conversation)
@@ -48,5 +48,6 @@ class Gate(FakeServer):
         headers = {key: value for key, value in request.headers.items() if key.lower() != "host"}
         url = URL(self.platform.url + request.raw_path, encoded=True)
         async with aiohttp.request(request.method, url, data=body or None, headers=headers) as answer:
-            kept = {key: answer.headers[key] for key in ("Content-Type", "Retry-After") if key in answer.headers}
+            passed_on = "Content-Type", "Retry-After", "x-encrypted-param", "X-RateLimit-"
+            kept = {key: value for key, value in answer.headers.items() if key.startswith(passed_on)}
             return web.Response(status=answer.status, body=await answer.read(), headers=kept)
