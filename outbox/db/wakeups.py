@@ -35,7 +35,7 @@ class Sleeper:
         self._writer.close()
 
     def hang_up(self) -> None:
-        """Close the thread's connection. It may go back to a pool, which logs and replaces one that is really closed."""
+        """Close the thread's connection. It may go back to a pool, which would log one that is really closed."""
         raw, self._listening_on = self._listening_on, None
         if raw and raw is connection.connection:
             raw.remove_notify_handler(self._on_notice)

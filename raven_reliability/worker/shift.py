@@ -10,9 +10,10 @@ import signal
 import sys
 import time
 import uuid
-from typing import Any, NoReturn
+from typing import Any
 
 from django.conf import settings
+from django.db import connection
 from django.utils import timezone
 from django_q.brokers import Broker
 from django_q.cluster import Cluster
@@ -55,7 +56,7 @@ class Worker:
     def __init__(self) -> None:
         use_for_hot_paths()
         self.loop = Loop()
-        self.on_shift = self.stopping = False
+        self.on_shift = self.stopping = self.is_retired = False
         self._confirmed = Cue.WAIT
         signal.signal(signal.SIGTERM, self._stop)
         vitals.show_life()  # before it looks at its cue: `serve` kills a retired cluster that shows none
@@ -91,14 +92,20 @@ class Worker:
         if not self.on_shift and not was_stopping:  # the next shift may never come
             self._leave()
 
-    def _leave(self) -> NoReturn:
-        """Exit without waiting for django-q2, whose other processes the same signal may have killed."""
+    def _leave(self) -> None:
+        """Exit without waiting for django-q2, whose other processes the same signal may have killed.
+
+        A retired worker stays until `serve` ends its cluster, since django-q2 would report its exit as a death.
+        """
         try:
             if cues.current() is not Cue.WAIT:
                 self.loop.drain(settings.CONFIG.server.drain_seconds)
+            connection.close()
+            self.is_retired = cues.current() is Cue.RETIRE
         finally:
             vitals.sign_off()
-            os._exit(0)
+            if not self.is_retired:
+                os._exit(0)
 
 
 _worker: Worker | None = None
@@ -107,7 +114,7 @@ _worker: Worker | None = None
 def work_shift() -> None:
     global _worker
     try:
-        if not _worker and cues.current() is Cue.RETIRE:  # django-q2 has replaced a worker that was done
+        if _worker.is_retired if _worker else cues.current() is Cue.RETIRE:
             time.sleep(SHIFT_SECONDS)
             return
         _worker = _worker or Worker()
