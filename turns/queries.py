@@ -94,8 +94,13 @@ STEERED_LEASES = Query(
 # For leases.
 
 COUNT_OPEN_LEASES = Query(lambda d: "SELECT count(*) FROM turns_lease WHERE agent = :agent AND expires_at IS NOT NULL")
-CONVERSATION_OF_LEASE = Query(
-    lambda d: f"SELECT conversation_id FROM turns_lease WHERE id = :id AND agent {d.in_list(':names')}"
+OWNERS_OF_LEASES = Query(
+    lambda d: (
+        f"""
+        SELECT lease.id, lease.agent, {_size(d, "turn")} FROM turns_lease lease CROSS JOIN turns_turn turn
+        WHERE lease.id {d.in_list(":ids")} AND turn.id = lease.turn_id
+    """
+    )
 )
 
 # For history. A retry is given the turns that were answered since, too.

@@ -1,15 +1,13 @@
 """What the caller of the API may touch. Whatever it may not is answered as if it did not exist."""
 
 import re
-from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from django.conf import settings
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from outbox.base.errors import NotFound
-from outbox.db.sql import Query
 from outbox.db.threads import in_thread
 from outbox.ids import ID_PATTERN
 
@@ -37,15 +35,6 @@ def require_channel(request: HttpRequest, name: str) -> None:
 
 
 async def find(visible: QuerySet[Any, Row], pk: str) -> Row:
-    return await _first(visible.model, pk, lambda: list(visible.filter(pk=pk)))
-
-
-async def find_conversation(model: type[Model], query: Query, pk: str, names: list[str]) -> str:
-    """The id of a claim's conversation, by a written-out statement: every call of a worker or an adapter asks."""
-    return str((await _first(model, pk, lambda: query(id=pk, names=names)))[0])
-
-
-async def _first(model: type[Model], pk: str, read: Callable[[], list[Row]]) -> Row:
-    for row in await in_thread(read) if re.fullmatch(ID_PATTERN, pk) else ():
+    for row in await in_thread(lambda: list(visible.filter(pk=pk))) if re.fullmatch(ID_PATTERN, pk) else ():
         return row
-    raise NotFound(f"this token has no {model._meta.verbose_name} with that id")
+    raise NotFound(f"this token has no {visible.model._meta.verbose_name} with that id")

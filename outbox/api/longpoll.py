@@ -1,25 +1,21 @@
 """Long polls. Waiters hold no thread and make no query: a watcher finds the queues with work, and wakes one of each."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Protocol, TypeVar
 
 from django.http import HttpRequest
 
+from outbox.api.watching import watcher
 from outbox.db.lock_waits import give_up_at, in_line
 from outbox.db.threads import in_thread
 from outbox.db.transitions import serving_many
-from outbox.db.wakeups import Sleeper
-
-log = logging.getLogger("raven_reliability.longpoll")
 
 MAX_WAIT_SECONDS = 30
-LOOK_EVERY_SECONDS = 0.25
-REST_SECONDS = 0.02  # between looks, however busy the database is
 PEER = "raven_reliability.peer"  # its key in a request's META
 
 Item = TypeVar("Item")
@@ -35,12 +31,12 @@ class Peer(Protocol):
 
 
 class WaitingRoom:
-    def __init__(self, ready: Callable[[], Iterable[str]]) -> None:
-        self._ready = ready
+    def __init__(self, ready: Callable[[list[str], datetime], Iterable[str]], *, is_urgent: bool = True) -> None:
+        """`ready` is given the queues that someone waits for. A room that is not urgent is looked at less often."""
+        self._ready, self.is_urgent = ready, is_urgent
         self._waiters: dict[str, dict[asyncio.Future[None], None]] = defaultdict(dict)  # in order of arrival
         self._empty_at: dict[str, float] = defaultdict(float)  # when the last claim that found nothing began
         self._lock = threading.Lock()
-        self._watcher: threading.Thread | None = None
 
     async def poll(
         self, request: HttpRequest, queue: str, claim: Callable[[], list[Item]], seconds: float
@@ -57,10 +53,12 @@ class WaitingRoom:
         """Return whether the queue became ready in that time."""
         return await self._wait(queue, seconds, request.META.get(PEER))
 
-    def queues(self) -> list[str]:
-        """Those that someone waits for."""
+    def look(self, now: datetime) -> None:
+        """On the watcher's thread."""
         with self._lock:
-            return [queue for queue, waiters in self._waiters.items() if waiters]
+            queues = [queue for queue, waiters in self._waiters.items() if waiters]
+        for queue in self._ready(queues, now) if queues else ():
+            self._wake(queue)
 
     async def _claim(self, queue: str, claim: Callable[[], list[Item]], peer: Peer | None) -> list[Item] | None:
         """None if the caller has left."""
@@ -84,10 +82,8 @@ class WaitingRoom:
         woken = asyncio.get_running_loop().create_future()
         with self._lock:
             self._waiters[queue][woken] = None
-            if not self._watcher:
-                self._watcher = threading.Thread(target=self._watch, name="long-poll-watcher", daemon=True)
-                self._watcher.start()
-        await asyncio.wait([woken, peer.left] if peer else [woken], timeout=seconds, return_when="FIRST_COMPLETED")
+        with watcher.watching(self):
+            await asyncio.wait([woken, peer.left] if peer else [woken], timeout=seconds, return_when="FIRST_COMPLETED")
         with self._lock:
             self._waiters[queue].pop(woken, None)
             if not self._waiters[queue]:
@@ -100,23 +96,3 @@ class WaitingRoom:
             if self._waiters.get(queue):
                 woken, _ = self._waiters[queue].popitem()
                 woken.get_loop().call_soon_threadsafe(woken.set_result, None)
-
-    def _watch(self) -> None:
-        sleeper = Sleeper()
-        while self._anyone_waits():
-            try:
-                sleeper.wait(LOOK_EVERY_SECONDS)
-                for queue in self._ready():
-                    self._wake(queue)
-            except Exception:
-                log.exception("longpoll.failed")
-                sleeper.hang_up()
-                time.sleep(1)
-            time.sleep(REST_SECONDS)
-        sleeper.close()
-
-    def _anyone_waits(self) -> bool:
-        with self._lock:
-            if not any(self._waiters.values()):
-                self._watcher = None
-            return self._watcher is not None

@@ -8,26 +8,31 @@ from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, RootModel
 
-from outbox.api.access import caller, find, find_conversation, require_channel
+from outbox.api.access import caller, find, require_channel
 from outbox.api.files import require_files
+from outbox.api.holders import HolderCalls
 from outbox.api.longpoll import MAX_WAIT_SECONDS, WaitingRoom
 from outbox.base.content import Attachments, Context, Id, Strict, Text
 from outbox.base.errors import Fenced, NotFound
 from outbox.db import clock, queries
-from outbox.db.lock_waits import once_not_skipped, once_unlocked
+from outbox.db.lock_waits import once_unlocked
 from outbox.db.threads import in_thread
 from outbox.messages.context import amend_context
 from outbox.messages.conversations import conversation_key
 from outbox.messages.queueing import announce
-from outbox.models import ADAPTER, Attempt, Channel, DeliveryRecord
-from outbox.sending.attempts import claim_sends, ready_channels, start_attempt
+from outbox.models import ADAPTER, Channel, DeliveryRecord
+from outbox.sending.attempts import claim_sends, ready_channels, start_attempts
 from outbox.sending.calls import marked_as_repeat, policy_for
 from outbox.sending.outcomes import record_outcomes
 from outbox.sending.payload import payload_data, payload_type
 from outbox.transport import Outcome, Outgoing
 
 router = Router(tags=["Deliveries"])
-waiting_room = WaitingRoom(lambda: [channel.name for channel in ready_channels(clock.now())])
+waiting_room = WaitingRoom(lambda _, now: [channel.name for channel in ready_channels(now)])
+starts: HolderCalls[None, float | None] = HolderCalls(
+    "attempt", queries.OWNERS_OF_ATTEMPTS, lambda calls: start_attempts([pk for pk, _ in calls])
+)
+outcomes: HolderCalls[Outcome, bool] = HolderCalls("attempt", queries.OWNERS_OF_ATTEMPTS, record_outcomes)
 
 
 class ProactiveMessage(Strict):
@@ -131,7 +136,7 @@ async def claim_attempts(request: HttpRequest, body: AttemptPoll) -> dict[str, A
 @router.post("/attempts/{id}/start", response=AttemptStatus)
 async def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
     """Call just before the send. On 409, do not send."""
-    seconds = await once_unlocked(await _conversation_id(request, id), start_attempt, id)
+    seconds = await starts(id, None, _pull_channels(request))
     if seconds is None:
         raise Fenced("this claim has ended; do not send")
     return AttemptStatus(id=id, expires_in=seconds)
@@ -140,7 +145,7 @@ async def start_sending(request: HttpRequest, id: str) -> AttemptStatus:
 @router.post("/attempts/{id}/result", response=AttemptStatus)
 async def report_result(request: HttpRequest, id: str, body: Outcome) -> AttemptStatus:
     """Say how the send ended. `sent` is taken however late it comes."""
-    if not await once_not_skipped(await _conversation_id(request, id), record_outcomes, (id, body)):
+    if not await outcomes(id, body, _pull_channels(request)):
         raise Fenced("this claim has already ended another way")
     return AttemptStatus(id=id)
 
@@ -149,9 +154,8 @@ async def _delivery(request: HttpRequest, pk: str) -> DeliveryRecord:
     return await find(DeliveryRecord.objects.filter(channel__name__in=caller(request).channels), pk)
 
 
-async def _conversation_id(request: HttpRequest, attempt_id: str) -> str:
-    pulled = [name for name in caller(request).channels if settings.CHANNELS[name].pulled]
-    return await find_conversation(Attempt, queries.CONVERSATION_OF_ATTEMPT, attempt_id, pulled)
+def _pull_channels(request: HttpRequest) -> list[str]:
+    return [name for name in caller(request).channels if settings.CHANNELS[name].pulled]
 
 
 def _claimed(message: Outgoing) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from outbox.db.isolation import together_or_singly, within_size
+from outbox.db.isolation import BATCH_SIZE, together_or_singly, within_size
 from outbox.db.lock_waits import give_up_at, in_line, keep_trying
 from outbox.db.outages import Locked
 from outbox.db.threads import in_thread
@@ -29,6 +29,7 @@ class _Group(Generic[Item, Result]):
     conversations: list[Hashable] = field(default_factory=list)
     results: dict[int, Result | Skipped] = field(default_factory=dict)
     errors: dict[int, Exception] = field(default_factory=dict)
+    leader: asyncio.Task[None] | None = None  # apart from the callers, any of which may be cancelled
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
     def unanswered(self) -> list[int]:
@@ -36,7 +37,7 @@ class _Group(Generic[Item, Result]):
 
 
 class GroupCommit(Generic[Item, Result]):
-    """The first who queued behind the last commit commits for them all. Nobody waits for company."""
+    """Whatever has queued behind the last commit goes into the next. Nobody waits for company."""
 
     def __init__(
         self, commit: Callable[[list[Item]], list[Result | Skipped]], size: Callable[[Item], int] = lambda _: 0
@@ -49,11 +50,13 @@ class GroupCommit(Generic[Item, Result]):
         return await keep_trying(partial(self._join, item, conversation), give_up_at())
 
     async def _join(self, item: Item, conversation: Hashable) -> Result | Skipped:
-        group = self._gathering.setdefault(asyncio.get_running_loop(), _Group())
+        loop = asyncio.get_running_loop()
+        group = self._gathering.get(loop) or self._gathering.setdefault(loop, _Group())
         place = len(group.items)
         group.items.append(item)
         group.conversations.append(conversation)
-        await (group.over.wait() if place else self._lead(group))
+        group.leader = group.leader or asyncio.create_task(self._lead(group))
+        await group.over.wait()
         if place in group.errors:
             raise group.errors[place]
         return group.results[place]
@@ -85,5 +88,5 @@ class GroupCommit(Generic[Item, Result]):
 
         until = give_up_at()
         with serving_many():
-            while places := within_size(group.unanswered(), lambda place: self._size(group.items[place])):
+            while places := within_size(group.unanswered()[:BATCH_SIZE], lambda place: self._size(group.items[place])):
                 together_or_singly(commit, places, fail)

@@ -18,7 +18,6 @@ from outbox.db.transitions import SKIPPED, Skipped, serving_many, transition
 from outbox.models import Conversation
 
 Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BETWEEN_TRIES = Backoff(1 / 256, 1 / 4, jitter=0)
@@ -55,30 +54,23 @@ async def keep_trying(attempt: Callable[[], Awaitable[Result | Skipped]], until:
     return result
 
 
-async def once_not_skipped(
-    conversation_id: str, change: Callable[[list[Item]], list[Result | Skipped]], item: Item
+async def once_unlocked(
+    conversation_id: str, change: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:
-    """Put one item through `change`, a transition that takes many and skips those whose conversation is locked."""
+    """Run a transition that cannot skip a locked conversation. Called plainly, it would wait on its thread."""
+
+    @transition
+    def unless_locked(batch: Batch) -> Result | Skipped:
+        if not batch.lock([conversation_id]) and Conversation.objects.filter(id=conversation_id).exists():
+            return SKIPPED
+        result: Result = inspect.unwrap(change)(batch, *args, **kwargs)
+        return result
 
     def attempt() -> Result | Skipped:
         with serving_many(), suppress(Locked):
-            return change([item])[0]
+            return unless_locked()
         return SKIPPED
 
     until = give_up_at()
     async with in_line(conversation_id, until):
         return await keep_trying(partial(in_thread, attempt), until)
-
-
-async def once_unlocked(
-    conversation_id: str, change: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> Result:
-    """The same for a transition that cannot skip. Called plainly, it would wait on its thread."""
-
-    @transition
-    def unless_locked(batch: Batch, ids: list[str]) -> list[Result | Skipped]:
-        if not batch.lock(ids) and Conversation.objects.filter(id__in=ids).exists():
-            return [SKIPPED]
-        return [inspect.unwrap(change)(batch, *args, **kwargs)]
-
-    return await once_not_skipped(conversation_id, unless_locked, conversation_id)

@@ -107,12 +107,12 @@ CHUNK = Query(lambda d: "SELECT data FROM outbox_filechunk WHERE file_id = :file
 
 # For the API.
 
-CONVERSATION_OF_ATTEMPT = Query(
+OWNERS_OF_ATTEMPTS = Query(
     lambda d: (
         f"""
-        SELECT conversation_id FROM outbox_attempt WHERE id = :id AND (
-            SELECT name FROM outbox_channel WHERE id = (SELECT channel_id FROM outbox_message WHERE id = message_id)
-        ) {d.in_list(":names")}
+        SELECT attempt.id, (SELECT name FROM outbox_channel WHERE id = message.channel_id), message.size
+        FROM outbox_attempt attempt CROSS JOIN outbox_message message
+        WHERE attempt.id {d.in_list(":ids")} AND message.id = attempt.message_id
     """
     )
 )

@@ -26,7 +26,7 @@ class Sleeper:
         self._version = 0
 
     def wake(self) -> None:
-        with suppress(BlockingIOError):
+        with suppress(OSError):  # it has been rung often enough, or has just been closed
             self._writer.send(b".")
 
     def close(self) -> None:
@@ -89,3 +89,11 @@ class Sleeper:
         if rung:
             self._reader.recv(65536)
         return rung
+
+
+neighbours: set[Sleeper] = set()  # they are rung after each write of this process, which SQLite tells nobody of
+
+
+def ring_neighbours() -> None:
+    for sleeper in neighbours.copy():
+        sleeper.wake()

@@ -6,12 +6,12 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from django.db import connection, models
+from django.db import connection, models, transaction
 from pydantic_core import to_json
 
 from outbox.db import sql
 from outbox.db.rows import Names, Table, columns
-from outbox.db.wakeups import ANNOUNCE
+from outbox.db.wakeups import ANNOUNCE, ring_neighbours
 
 Rows = Sequence[models.Model]
 Updates = list[tuple[Table, Names, Rows]]
@@ -49,6 +49,7 @@ def _write_sqlite(updates: Updates, added: Mapping[Table, Rows]) -> None:
         _send_each(_sqlite_update(model, names), model, (*names, "id"), group)
     for model, group in added.items():
         _send_each(_sqlite_insert(model), model, columns(model), group)
+    transaction.on_commit(ring_neighbours)
 
 
 def _write_postgresql(updates: Updates, added: Mapping[Table, Rows]) -> None:

@@ -1,5 +1,6 @@
 """Claim due messages. An attempt is committed before the call, so a crash leaves a record that it may have landed."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from django.conf import settings
@@ -8,7 +9,7 @@ from outbox.base.files import time_limit
 from outbox.db import clock, queries
 from outbox.db.batch import Batch
 from outbox.db.claiming import Candidate, claim_some, unclaimable
-from outbox.db.transitions import transition
+from outbox.db.transitions import SKIPPED, Skipped, transition
 from outbox.messages.drafts import is_draft
 from outbox.messages.progress import withdrawn_indicators
 from outbox.messages.states import State, move
@@ -124,9 +125,13 @@ def _start(batch: Batch, attempt: Attempt, message: Message) -> None:
 
 
 @transition
-def start_attempt(batch: Batch, attempt_id: str) -> float | None:
-    """An adapter is about to send. Returns the seconds that it has, or None if it must not send."""
-    (attempt,) = lock_attempts(batch, [attempt_id])
+def start_attempts(batch: Batch, ids: Sequence[str]) -> list[float | Skipped | None]:
+    """An adapter is about to send. Returns the seconds that it has for each, or None where it must not send."""
+    attempts = {attempt.id: attempt for attempt in lock_attempts(batch, ids)}
+    return [_start_unless_withdrawn(batch, attempts[pk]) if pk in attempts else SKIPPED for pk in ids]
+
+
+def _start_unless_withdrawn(batch: Batch, attempt: Attempt) -> float | None:
     message = batch.get(Message, attempt.message_id)
     if attempt.closed_at:
         return None

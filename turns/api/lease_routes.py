@@ -1,6 +1,7 @@
 """The API of leases, for pull agents."""
 
 import asyncio
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,23 +10,24 @@ from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from outbox.api.access import caller, find_conversation
+from outbox.api.access import caller
 from outbox.api.files import require_files
+from outbox.api.holders import HolderCalls
 from outbox.api.longpoll import WaitingRoom
 from outbox.api.routes import Poll
 from outbox.base.content import Attached, Attachments, Code, Id, Strict, Text, stored
 from outbox.base.errors import Fenced, NotFound, Refused
 from outbox.db import clock
-from outbox.db.lock_waits import once_not_skipped
 from turns import queries
 from turns.lifecycle.merging import MOST_MESSAGES
-from turns.models import PULL_WORKER, Lease
+from turns.models import PULL_WORKER
 from turns.recovery.heartbeats import pull_agents
 from turns.runners.base import Failure, Mode, Question, Reply, Result, Run
 from turns.runners.messages import Said
 from turns.runners.questions import CheckedQuestion
 from turns.runners.verbs import (
     Answer,
+    AnyVerb,
     BeginStep,
     Draft,
     Emit,
@@ -48,8 +50,10 @@ from turns.runs.steps import once_not_early
 from turns.runs.verbs import perform
 
 router = Router(tags=["Leases"])
-waiting_room = WaitingRoom(lambda: [agent for agent in pull_agents() if claims.claimable(agent, 1, clock.now())])
-news: WaitingRoom = WaitingRoom(lambda: with_news(news.queues()))  # its queues are leases
+waiting_room = WaitingRoom(lambda agents, now: [agent for agent in agents if claims.claimable(agent, 1, now)])
+news = WaitingRoom(lambda lease_ids, _: with_news(lease_ids))
+verbs: HolderCalls[AnyVerb, Taken | Refused] = HolderCalls("lease", queries.OWNERS_OF_LEASES, perform)
+endings: HolderCalls[Result, bool] = HolderCalls("lease", queries.OWNERS_OF_LEASES, finish)
 _drafts: WeakKeyDictionary[asyncio.AbstractEventLoop, Drafts] = WeakKeyDictionary()
 
 
@@ -142,10 +146,9 @@ async def take(request: HttpRequest, id: str, body: Take) -> Took:
 @router.post("/leases/{id}/draft", response=Taken)
 async def draft(request: HttpRequest, id: str, body: Draft = Draft()) -> Taken:  # noqa: B008
     """Show the text so far, or what the run is doing. Call it as often as you like: the latest wins."""
-    conversation_id = await _conversation_id(request, id)
-    drafts = _drafts.setdefault(asyncio.get_running_loop(), Drafts(_store_draft))
-    if is_first := id not in drafts:
-        await _perform_in(conversation_id, id, body)
+    drafts = _drafts.setdefault(asyncio.get_running_loop(), Drafts(partial(_perform_for, pull_agents())))
+    is_first = id not in drafts
+    await (_perform(request, id, body) if is_first else verbs.require(id, own_agents(request)))
     drafts.put(id, body, stored=is_first)
     return Taken(id=id)
 
@@ -204,27 +207,19 @@ def _claimed(run: Run) -> dict[str, Any]:
     return vars(run) | times | {"id": run.lease_id, "prompt": run.prompt}
 
 
-async def _conversation_id(request: HttpRequest, lease_id: str) -> str:
-    return await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, lease_id, own_agents(request))
-
-
-async def _store_draft(pk: str, draft: Draft) -> None:
-    await _perform_in(await find_conversation(Lease, queries.CONVERSATION_OF_LEASE, pk, pull_agents()), pk, draft)
-
-
 async def _perform(request: HttpRequest, pk: str, verb: Verb[Answer]) -> Answer:
-    return await _perform_in(await _conversation_id(request, pk), pk, verb)
+    return await _perform_for(own_agents(request), pk, verb)
 
 
-async def _perform_in(conversation_id: str, pk: str, verb: Verb[Answer]) -> Answer:
-    answer: Any = await once_not_early(lambda: once_not_skipped(conversation_id, perform, (pk, verb)))
+async def _perform_for(agents: list[str], pk: str, verb: Verb[Answer]) -> Answer:
+    answer: Any = await once_not_early(lambda: verbs(pk, verb, agents, verb.size))
     if isinstance(answer, Refused):
         raise answer
     return answer  # type: ignore[no-any-return]
 
 
 async def _finish(request: HttpRequest, pk: str, result: Result) -> Taken:
-    if not await once_not_skipped(await _conversation_id(request, pk), finish, (pk, result)):
+    if not await endings(pk, result, own_agents(request), len(getattr(result, "text", ""))):
         raise Fenced("this lease has already ended another way")
     if drafts := _drafts.get(asyncio.get_running_loop()):
         drafts.forget(pk)

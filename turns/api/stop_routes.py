@@ -13,12 +13,12 @@ from outbox.db.threads import in_thread
 from turns.api.lease_routes import LeasePoll, own_agents, require_agent
 from turns.lifecycle import remote_cancels
 from turns.models import RemoteCancel, Turn
-from turns.recovery.heartbeats import pull_agents
 from turns.runners.verbs import Taken
 
 router = Router(tags=["Leases"])
 waiting_room = WaitingRoom(
-    lambda: [agent for agent in pull_agents() if remote_cancels.due(clock.now()).filter(agent=agent).exists()]
+    lambda agents, now: set(remote_cancels.due(now).filter(agent__in=agents).values_list("agent", flat=True)),
+    is_urgent=False,
 )
 
 

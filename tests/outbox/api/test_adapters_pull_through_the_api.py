@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from outbox.api.routes import waiting_room
+from outbox.api.watching import watcher
 from outbox.models import DeliveryRecord
 from outbox.operations.deliveries import cancel_delivery
 from tests.harness.steps import complete, deliver, fresh
@@ -169,7 +169,7 @@ def test_a_commit_wakes_a_long_poll(poll):
 
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(wait)
-        watcher = until(lambda: waiting_room._watcher)
+        thread = until(lambda: watcher.thread)
         queue()
         assert [item["data"]["text"] for item in waiter.result()] == ["hello"]
-    watcher.join()
+    thread.join()

@@ -8,7 +8,7 @@ from outbox.ids import new_id
 from outbox.models import DeliveryRecord, StoredFile
 from outbox.operations.deliveries import redeliver
 from outbox.sending import uploads
-from outbox.sending.attempts import start_attempt
+from outbox.sending.attempts import start_attempts
 from outbox.sending.calls import MarkedOutcome
 from outbox.sending.outcomes import record_outcomes
 from outbox.sending.payload import payload_data
@@ -98,7 +98,7 @@ def test_an_adapter_gets_each_file_by_itself_with_time_to_send_it(db, pull):
         [],
         [file],
     )
-    assert (file["type"], upload.final, start_attempt(upload.attempt_id)) == ("application/pdf", True, 80)
+    assert (file["type"], upload.final, *start_attempts([upload.attempt_id])) == ("application/pdf", True, 80)
 
 
 @pytest.mark.parametrize(("written", "left"), [("Look: ![a chart]({})", "Look: a chart"), ("{}", "")])
