@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
@@ -22,11 +23,12 @@ Result = TypeVar("Result")
 
 BETWEEN_TRIES = Backoff(1 / 256, 1 / 4, jitter=0)
 
+patience: ContextVar[float] = ContextVar("patience")  # in seconds, for a request that has less than usual
 _lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
 def give_up_at() -> float:
-    return time.monotonic() + transitions.PATIENCE_SECONDS
+    return time.monotonic() + patience.get(transitions.PATIENCE_SECONDS)
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from itertools import count
 from typing import Any, Self
 from urllib.request import getproxies
@@ -14,6 +14,7 @@ from yarl import URL
 
 from outbox.base.backoff import Backoff
 from outbox.base.proxies import proxy_for
+from raven_reliability.client.batches import Answer, Batches, can_carry
 
 log = logging.getLogger("raven_reliability.client")
 
@@ -39,22 +40,42 @@ class Wire:
 
     async def __aenter__(self) -> Self:
         self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        self._proxies = getproxies()
+        self._proxies, self._batches = getproxies(), Batches(self._post_batch)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._batches.close()
         await self._http.close()
 
     async def call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         """Any call under /api/v1. Raises `Refused` for a final answer that is not a success."""
-        timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS + (body or {}).get("wait", 0), connect=5)
-        data, tries = _encode(body), count()
+        data, wait = _encode(body), (body or {}).get("wait", 0)
+        if method != "POST" or wait or not can_carry(path, data or b""):
+            return await self._call_alone(method, path, data, wait)
+        match await self._batches.join(path, data or b"{}"):
+            case {"status": 200 | 201, "body": answer}:
+                return answer
+            case {"status": status, "body": refusal} if _is_final(status):
+                raise Refused(status, refusal["code"], refusal["detail"])
+        with self._batches.under_way():
+            return await self._call_alone(method, path, data, wait)
+
+    async def _call_alone(self, method: str, path: str, data: bytes | None, wait: float) -> Any:
+        tries = count()
         while True:
             await self._before_try(next(tries))
             with outages_ignored():
-                async with self._request(method, path, data=data, timeout=timeout) as answer:
+                async with self._request(method, path, **_sending(data, wait)) as answer:
                     if await self._is_final(answer):
                         return await json_of(answer)
+
+    async def _post_batch(self, data: bytes) -> list[Answer]:
+        with suppress(Refused), outages_ignored():  # each call then meets the same trouble by itself
+            async with self._request("POST", "/batch", **_sending(data)) as answer:
+                answers: list[Answer] = (await json_of(answer))["answers"]
+                self._note_outage(False)
+                return answers
+        return []
 
     async def _before_try(self, failed: int) -> None:
         if failed:
@@ -71,7 +92,7 @@ class Wire:
         return self._http.request(method, url, proxy=self._proxy(), allow_redirects=False, **options)
 
     async def _is_final(self, answer: aiohttp.ClientResponse) -> bool:
-        if answer.status == STORE_FULL or (answer.status < 500 and answer.status not in (408, 429)):
+        if _is_final(answer.status):
             self._note_outage(False)
             return True
         if answer.status == 429 and (asked := answer.headers.get("Retry-After", "")).isdigit():
@@ -100,7 +121,18 @@ def outages_ignored() -> Iterator[None]:
         pass
 
 
-def _encode(body: dict[str, Any] | None) -> aiohttp.BytesPayload | None:
+def _is_final(status: int) -> bool:
+    return status == STORE_FULL or (status < 500 and status not in (408, 429))
+
+
+def _sending(data: bytes | None, wait: float = 0) -> dict[str, Any]:
+    return {
+        "data": data and aiohttp.BytesPayload(data, content_type="application/json"),
+        "timeout": aiohttp.ClientTimeout(total=ANSWER_SECONDS + wait, connect=5),
+    }
+
+
+def _encode(body: dict[str, Any] | None) -> bytes | None:
     if body is None:
         return None
     try:
@@ -110,7 +142,7 @@ def _encode(body: dict[str, Any] | None) -> aiohttp.BytesPayload | None:
     # A server may hang up on a body that it will not read, and we would take that for an outage for ever.
     if len(data) > MAX_REQUEST_BYTES:
         raise Refused(413, "too_large", "request: must be at most 4 MiB")
-    return aiohttp.BytesPayload(data, content_type="application/json")
+    return data
 
 
 async def json_of(answer: aiohttp.ClientResponse) -> Any:

@@ -16,6 +16,7 @@ import turns.api.turn_routes
 from outbox.api.access import caller
 from outbox.base.errors import Refused
 from outbox.db.outages import OUTAGE
+from raven_reliability.web import batches
 from raven_reliability.web.auth import ClientToken
 from raven_reliability.web.middleware import needs_token, refusal, unavailable
 
@@ -65,6 +66,13 @@ async def describe_client(request: HttpRequest) -> dict[str, Any]:
         "channels": {name: vars(one) | {"max_length": one.length_limit} for name, one in channels.items()},
         "agents": {name: vars(settings.AGENTS[name]) for name in client.agents},
     }
+
+
+@api.post("/batch", response=batches.Answers, tags=["Batches"])
+async def make_many_calls(request: HttpRequest, body: batches.Calls) -> HttpResponse:
+    """Make up to 250 calls in one request. Each succeeds or fails by itself."""
+    answers = await batches.answer_all(request, body.calls, api.on_exception)
+    return api.create_response(request, {"answers": answers}, status=200)
 
 
 @api.exception_handler(Refused)

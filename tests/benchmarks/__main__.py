@@ -10,6 +10,7 @@ from tests.benchmarks import (
     files,
     history,
     idle,
+    paths,
     pickup,
     polls,
     render,
@@ -22,6 +23,7 @@ from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
     "drain": drain.measure,
+    "paths": paths.measure,
     "acceptance": acceptance.measure,
     "idle": idle.measure,
     "slow": slow.measure,

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-from tests.benchmarks.rig import DATABASES, median, message, post_all, rig
+from tests.benchmarks.rig import DATABASES, median, message, post_all, processor_seconds, rig
 from tests.harness.waiting import until
 
 REQUESTS, WARM_UP, CLIENTS = 3000, 400, 32
@@ -33,10 +33,6 @@ def _rate(service):
     """Requests a second, and the milliseconds of the server's CPU for each."""
     messages, url = [message(number, 200) for number in range(WARM_UP + REQUESTS)], f"{service.url}/api/v1/turns"
     post_all(url, messages[:WARM_UP], CLIENTS)
-    began, used = time.monotonic(), _cpu_seconds(service)
+    began, used = time.monotonic(), processor_seconds(service)
     post_all(url, messages[WARM_UP:], CLIENTS)
-    return REQUESTS / (time.monotonic() - began), (_cpu_seconds(service) - used) * 1000 / REQUESTS
-
-
-def _cpu_seconds(service):
-    return sum(sum(process.cpu_times()[:2]) for process in service.processes())
+    return REQUESTS / (time.monotonic() - began), (processor_seconds(service) - used) * 1000 / REQUESTS

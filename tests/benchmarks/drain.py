@@ -30,14 +30,21 @@ def drain_service(service, sink, count, round_number=0):
     """From the first claim to the last reply's arrival. Each round on one service needs a number of its own."""
     sink.arrivals.clear()
     preload(service, count, CONVERSATIONS, round_number)
-    ((first,),) = service.rows("SELECT id FROM turns_turn WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1")
+    first = first_due(service)
     service.launch("--only", "workers")  # or the web process's start-up would fall inside the time
     ended = sink.wait_for(count)
     service.stop()
     sink.check(count, CONVERSATIONS)
-    ((began,),) = service.rows(f"SELECT claimed_at FROM turns_turn WHERE id = '{first}'")
-    began = datetime.fromisoformat(began).replace(tzinfo=UTC) if isinstance(began, str) else began
-    return count / (ended - began.timestamp())
+    return count / (ended - claimed_at(service, first))
+
+
+def first_due(service):
+    return service.rows("SELECT id FROM turns_turn WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1")[0][0]
+
+
+def claimed_at(service, turn_id):
+    ((at,),) = service.rows(f"SELECT claimed_at FROM turns_turn WHERE id = '{turn_id}'")
+    return (datetime.fromisoformat(at).replace(tzinfo=UTC) if isinstance(at, str) else at).timestamp()
 
 
 def drain_peer(postgres, name, count):

@@ -8,7 +8,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 from tests.benchmarks.peers import PEERS, peer_rig
-from tests.benchmarks.rig import DATABASES, HEADERS, median, message, rig
+from tests.benchmarks.rig import DATABASES, HEADERS, median, message, processor_seconds, rig
 
 WARM_UP, MESSAGES, CONVERSATIONS = 10, 100, 10
 IDLE_SECONDS = 5
@@ -29,12 +29,8 @@ def idle(postgres, name):
                 http.getresponse().read()
                 waits.append((sink.wait_for(number + 1) - began) * 1000)
         sink.check(WARM_UP + MESSAGES, CONVERSATIONS)
-        before = _processor_seconds(service)
+        before = processor_seconds(service)
         time.sleep(IDLE_SECONDS)
-        used = _processor_seconds(service) - before
+        used = processor_seconds(service) - before
     cuts = statistics.quantiles(waits[WARM_UP:], n=100, method="inclusive")
     return {"p50_ms": cuts[49], "p99_ms": cuts[98], "percent_of_a_core": 100 * used / IDLE_SECONDS}
-
-
-def _processor_seconds(service):
-    return sum(sum(process.cpu_times()[:2]) for process in service.processes())

@@ -19,21 +19,20 @@ HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @contextmanager
-def rig(postgres, database, *, delay_seconds=0, concurrency=1000, agent="", channel="", extra=""):
+def rig(postgres, database, *, delay_seconds=0, concurrency=1000, agent="", channel="", pulled=False, extra=""):
     """Yield a service that is not yet started, and the sink of its webhook."""
     with ExitStack() as stack:
         sink = stack.enter_context(Sink())
         url = stack.enter_context(scratch_database(postgres.url)) if database == "postgresql" else None
         agent = agent or f'kind = "echo"\ndelay_seconds = {delay_seconds}'
+        webhook = f'kind = "webhook"\nurl = "{sink.url}"\nsecret = "{SECRET}"'
         config = f"""
             [agents.assistant]
             {agent}
             concurrency = {concurrency}
             [channels.shop]
-            kind = "webhook"
+            {'kind = "pull"' if pulled else webhook}
             agent = "assistant"
-            url = "{sink.url}"
-            secret = "{SECRET}"
             {channel}
             [clients.test]
             token = "{TOKEN}"
@@ -81,6 +80,10 @@ def post_all(url, bodies, clients=16):
 def megabytes(service):
     """The proportional set size of every process of the service."""
     return sum(process.memory_full_info().pss for process in service.processes()) / 1e6
+
+
+def processor_seconds(service):
+    return sum(sum(process.cpu_times()[:2]) for process in service.processes())
 
 
 def median(runs, measure, *arguments, **options):

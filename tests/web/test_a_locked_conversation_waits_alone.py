@@ -85,3 +85,14 @@ def test_a_call_that_has_waited_long_enough_is_told_to_repeat(api, monkeypatch):
         assert [api("POST", *one).status_code for one in calls] == [503, 503]
 
     assert [api("POST", *one).status_code for one in calls] == [200, 200]
+
+
+def test_a_batch_does_not_wait_for_it(service):
+    service.say(conversation="stuck")
+    calls = [{"path": "/turns", "body": message(conversation)} for conversation in ("stuck", "free")]
+
+    with closing(service.connect()) as psql, psql.transaction():
+        psql.execute("SELECT 1 FROM outbox_conversation FOR UPDATE")
+        answers = service.api("POST", "/batch", {"calls": calls}).json()["answers"]
+
+    assert [one["status"] for one in answers] == [503, 201]

@@ -68,3 +68,17 @@ def test_a_locked_row_is_waited_for_once_for_its_whole_conversation():
 
     assert answers == ["LOCKED 1", "LOCKED 2", "LOCKED 3", "OTHER"]
     assert groups[2:4] == [["locked 1"], ["other"]]
+
+
+def test_a_caller_that_is_cancelled_costs_no_other_its_answer():
+    async def run():
+        run_job.set(asyncio.to_thread)
+        commit = GroupCommit(ledger := Ledger())
+        first, second = (asyncio.create_task(commit(item, item)) for item in ("first", "second"))
+        await asyncio.to_thread(ledger.begun.wait)
+        first.cancel()
+        await asyncio.sleep(0)
+        ledger.released.set()
+        return await second, ledger.groups
+
+    assert asyncio.run(run()) == ("SECOND", [["first", "second"]])
