@@ -61,6 +61,7 @@ EXAMPLES: dict[str, Json] = {
     "/attempts": {"channel": "local", "wait": 5},
     "/attempts/{id}/result": {"outcome": "sent"},
 }
+EXAMPLES["/batch"] = {"calls": [{"path": "/turns", "body": EXAMPLES["/turns"]}]}
 
 Refusal = tuple[int, str, str]  # a status, a code and its cause
 
@@ -123,7 +124,7 @@ def _complete_call(call: Json, method: str, path: str) -> None:
     if body := call.get("requestBody", {}).get("content", {}).get("application/json"):
         body["example"] = EXAMPLES[path]
         refusals += OF_A_BODY
-    if body or ("{id}" in path and resource != "stops"):  # a stop that is gone is done
+    if (body and resource != "batch") or ("{id}" in path and resource != "stops"):  # a stop that is gone is done
         refusals.append(NOT_FOUND)
     if "{id}" in path and resource in ("leases", "attempts"):
         refusals.append(FENCED)

@@ -17,6 +17,7 @@ from outbox.base.content import Strict
 from outbox.base.errors import NotFound
 from outbox.db.isolation import BATCH_SIZE
 from outbox.db.lock_waits import patience
+from raven_reliability.web.middleware import fault
 from turns.api import lease_routes, turn_routes
 
 log = logging.getLogger("raven_reliability.web")
@@ -91,5 +92,5 @@ def _failure(request: HttpRequest, error: Exception, answer_error: AnswerError) 
         response = answer_error(request, error)
     except Exception:  # a fault of ours in one call must not cost the others their answers
         log.exception("batch.call_failed")
-        return {"status": 500, "body": {"code": "internal_error", "detail": "See the service's log."}}
+        response = fault()
     return {"status": response.status_code, "body": json.loads(response.content)}

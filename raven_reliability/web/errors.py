@@ -8,7 +8,7 @@ from django.views import defaults
 
 from outbox.db.outages import OUTAGE
 from raven_reliability.admin import error_pages
-from raven_reliability.web.middleware import is_for_person, refusal, unavailable
+from raven_reliability.web.middleware import fault, is_for_person, refusal, unavailable
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -39,7 +39,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
         return unavailable(request, error)
     if is_for_person(request):
         return error_pages.broken()
-    return refusal(500, "internal", "This is a fault in the service, and its log says where.")
+    return fault()
 
 
 def _outage_behind(error: BaseException | None) -> Exception | None:

@@ -30,6 +30,10 @@ def refusal(status: int, code: str, detail: str) -> HttpResponse:
     return response
 
 
+def fault() -> HttpResponse:
+    return refusal(500, "internal", "This is a fault in the service, and its log says where.")
+
+
 def needs_token(whose: str) -> HttpResponse:
     response = refusal(401, "unauthorized", f"Authorization: needs `Bearer` and the token of {whose}")
     response["WWW-Authenticate"] = "Bearer"

@@ -90,6 +90,7 @@ def test_the_example_of_every_call_works(configure, calls, api):
         send(f"/leases/{{id}}/{verb}", first)
     send("/turns/{id}/withdraw", turn)
     send("/stops")
+    assert send("/batch")["answers"][0]["body"]["id"] == turn
     send("/turns/{id}/retry", turn)
     send("/turns/{id}/cancel", turn, runs=2)
     for ending in ("complete", "fail"):
