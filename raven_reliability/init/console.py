@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import segno
 from aiohttp import ClientSession
 
 from outbox.base.http import open_session
@@ -25,6 +26,10 @@ class Console:
 
     def say(self, words: str) -> None:
         print(printable(words), flush=True)
+
+    def show_code(self, link: str) -> None:
+        segno.make_qr(link).terminal(compact=True, border=2)
+        self.say(f"Scan this with the app on your phone. If it does not show, open {link}")
 
     def report(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

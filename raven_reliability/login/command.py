@@ -4,7 +4,6 @@ import os
 from argparse import ArgumentParser
 from pathlib import Path
 
-import segno
 from aiohttp import ClientError
 
 from outbox.base.http import open_session
@@ -13,18 +12,12 @@ from raven_reliability.channels.weixin import Weixin
 from raven_reliability.channels.weixin.pairing import Paired, pair
 from raven_reliability.config import home, loading
 from raven_reliability.errors import SetupError
+from raven_reliability.init.console import Console
 from raven_reliability.reload.command import reload_if_running
 
 
-class Terminal:
-    def show_code(self, link: str) -> None:
-        segno.make_qr(link).terminal(compact=True, border=2)
-        self.say(f"Scan this with Weixin. If it does not show, open {_printable(link)}")
-
-    def say(self, words: str) -> None:
-        print(words, flush=True)
-
-    def ask(self, words: str) -> str:
+class Terminal(Console):
+    def ask(self, words: str, *, hidden: bool = False) -> str:
         try:
             return input(words).strip()
         except EOFError:
@@ -80,7 +73,7 @@ def _token_file(name: str, channel: Weixin, config_path: Path) -> Path:
 async def _pair(channel: Weixin) -> Paired:
     try:
         async with open_session() as http:
-            return await pair(http, channel.api_url, Terminal())
+            return await pair(http, channel.api_url, Terminal(asks=True))
     except Refusal as refusal:
         raise SetupError(f"Weixin refused the login ({refusal.code}). Check api_url, or try later.") from None
     except (ClientError, OSError) as error:

@@ -3,9 +3,14 @@
 import re
 
 import pytest
+from pydantic import create_model
 
+from raven_reliability.channels.weixin import Weixin, pairing
+from raven_reliability.config.schema import CHANNEL_KINDS
 from raven_reliability.init.owner import Visit
+from tests.fakes import discord_world, weixin
 from tests.fakes import slack as team
+from tests.fakes.discord import FakeDiscord
 from tests.fakes.telegram import PERSON, FakeTelegram, Refused
 
 STRANGER = {"from": {"id": 666, "is_bot": False}}
@@ -71,3 +76,30 @@ def test_slack_is_left_to_send_everything_again(init, monkeypatch):
         config = init(f"{flags} --channel-app-token {team.APP_TOKEN}")
 
     assert (config.channels["slack"].allow_from, slack.acks) == ([team.PERSON], [])
+
+
+def test_discord_hears_the_code_in_a_direct_message(init):
+    def write(code):
+        discord.write(discord.direct(discord_world.STRANGER), "hello", author=discord_world.STRANGER)
+        discord.write(discord.direct(), code)
+
+    init.on_code = write
+    with FakeDiscord() as discord:
+        flags = f"--agent echo --channel discord --channel-api-url {discord.url}/api/v10"
+        config = init(flags, [("token", discord_world.BOT_TOKEN), ("user id", "")])
+
+    assert config.channels["discord"].allow_from == [discord_world.PERSON]
+    assert ("oauth2/authorize" in init.shown, discord.called("post")) == (True, [])
+
+
+def test_on_weixin_the_owner_is_whoever_scans_and_nothing_is_polled(init, monkeypatch):
+    monkeypatch.setattr(pairing, "BETWEEN_POLLS_SECONDS", 0)
+    with weixin.FakeWeixin() as gateway:
+        gateway.faults["get_bot_qrcode"], gateway.number_on_phone = [503], "42"
+        monkeypatch.setitem(CHANNEL_KINDS, "weixin", create_model("Here", __base__=Weixin, api_url=(str, gateway.url)))
+        answers = [("try again", ""), ("number on the phone", "42")]
+        channel = init("--agent echo --channel weixin", answers).channels["weixin"]
+
+    assert (channel.allow_from, channel.login.token) == ([weixin.PERSON], gateway.token)
+    assert channel.bot_token.file  # which `login` can renew
+    assert not gateway.calls["getupdates"]

@@ -4,13 +4,13 @@ import asyncio
 import re
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from aiohttp import ClientSession
 from django.conf import settings
 
 from outbox.base.secret import Secret
-from outbox.base.section import Delay, Finding, HttpUrl
+from outbox.base.section import Ask, Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing
 from raven_reliability.channels.answers import UNREADABLE_CONTEXT
 from raven_reliability.channels.chat import ChatTransport, Download, Inlet
@@ -33,7 +33,9 @@ RECEIPT = re.compile("[0-9]{17,20}")
 
 
 class Discord(ChatTransport):
-    bot_token: Secret
+    """A Discord bot."""
+
+    bot_token: Annotated[Secret, Ask("The bot's token, from the Bot page of Discord's Developer Portal")]
     api_url: HttpUrl = "https://discord.com/api/v10"
     placeholder_after_seconds: Delay | None = 8
 

@@ -11,13 +11,14 @@ from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, MessageType, Outcome, Outgoing, SenderId
 from raven_reliability.channels.answers import Refusal
-from raven_reliability.channels.chat import ChatTransport, Download, Inlet
+from raven_reliability.channels.chat import ChatTransport, Download, Inlet, Screen
 from raven_reliability.channels.markdown_splitting import utf16_units
 from raven_reliability.channels.pacing import Rate
-from raven_reliability.channels.weixin import media, polling, posting, rendering
+from raven_reliability.channels.weixin import media, pairing, polling, posting, rendering
 from raven_reliability.channels.weixin.api import LOGIN_EXPIRED, Bot, Login
 from raven_reliability.channels.weixin.messages import Reader
 from raven_reliability.channels.weixin.progress import TYPING_EVERY_SECONDS, Typing
+from raven_reliability.errors import SetupError
 
 LOG_IN = "run `raven-reliability login`"
 
@@ -27,6 +28,8 @@ TYPING = Rate("typing", 10, 1, burst=5)
 
 
 class Weixin(ChatTransport):
+    """A Weixin (WeChat) bot, logged in by a QR code."""
+
     bot_token: Secret
     api_url: HttpUrl = "https://ilinkai.weixin.qq.com"
     cdn_url: HttpUrl | None = None
@@ -36,6 +39,7 @@ class Weixin(ChatTransport):
     drafts: bool = False
 
     chunk_limit: ClassVar[int] = rendering.MAX_UNITS
+    login_key: ClassVar[str] = "bot_token"
     reacts: ClassVar[bool] = False
     context_is_credential: ClassVar[bool] = True
     # Each message uses up one of a few replies and can never be removed, so the only progress is typing.
@@ -97,6 +101,17 @@ class Weixin(ChatTransport):
     async def hear(self, inlet: Inlet, http: ClientSession) -> None:
         bot = self._bot(http)
         await polling.poll(bot, Reader(inlet, bot, self.allows), inlet)
+
+    async def log_in(self, screen: Screen, http: ClientSession) -> dict[str, Any] | Finding:
+        """Only someone at this terminal can scan the code, so whoever does is the owner."""
+        try:
+            paired = await pairing.pair(http, self.api_url, screen)
+        except Refusal as refusal:
+            return Finding(False, f"Weixin refused the login ({refusal.code}); check api_url, or try later")
+        except SetupError as error:
+            return Finding(False, str(error))
+        owner = {"allow_from": [paired.person]} if paired.person else {}
+        return {"bot_token": paired.login.written(self.api_url), **owner}
 
     def can_fetch(self, url: str) -> bool:
         return url.startswith(media.REFERENCE)

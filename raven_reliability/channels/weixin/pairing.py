@@ -2,12 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Protocol
 
 from aiohttp import ClientError, ClientSession
 from yarl import URL
 
 from raven_reliability.channels.answers import Refusal
+from raven_reliability.channels.chat import Screen
 from raven_reliability.channels.weixin.api import APP_HEADERS, Json, Login, read_answer
 from raven_reliability.errors import SetupError
 
@@ -16,14 +16,6 @@ MOST_CODES = 3
 CODE_SECONDS = 300  # after which we take it for expired, whatever iLink says
 CALL_SECONDS = 45  # asking for its status is a long poll
 BETWEEN_POLLS_SECONDS = 1
-
-
-class Screen(Protocol):
-    def show_code(self, link: str) -> None: ...
-
-    def say(self, words: str) -> None: ...
-
-    def ask(self, words: str) -> str: ...
 
 
 @dataclass(frozen=True)
