@@ -12,6 +12,7 @@ class Cause:
     meaning: str  # one sentence, without its full stop
     remedy: str  # NAME stands for the channel's or the agent's name
     secret: str = ""  # the key of the secret that has to be replaced
+    replaces_secret: bool = False  # the remedy itself does that
 
     def covers(self, code: str) -> bool:
         return any(fnmatchcase(code, pattern) for pattern in self.codes.split())

@@ -61,7 +61,7 @@ class Section(Strict):
 
     def fault(self, code: str) -> Finding:
         cause = self.cause_of(code)
-        where = f" It goes in `{cause.secret}`." if cause.secret else ""
+        where = f" It goes in `{cause.secret}`." if cause.secret and not cause.replaces_secret else ""
         return Finding(False, f"{cause.meaning} ({code}). {cause.remedy}{where}", code)
 
     def problems(self) -> Iterator[tuple[str, str]]:

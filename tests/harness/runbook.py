@@ -24,7 +24,8 @@ def _table(title, causes):
     rows = [f"\n### {title}\n", "| Code | Meaning | Do |", "|---|---|---|"]
     for cause in causes:
         codes = "Any other" if cause.codes == "*" else ", ".join(f"`{code}`" for code in cause.codes.split())
-        secret = f" [Replace](#replace-a-secret) `{cause.secret}`." if cause.secret else ""
+        replace = "That replaces" if cause.replaces_secret else "[Replace](#replace-a-secret)"
+        secret = f" {replace} `{cause.secret}`." if cause.secret else ""
         rows.append(f"| {codes} | {cause.meaning} | {(cause.remedy + secret).removesuffix('.')} |")
     return "\n".join(rows) + "\n"
 

@@ -40,18 +40,20 @@ def _explain(table: str, section: Section, code: str) -> Explanation:
     cause = section.cause_of(code)
     remedy = cause.remedy.replace("NAME", table.partition(".")[2])
     if cause.secret in type(section).model_fields:
-        remedy += " " + _how_to_replace(f"`{table}.{cause.secret}`", getattr(section, cause.secret))
+        source, step = _source_of(getattr(section, cause.secret))
+        remedy += f" `{table}.{cause.secret}` {source}" + ("." if cause.replaces_secret else f": {step}.")
     return Explanation(f"{cause.meaning} ({code}).", remedy)
 
 
-def _how_to_replace(key: str, secret: Secret | None) -> str:
+def _source_of(secret: Secret | None) -> tuple[str, str]:
+    """Where it comes from, and how to replace it."""
     if not secret:
-        return f"{key} is not set: add it to `config.toml`, and {RELOAD}."
+        return "is not set", f"add it to `config.toml`, and {RELOAD}"
     if secret.env:
         variable = f"the environment variable `{secret.variable}`" if secret.variable else "an environment variable"
-        return f"{key} comes from {variable}: change that, and restart `serve`."
+        return f"comes from {variable}", "change that, and restart `serve`"
     if secret.file:
         # A name that leads to no file may be a secret, pasted in the wrong place.
         file = f"the file `{secret.file}`" if secret.reveal() else "a file"
-        return f"{key} comes from {file}: change that, and {RELOAD}."
-    return f"{key} is written in `config.toml`: change it there, and {RELOAD}."
+        return f"comes from {file}", f"change that, and {RELOAD}"
+    return "is written in `config.toml`", f"change it there, and {RELOAD}"

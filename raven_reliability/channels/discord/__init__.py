@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar
 from aiohttp import ClientSession
 from django.conf import settings
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Ask, Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, Outcome, Outgoing
@@ -18,6 +19,7 @@ from raven_reliability.channels.discord import downloading, examining, gathering
 from raven_reliability.channels.discord.api import Api
 from raven_reliability.channels.discord.buckets import Buckets
 from raven_reliability.channels.discord.catching_up import KNOWN_FOR_SECONDS, MOST_KNOWN
+from raven_reliability.channels.discord.causes import CAUSES
 from raven_reliability.channels.discord.directory import Directory
 from raven_reliability.channels.discord.events import Reader
 from raven_reliability.channels.discord.listening import Listening
@@ -39,6 +41,7 @@ class Discord(ChatTransport):
     api_url: HttpUrl = "https://discord.com/api/v10"
     placeholder_after_seconds: Delay | None = 8
 
+    causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     edits: ClassVar[bool] = True
     has_buttons: ClassVar[bool] = True
     draft_every_seconds: ClassVar[float] = 2
@@ -68,7 +71,8 @@ class Discord(ChatTransport):
         return downloading.download(self._api(http), url)
 
     async def examine(self, http: ClientSession) -> list[Finding]:
-        return await examining.examine(self._api(http), [*self.allow_from, *self.moderators, *self.context_from])
+        senders = [*self.allow_from, *self.moderators, *self.context_from]
+        return await examining.examine(self._api(http), senders, self.fault)
 
     async def call_platform(self, message: Outgoing, http: ClientSession) -> Outcome:
         posting = self._posting(message, http)

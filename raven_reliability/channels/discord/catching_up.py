@@ -132,7 +132,7 @@ class CatchUp:
         where = {"channel_id": place.channel, "guild_id": place.guild}  # history does not name the server
         for post in (posts := [post for post in posts if int(post["id"]) > self._after]):
             try:
-                messages += await self.reader.read("MESSAGE_CREATE", post | where, delayed=True)
+                messages += await self.reader.read("MESSAGE_CREATE", post | where, delayed=True, is_new=False)
             except UNREADABLE:
                 skipped += 1
         await self.inlet.accept(messages, skipped=skipped)

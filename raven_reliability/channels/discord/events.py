@@ -1,7 +1,6 @@
 """Read Discord's events, live or from history, into messages."""
 
 import re
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -20,6 +19,7 @@ from raven_reliability.channels.discord.content import (
 from raven_reliability.channels.discord.directory import Directory
 from raven_reliability.channels.discord.places import Place, made_at, seconds_between, snowflake
 from raven_reliability.channels.reading import UNREADABLE
+from raven_reliability.channels.strangers import Allows
 from turns.intake.incoming import Heard, Quote
 
 REPLY = 19  # a type of message
@@ -28,14 +28,17 @@ MOST_FORWARDS = 100  # that wait for a comment
 
 
 class Reader:
-    def __init__(self, channel: str, bot: str, allows: Callable[[str], bool], directory: Directory) -> None:
+    def __init__(self, channel: str, bot: str, allows: Allows, directory: Directory) -> None:
         self.channel, self.bot, self.allows, self.directory = channel, bot, allows, directory
         self._forwards: dict[tuple[str, str | None], Heard] = {}  # by conversation and sender, the oldest first
 
-    async def read(self, event: str, data: Any, *, delayed: bool) -> list[Heard]:
-        """Raises one of `UNREADABLE` for an event with no sender, or no place to answer in."""
+    async def read(self, event: str, data: Any, *, delayed: bool, is_new: bool = True) -> list[Heard]:
+        """Raises one of `UNREADABLE` for an event with no sender, or no place to answer in.
+
+        What is read from history is not `is_new`: some of it has been heard before.
+        """
         match event:
-            case "MESSAGE_CREATE" if self._is_wanted(data):
+            case "MESSAGE_CREATE" if self._is_wanted(data, str(data.get("id")) if is_new else ""):
                 return [self._with_its_forward(await self._message(data, delayed))]
             # A link's preview and a new thread also update a message, but not its words.
             case "MESSAGE_UPDATE" if data.get("edited_timestamp") and "author" in data and self._is_wanted(data):
@@ -53,9 +56,10 @@ class Reader:
                 self.directory.note_channel(data)
         return []
 
-    def _is_wanted(self, message: Json) -> bool:
+    def _is_wanted(self, message: Json, new_message: str = "") -> bool:
         sender = message["author"]["id"]
-        return is_written(message) and not is_a_bots(message) and sender != self.bot and self.allows(sender)
+        is_a_persons = is_written(message) and not is_a_bots(message) and sender != self.bot
+        return is_a_persons and self.allows(sender, new_message)
 
     def _click(self, interaction: Json) -> list[Heard]:
         member = interaction.get("member")

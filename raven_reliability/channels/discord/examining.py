@@ -1,6 +1,7 @@
 """What `doctor` says about a Discord application. It opens no session, so it disturbs no running service."""
 
 import re
+from collections.abc import Callable
 
 from yarl import URL
 
@@ -22,17 +23,16 @@ PERMISSIONS = {
 }
 
 
-async def examine(api: Api, senders: list[str]) -> list[Finding]:
+async def examine(api: Api, senders: list[str], fault: Callable[[str], Finding]) -> list[Finding]:
     try:
         await api.one("GET /users/@me")
     except Refusal as refusal:
-        fix = "copy the token from the Bot page of the Developer Portal, and check api_url"
-        return [Finding(False, f"bot_token was not accepted ({refusal.code}); {fix}")]
+        return [fault(refusal.code)]
     findings = [Finding(True, "bot_token is accepted")]
     if not all(re.fullmatch(rf"\*|{ID}", sender) for sender in senders):
         findings.append(Finding(False, "a person is given by name; turn on Developer Mode, and use Copy User ID"))
     try:
-        findings += _application(await api.one("GET /applications/@me"), api.url)
+        findings += _application(await api.one("GET /applications/@me"), api.url, fault)
         findings += _servers(await api.many("GET /users/@me/guilds"))
         if wait := (await ask_for_gateway(api))[1]:
             fix = "stop any other program that uses this token"
@@ -42,14 +42,13 @@ async def examine(api: Api, senders: list[str]) -> list[Finding]:
     return findings
 
 
-def _application(application: Json, api_url: str) -> list[Finding]:
+def _application(application: Json, api_url: str, fault: Callable[[str], Finding]) -> list[Finding]:
     query = {"client_id": application["id"], "scope": "bot", "permissions": sum(PERMISSIONS)}
     findings = [Finding(True, f"invite the bot with {URL(api_url).origin() / 'oauth2/authorize' % query}")]
     if int(application.get("flags") or 0) & MESSAGE_CONTENT:
         findings.append(Finding(True, "the Message Content intent is on"))
     else:
-        fix = "turn it on under Bot in the Developer Portal, then reload"
-        findings.append(Finding(False, f"the Message Content intent is off, so Discord refuses to connect; {fix}"))
+        findings.append(fault("disallowed_intents"))
     if application.get("interactions_endpoint_url"):
         fix = "clear it under General Information in the Developer Portal"
         findings.append(Finding(False, f"clicks go to the Interactions Endpoint URL, so buttons do nothing; {fix}"))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from aiohttp import ClientSession
 
+from outbox.base.causes import Causes
 from outbox.base.secret import Secret
 from outbox.base.section import Delay, Finding, HttpUrl
 from outbox.transport import AfterUnknown, MessageType, Outcome, Outgoing, SenderId
@@ -15,7 +16,8 @@ from raven_reliability.channels.chat import ChatTransport, Download, Inlet, Scre
 from raven_reliability.channels.markdown_splitting import utf16_units
 from raven_reliability.channels.pacing import Rate
 from raven_reliability.channels.weixin import media, pairing, polling, posting, rendering
-from raven_reliability.channels.weixin.api import LOGIN_EXPIRED, Bot, Login
+from raven_reliability.channels.weixin.api import Bot, Login
+from raven_reliability.channels.weixin.causes import CAUSES
 from raven_reliability.channels.weixin.messages import Reader
 from raven_reliability.channels.weixin.progress import TYPING_EVERY_SECONDS, Typing
 from raven_reliability.errors import SetupError
@@ -38,6 +40,7 @@ class Weixin(ChatTransport):
     placeholder_after_seconds: Delay | None = 1
     drafts: bool = False
 
+    causes: ClassVar[Causes] = CAUSES + ChatTransport.causes
     chunk_limit: ClassVar[int] = rendering.MAX_UNITS
     login_key: ClassVar[str] = "bot_token"
     reacts: ClassVar[bool] = False
@@ -124,8 +127,7 @@ class Weixin(ChatTransport):
         try:
             await self.check_account(http)
         except Refusal as refusal:
-            fix = f"the login has expired; {LOG_IN}" if refusal.code == LOGIN_EXPIRED else "check api_url"
-            return [Finding(False, f"Weixin did not accept the token ({refusal.code}): {fix}")]
+            return [self.fault(refusal.code)]
         findings = [Finding(True, "Weixin accepts the token")]
         if not all(sender == "*" or "@" in sender for sender in (*self.allow_from, *self.moderators)):
             ids = "allow_from and moderators take ids as `login` prints them, such as o9cq8…@im.wechat"

@@ -1,6 +1,5 @@
 """Read what a person sent: its words, its files, what it quotes, and the token that lets us reply."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from outbox.base.content import clean
 from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.reading import UNREADABLE, Reading, string
+from raven_reliability.channels.strangers import Allows
 from raven_reliability.channels.weixin import media
 from raven_reliability.channels.weixin.api import Bot, Json
 from turns.intake.incoming import Heard, Quote
@@ -18,7 +18,7 @@ SILK = 6  # Weixin's own voice codec
 
 
 class Reader:
-    def __init__(self, inlet: Inlet, bot: Bot, allows: Callable[[str], bool]) -> None:
+    def __init__(self, inlet: Inlet, bot: Bot, allows: Allows) -> None:
         self.inlet, self.bot, self.allows = inlet, bot, allows
         self.began_at = datetime.now(UTC)
 
@@ -26,7 +26,9 @@ class Reader:
         """None if it is not for us. It raises one of `UNREADABLE` if there is nobody whom we could tell."""
         if event.get("message_type") == FROM_A_BOT:
             return None
-        if (person := string(event["from_user_id"])).endswith("@im.bot") or not self.allows(person):
+        # Not `_id`, which may raise: a stranger's message is never an unreadable one.
+        which = str([event.get(key) for key in ("message_id", "seq", "create_time_ms")])
+        if (person := string(event["from_user_id"])).endswith("@im.bot") or not self.allows(person, which):
             return None
         reading, items, token = Reading(), event.get("item_list"), event.get("context_token")
         text = reading.parts(partial(self._item, reading), items, gap="\n")

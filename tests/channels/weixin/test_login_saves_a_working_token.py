@@ -44,7 +44,7 @@ def test_the_first_login_needs_neither_the_file_nor_an_id(home, weixin, capsys):
     assert [part in printed for part in ("▀", f"{weixin.url}/code2", weixin.token)] == [True, True, False]
     assert examine(home) == [(True, "Weixin accepts the token")]
     weixin.token = "another"
-    assert [(ok, "run `raven-reliability login`" in text) for ok, text in examine(home)] == [(False, True)]
+    assert [(ok, "Run `raven-reliability login" in text) for ok, text in examine(home)] == [(False, True)]
 
 
 def test_a_login_follows_a_redirect_asks_for_the_number_and_keeps_its_server(home, weixin, monkeypatch):

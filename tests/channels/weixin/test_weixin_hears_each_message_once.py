@@ -35,8 +35,10 @@ def test_strangers_bots_repeats_and_broken_events_make_no_turn_and_block_nothing
     weixin.write(PERSON, "hello", message_id=2**64 - 1)
     weixin.write(PERSON, "hello", message_id=2**64 - 1)
     weixin.write(PERSON, "a neighbouring id", message_id=2**64 - 2)
-    start("pull", allow_from=f'["{PERSON}"]')(Channel.objects.filter(cursor__position="9").exists)
+    run_until = start("pull", allow_from=f'["{PERSON}"]')
+    run_until(Channel.objects.filter(cursor__position="9").exists)
     assert (texts(), Channel.objects.get().skipped_events) == (["hello", "a neighbouring id"], 4)
+    run_until(Channel.objects.filter(ignored_messages=1).exists)
 
 
 def test_messages_that_come_again_after_a_restart_are_answered_once(start, weixin):

@@ -157,7 +157,7 @@ def test_an_expired_login_holds_the_channel_and_says_how_to_log_in(start, weixin
     run_until(Channel.objects.filter(held_code="login_expired", deaf_code="login_expired").exists)
     concerns = {one.kind: one for one in find_concerns(read_overview())}
     for kind in ("held", "deaf"):
-        assert concerns[kind].advice.startswith("Run `raven-reliability login shop`.")
+        assert concerns[kind].advice.startswith("Run `raven-reliability login shop`")
     start("pull")(lambda: weixin.shown[PERSON] and Channel.objects.filter(held_code="", deaf_code="").exists())
     assert weixin.shown[PERSON] == ["done"]
 

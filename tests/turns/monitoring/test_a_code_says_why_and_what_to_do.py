@@ -24,6 +24,8 @@ AGENT = '[agents.assistant]\nkind = "echo"\n'
 KEYS = {
     "telegram": 'api_url = "http://127.0.0.1:9"\nbot_token = {secret}',
     "matrix": 'homeserver = "http://127.0.0.1:9"\naccess_token = {secret}',
+    "discord": 'api_url = "http://127.0.0.1:9"\nbot_token = {secret}',
+    "weixin": 'api_url = "http://127.0.0.1:9"\nbot_token = {secret}',
     "slack": 'api_url = "http://127.0.0.1:9"\nbot_token = {secret}\napp_token = {secret}',
 }
 
@@ -66,6 +68,8 @@ def everywhere(admin_client, settings):
         ("matrix", {"held_code": "M_UNKNOWN_TOKEN", "held_at": "2000-01-01T00:00Z"}, "access_token", "Log the bot in"),
         ("slack", {"deaf_code": "token_revoked"}, "bot_token", "Reinstall the app"),
         ("slack", {"deaf_code": "bad_app_token"}, "app_token", "xapp-"),
+        ("discord", {"deaf_code": "bad_token"}, "bot_token", "Developer Portal"),
+        ("weixin", {"deaf_code": "login_expired"}, "bot_token", "raven-reliability login shop"),
     ],
 )
 def test_a_refused_token_is_named_everywhere_with_its_remedy(configure, everywhere, kind, trouble, key, remedy):
