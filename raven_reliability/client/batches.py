@@ -35,11 +35,12 @@ class Batches:
 
     async def join(self, path: str, data: bytes) -> Answer | None:
         """None if the call must be made by itself: it had no company, or its batch was not answered."""
-        if not 0 < len(self._gathering) < MOST_CALLS:
+        if len(self._gathering) >= MOST_CALLS:
             self._gathering = []
+        self._gathering.append(call := _Call(path, data, asyncio.get_running_loop().create_future()))
+        if len(self._gathering) == 1:  # only now, since an eager task would find nothing to send
             self._senders.add(sender := asyncio.create_task(self._send(self._gathering)))
             sender.add_done_callback(self._senders.discard)
-        self._gathering.append(call := _Call(path, data, asyncio.get_running_loop().create_future()))
         return await call.answered
 
     @contextmanager

@@ -5,6 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from raven_reliability.client import Client, Refused
+from raven_reliability.client.batches import Batches
 
 
 class Api:
@@ -61,3 +62,15 @@ def test_if_a_batch_fails_each_call_is_made_alone(status):
 def test_a_call_that_is_cancelled_in_time_is_never_made():
     assert (api := Api()).call({"n": 0}, {"n": 1}, {"n": 2}, cancel=[0])[1:] == [1, 2]
     assert api.requests == [[1, 2]]
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+def test_a_call_is_not_forgotten_by_a_sender_that_starts_at_once():
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        joining = asyncio.create_task(Batches(post=None).join("/turns", b"{}"))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        return joining.done()
+
+    assert asyncio.run(main())
