@@ -13,6 +13,7 @@ pytestmark = pytest.mark.raven
 
 @pytest.fixture(scope="module")
 def stock(idle_rig):
+    idle_rig.configure(["weixin"])  # only our launcher can point Telegram at its stand-in
     idle_rig.start(STOCK)
     return idle_rig
 
