@@ -29,10 +29,7 @@ class Forwarder:
         adapter, handed_in = entry.place.adapter, self.add(entry)
         if not await _within(0 if adapter in self._behind else PATIENCE_SECONDS, handed_in):
             self._behind.add(adapter)
-            try:
-                self._ledger.write(entry)
-            except OSError as error:
-                log.warning("A message cannot be put aside (%s), so its adapter waits.", error.strerror)
+            if not self._put_aside(entry):
                 await handed_in.wait()
         if len(self._queues[adapter]) > MOST_WAITING:
             await handed_in.wait()
@@ -56,6 +53,15 @@ class Forwarder:
     def is_idle(self) -> bool:
         return not self._senders
 
+    def _put_aside(self, entry: Entry) -> bool:
+        try:
+            if entry not in self._ledger:  # a redelivery would move it behind the messages that followed it
+                self._ledger.write(entry)
+        except OSError as error:
+            log.warning("A message cannot be put aside (%s).", error.strerror)
+            return False
+        return True
+
     async def _send(self, adapter: str) -> None:
         await self.may_send.wait()
         queue = self._queues[adapter]
@@ -64,8 +70,9 @@ class Forwarder:
             try:
                 await self._hand_in(entry)
                 self._ledger.remove(entry)
-            except Exception as error:  # if it is in the ledger, the next start tries again
+            except Exception as error:
                 log.warning("A message on %s could not be handed in (%s).", adapter, type(error).__name__)
+                self._put_aside(entry)  # the next start tries again
             queue.popleft()
             handed_in.set()
         del self._senders[adapter]

@@ -87,7 +87,8 @@ class Host(Protocol):
     def is_busy(self) -> bool:
         """With work that is no turn of ours, such as a subagent's."""
 
-    async def stop_background_work(self, place: Place) -> None: ...
+    async def stop_background_work(self, place: Place) -> bool:
+        """True if there was any."""
 
     def is_connected(self, adapter: str) -> bool: ...
 

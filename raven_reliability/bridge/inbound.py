@@ -29,6 +29,7 @@ RAVENS_COMMANDS = ("/new", "/help")
 MISCONFIGURED_SECONDS = 5
 MAX_EXTRAS_BYTES = 32 * 1024
 REFUSAL = "I cannot take this message: it is too long, or has too many attachments."
+BACKGROUND_STOPPED = "I did have work under way in the background, and have stopped it. Some of it may be done."
 
 
 async def retry_until_allowed(call: Callable[[], Awaitable[Answer]]) -> Answer:
@@ -66,6 +67,11 @@ class Intake:
         await self.outward.forward(Entry(uuid.uuid4().hex, storable(place), text, [file] if file else []))
         if file:
             await self.outward.caught_up(place)
+
+    async def stop_background_work(self, place: Place) -> None:
+        """The service knows nothing of that work, so its own answer may be that there is nothing to stop."""
+        if await self.host.stop_background_work(place):
+            await self.announce(place, BACKGROUND_STOPPED)
 
     async def _accept(self, entry: Entry) -> None:
         place, command = entry.place, entry.text.strip().lower()
@@ -122,7 +128,7 @@ class Intake:
                     turn = await self.client.call("POST", f"/turns/{turn['id']}/cancel", {"runs": turn["runs"]})
             if turn["state"] == "cancelled":
                 self.on_cancelled(turn["id"])
-        await self.host.stop_background_work(place)
+        await self.stop_background_work(place)
 
 
 def storable(place: Place) -> Place:

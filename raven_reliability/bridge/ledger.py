@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from raven_reliability.bridge.host import Place
@@ -30,10 +31,13 @@ class Ledger:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder = folder
 
+    def __contains__(self, entry: Entry) -> bool:
+        return self._path(entry).exists()
+
     def write(self, entry: Entry) -> None:
         """It is whole and on the disk when this returns."""
         path = self._path(entry)
-        with open(draft := path.with_suffix(".draft"), "w") as file:
+        with open(draft := path.with_suffix(".draft"), "w", opener=partial(os.open, mode=0o600)) as file:
             json.dump(asdict(entry), file)
             file.flush()
             os.fsync(file.fileno())

@@ -39,7 +39,7 @@ class Link:
         if not await self.intake.accept(message) and message.text.strip().lower() in STOPS:
             # Only the service can tell a redelivered /stop from a new one, but while it is away we cannot wait.
             self.runs.stop_all_in(message.place)
-            await self.host.stop_background_work(message.place)
+            await self.intake.stop_background_work(message.place)
 
     async def announce(self, place: Place, text: str, files: Sequence[str]) -> None:
         """Queue what answers no turn of ours: cron, the heartbeat, a subagent's result."""
@@ -66,6 +66,12 @@ class Link:
 
     async def run(self) -> None:
         """Return after `leave`, once what is under way has finished or has had its time."""
+        try:
+            await self._run()
+        finally:
+            self.has_left = True
+
+    async def _run(self) -> None:
         remove_abandoned()
         async with asyncio.TaskGroup() as group:
             working = group.create_task(self._work())
@@ -81,7 +87,6 @@ class Link:
             await asyncio.wait([working, *sending], timeout=LAST_SENDS_SECONDS)
             for task in sending:
                 task.cancel()
-        self.has_left = True
 
     async def _work(self) -> None:
         await retry_until_allowed(self.runs.withdraw_old_questions)  # before a message can be taken for an answer

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
 
 from raven_reliability.bridge.host import Inbound, Place, Result, TurnFailed
 from raven_reliability.bridge.inbound import Intake
@@ -32,7 +32,7 @@ class Run:
         self.answers: asyncio.Queue[str] = asyncio.Queue()
         self._one_question_at_a_time = asyncio.Lock()
         self._folders = AsyncExitStack()
-        self._recordings: set[asyncio.Task[None]] = set()
+        self._recordings: set[asyncio.Task[bool]] = set()
         self._request, self._deeds = [job.text], list[str]()
         self._taken: dict[str, Inbound] = {}  # and not yet read, by turn id
         self._seen: str | None = job.messages[-1]["turn_id"]
@@ -65,7 +65,8 @@ class Run:
 
     async def do(self, name: str, details: str, effect: Callable[[], Awaitable[Result]]) -> Result:
         await self._intake.inward.caught_up(self.place)  # a /stop may be on its way
-        await self.job.start()
+        with _stopped_if_lost():
+            await self.job.start()
         deed, begun, ended = f"I called {name} with {_brief(details)}.", asyncio.Event(), asyncio.Event()
         number = self._write_down(f"{deed} {UNKNOWN}")
         self._recordings.add(recording := asyncio.create_task(self._record(name, begun, ended)))
@@ -73,6 +74,9 @@ class Run:
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(begun.wait(), RECORDING_SECONDS)
+            if recording.done() and not recording.result():
+                self._write_down(f"I was stopped before I could call {name}.", number)
+                raise asyncio.CancelledError
             result = await effect()
         except BaseException:
             recording.cancel()
@@ -81,16 +85,21 @@ class Run:
         self._write_down(f"{deed} It returned: {_brief(str(result))}", number)
         return result
 
-    async def _record(self, name: str, begun: asyncio.Event, ended: asyncio.Event) -> None:
-        """Raven cannot replay, so the step is only for the notice."""
+    async def _record(self, name: str, begun: asyncio.Event, ended: asyncio.Event) -> bool:
+        """Raven cannot replay, so the step is only for the notice. False if the turn is no longer ours."""
 
         async def wait_for_the_effect() -> None:
             begun.set()
             await ended.wait()
 
-        with suppress(LeaseLost, Refused):
-            await self.job.step(uuid.uuid4().hex, wait_for_the_effect, name=name)
-        begun.set()
+        try:
+            with suppress(Refused):
+                await self.job.step(uuid.uuid4().hex, wait_for_the_effect, name=name)
+        except LeaseLost:
+            return False
+        finally:
+            begun.set()
+        return True
 
     def _write_down(self, deed: str, number: int | None = None) -> int:
         number = len(self._deeds) if number is None else number
@@ -113,7 +122,9 @@ class Run:
             return False
         if self.job.steerable and (latest.turn_id if latest else None) != self._seen:
             self._seen, self._heard_at = latest or (None, self._heard_at)
-            for message in await self.job.take():
+            with _stopped_if_lost():
+                taken = await self.job.take(patient=True)  # we will not look again, and it may say "no, wait"
+            for message in taken:
                 files = await self.paths(message["attachments"])
                 self._taken[message["turn_id"]] = Inbound(self.place, message["sender"], message["text"], files)
         return bool(self._taken)
@@ -157,6 +168,15 @@ class Run:
             return Reply(self.task.result(), unread=unread)
         except TurnFailed as failure:
             return Failure(failure.code, unread=unread)
+
+
+@contextmanager
+def _stopped_if_lost() -> Iterator[None]:
+    """On any other exception Raven closes the sandbox, which the turns of other chats are using."""
+    try:
+        yield
+    except LeaseLost:
+        raise asyncio.CancelledError from None
 
 
 def _brief(text: str) -> str:

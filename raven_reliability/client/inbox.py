@@ -27,7 +27,7 @@ class Inbox:
         messages = [message for taken in takes for message in taken]
         self.earlier = Taken(messages, "\n".join(taken.prompt for taken in takes), again=True)
 
-    async def take(self, wait: float) -> Taken:
+    async def take(self, wait: float, *, patient: bool = False) -> Taken:
         if self.earlier:
             earlier, self.earlier = self.earlier, Taken()
             return earlier
@@ -36,7 +36,7 @@ class Inbox:
             return Taken()
         until = time.monotonic() + wait
         with suppress(TimeoutError):
-            async with asyncio.timeout(wait + PATIENCE_SECONDS):
+            async with asyncio.timeout(None if patient else wait + PATIENCE_SECONDS):
                 while True:
                     if (self._taking or not wait or await self._has_news(until)) and (taken := await self._take()):
                         return taken

@@ -112,10 +112,11 @@ class Job:
         self._drafts.put(text, activity)
         return Done()
 
-    async def take(self, wait: float = 0) -> Taken:
+    async def take(self, wait: float = 0, *, patient: bool = False) -> Taken:
         """What the sender has written since, which this job now answers too. It is safe to cancel.
 
         A resumed job first gets all that its run had taken before, with `again` set.
+        While the service is down it soon gives none, unless it is `patient`.
         """
         self._steps.check_outside("take")
-        return await self._inbox.take(wait)
+        return await self._inbox.take(wait, patient=patient)

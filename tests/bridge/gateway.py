@@ -25,7 +25,7 @@ class Gateway:
     def __init__(self, service, token):
         self.sent, self.began, self.effects, self.stopped = defaultdict(list), [], [], []
         self.connected, self.refusals, self.may_go_on = set(self.adapters), {}, threading.Event()
-        self.upload_seconds, self.paths = 0, []
+        self.upload_seconds, self.paths, self.errands = 0, [], {}
         self.folder, self.history, self._client = service.home / "gateway", [], Client(service.url, token)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=asyncio.Runner(loop_factory=lambda: self._loop).run, args=[self._live()])
@@ -101,7 +101,7 @@ class Gateway:
         return False
 
     async def stop_background_work(self, place):
-        pass
+        return self.errands.pop(place.chat_id, False)
 
     def is_connected(self, adapter):
         return adapter in self.connected

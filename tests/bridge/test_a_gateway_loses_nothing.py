@@ -10,7 +10,7 @@ from raven_reliability.bridge.host import Place
 from raven_reliability.bridge.inbound import REFUSAL
 from raven_reliability.bridge.link import Link
 from raven_reliability.bridge.names import check_grants, config_lines
-from raven_reliability.client import File, Outcome
+from raven_reliability.client import File, Outcome, inbox, worker
 from raven_reliability.errors import SetupError
 from tests.bridge.gateway import MAX_LENGTHS, Gateway
 from tests.harness.waiting import until
@@ -191,6 +191,51 @@ def test_a_correction_reaches_the_next_step_even_through_an_outage(start, servic
     gateway.may_go_on.set()
     service.start()
     until(lambda: gateway.sent["chat"] == ["tool think listen / the other file"])
+
+
+def test_so_does_one_that_the_service_had_taken_before_it_went_down(start, service, monkeypatch):
+    monkeypatch.setattr(inbox, "PATIENCE_SECONDS", 0.01)  # less than the outage
+    gateway = start()
+    gateway.hear("chat", "tool think listen").result()
+    until(lambda: gateway.effects)
+    gateway.hear("chat", "the other file").result()
+    until(lambda: gateway.link.intake.inward.is_idle)
+    service.kill()
+    gateway.may_go_on.set()
+    service.start()
+    assert until(lambda: gateway.sent["chat"]) == ["tool think listen / the other file"]
+
+
+def test_no_tool_begins_once_the_service_has_refused_it(start, service, monkeypatch):
+    monkeypatch.setattr(worker, "BEAT_SECONDS", 60)  # so that no heartbeat is the first to hear of the cancel
+    monkeypatch.setattr("raven_reliability.bridge.running.RECORDING_SECONDS", 60)
+    gateway = start()
+    gateway.hear("chat", "tool think tool").result()
+    until(lambda: gateway.effects)
+    (turn,) = service.api("GET", "/turns", token=TOKEN).json()["items"]
+    service.api("POST", f"/turns/{turn['id']}/cancel", {"runs": 1}, token=TOKEN)
+
+    gateway.may_go_on.set()
+
+    until(lambda: gateway.history or len(gateway.effects) > 1)
+    assert (len(gateway.effects), gateway.stopped) == (1, ["tool think tool"])
+    assert gateway.history[0][2].count("I called") == 1
+
+
+def test_stop_says_that_it_has_stopped_background_work(start):
+    gateway = start()
+    gateway.errands["chat"] = True
+    gateway.hear("chat", "/stop").result()
+    until(lambda: len(gateway.sent["chat"]) == 2, 15)
+    assert "in the background" in gateway.sent["chat"][1]
+
+
+def test_a_link_that_breaks_has_left_too(start):
+    """Or Raven's shutdown would count as the end of its subagents, and their chats would never be told."""
+    gateway = start()
+    until(gateway.link.intake.inward.may_send.is_set)
+    gateway.crash()
+    assert gateway.link.has_left
 
 
 def test_a_retry_has_the_correction_from_its_start(start, service):

@@ -18,6 +18,7 @@ UNREPORTED = "I had finished “{}” in the background, and was restarted befor
 MISSED = "I was not running at {}, when this was due: “{}”"
 UNFINISHED = "I was restarted while I saw to this, which was due at {}: “{}” Some of it may be done."
 STILL_IN_TIME_SECONDS = 600  # a job that is later than this may do more harm than good, so its chat decides
+START_SECONDS = 60  # Raven looks at the clock after us, and would drop a job that falls due in between
 LABEL_LENGTH = 200
 
 _report: ContextVar[str] = ContextVar("report", default="")
@@ -37,10 +38,11 @@ class Background:
         hook("Research")._run = lambda manager, *arguments: self._research(research(manager, *arguments), *arguments)
         hook("Cron")._recompute_next_runs = lambda cron: self._start_cron(cron, recompute)
 
-    async def stop(self, lane: str) -> None:
-        for handle in [handle for handle, its_lane in self._own_turns.items() if its_lane == lane]:
+    async def stop(self, lane: str) -> bool:
+        handles = [handle for handle, its_lane in self._own_turns.items() if its_lane == lane]
+        for handle in handles:
             handle.cancel()
-        await self._subagents.cancel_by_session(lane)
+        return bool(await self._subagents.cancel_by_session(lane) or handles)
 
     def _run_subagent(self, task_id: str, task: str, label: str, origin: dict[str, str]) -> Coroutine[Any, Any, None]:
         place = Place(origin["channel"], origin["chat_id"], origin["session_key"])
@@ -96,9 +98,10 @@ class Background:
         for job in jobs:
             state, payload = job.state, job.payload
             due_at = (state.next_run_at_ms or float("inf")) / 1000
-            if not (job.enabled and due_at <= now and payload.to and payload.channel in self._link.host.adapters):
+            is_ours = job.enabled and payload.to and payload.channel in self._link.host.adapters
+            if not is_ours or due_at > now + START_SECONDS:
                 continue
-            if state.claimed_by_pid is None and now - due_at <= STILL_IN_TIME_SECONDS:
+            if due_at > now or (state.claimed_by_pid is None and now - due_at <= STILL_IN_TIME_SECONDS):
                 still_due.append(job)
                 continue
             when = f"{datetime.fromtimestamp(due_at):%Y-%m-%d %H:%M}"

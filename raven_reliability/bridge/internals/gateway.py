@@ -71,8 +71,8 @@ class Gateway:
     async def run(self, message: Inbound, reporter: Reporter) -> str:
         return await self._spine.run(message, reporter)
 
-    async def stop_background_work(self, place: Place) -> None:
-        await self._background.stop(lane_of(place))
+    async def stop_background_work(self, place: Place) -> bool:
+        return await self._background.stop(lane_of(place))
 
     def is_connected(self, adapter: str) -> bool:
         return self._adapters[adapter].is_connected()

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from raven_reliability.bridge.inbound import BACKGROUND_STOPPED
 from raven_reliability.bridge.internals.platforms import NOT_NOW_SECONDS
 from tests.bridge.raven.script import ASK, BROKE, HOLD, LEAK, UNAUTHORIZED
 from tests.fakes.telegram import Refused
@@ -79,6 +80,7 @@ def test_a_subagent_reports_back_unless_it_is_stopped(rig):
     rig.write("spawns_and_stops", "/stop")
     rig.model.released.add("errand")
     assert rig.hears("spawns", 2)[1] == "done errand"
+    assert rig.hears("spawns_and_stops", 3)[2] == BACKGROUND_STOPPED
     until(lambda: not any((rig.folder / "raven-reliability/raven").iterdir()))
 
 
