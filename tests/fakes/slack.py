@@ -148,8 +148,12 @@ class FakeSlack(FakeServer):
         """Send an event or a click on the socket, and return the id of its envelope."""
         type, payload = ("interactive", event) if event["type"] == "block_actions" else ("events_api", callback(event))
         envelope = {"type": type, "envelope_id": f"e{next(self._envelopes)}", "payload": payload}
-        self.call(self.sockets[-1].send_json(envelope))
+        self.call(self._push(envelope))
         return envelope["envelope_id"]
+
+    async def _push(self, envelope):
+        """On the server's thread, since a client can be connected a moment before its socket is listed."""
+        await self.sockets[-1].send_json(envelope)
 
     def _now(self):
         self._last = max(self._last + 1, time.time_ns() // 1000)

@@ -241,7 +241,7 @@ def test_an_item_that_was_set_aside_as_overheard_still_joins_its_album(start, te
     monkeypatch.setattr("raven_reliability.channels.telegram.bundles.WAIT_SECONDS", 600)
     run_until = start(PULL)
     with monkeypatch.context() as locked:
-        locked.setattr("raven_reliability.worker.admitting.accept", lambda some, _: [SKIPPED] * len(some))
+        locked.setattr("raven_reliability.worker.admitting.accept", lambda some, *_: [SKIPPED] * len(some))
         photo(telegram, GROUP, 0)
         run_until(DeferredMessage.objects.exists)
         photo(telegram, GROUP, 1, caption="@raven_bot compare")
