@@ -26,6 +26,7 @@ class FakeServer:
 
     def __exit__(self, *_):
         self.down()
+        self.call(self._end_handlers())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -41,6 +42,13 @@ class FakeServer:
         if self._runner:
             self.call(self._runner.cleanup())
             self._runner = None
+
+    async def _end_handlers(self):
+        """aiohttp forgets a handler whose client has hung up, such as that of a long poll."""
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.1)
 
     async def _up(self):
         application = web.Application(client_max_size=64 * 1024 * 1024)
