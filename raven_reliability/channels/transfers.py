@@ -1,10 +1,10 @@
 """What moving a file is like on every platform: where a token may go, and what a failed transfer means."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-from aiohttp import AsyncIterablePayload, ClientError, ClientResponse, ClientSession
+from aiohttp import AsyncIterablePayload, ClientError, ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 from yarl import URL
 
 from outbox.base.files import UNKNOWN_TYPE, Unavailable, time_limit
@@ -19,10 +19,20 @@ PATIENCE_SECONDS = 600  # with an upload that keeps failing, since the rest of i
 
 
 @asynccontextmanager
-async def get_file(http: ClientSession, url: URL, token: str = "") -> AsyncIterator[ClientResponse]:
-    """`url` must be on the platform's own file host. aiohttp drops the token at a redirect to any other origin."""
+async def get_file(
+    http: ClientSession, url: URL, token: str = "", *, check: Callable[[URL], None] = lambda _: None
+) -> AsyncIterator[ClientResponse]:
+    """`url` must be on the platform's own file host. aiohttp drops the token at a redirect to any other origin.
+
+    `check` sees `url` and each redirect before it is opened, and may raise `Unavailable`.
+    """
+
+    async def checked(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+        check(request.url)
+        return await send(request)
+
     headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {})
-    async with http.get(url, headers=headers) as response:
+    async with http.get(url, headers=headers, middlewares=[checked]) as response:
         if (status := response.status) != 200:
             code = "not_found" if status == 404 else f"http_{status}"
             raise Unavailable(code, for_now=_may_pass(status), retry_after=retry_after(response))

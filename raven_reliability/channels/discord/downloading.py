@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from yarl import URL
 
@@ -31,9 +32,7 @@ async def download(api: Api, url: str) -> AsyncIterator[Download]:
         address = URL(file["url"], encoded=True)
     except UNREADABLE:
         raise Unavailable("not_found") from None
-    if not _is_discords(address, URL(api.url)):
-        raise Unavailable("not_on_discord")
-    async with get_file(api.http, address) as response:
+    async with get_file(api.http, address, check=partial(_check_host, URL(api.url))) as response:
         yield as_download(response, file.get("size"))
 
 
@@ -42,6 +41,7 @@ def _files_in(post: Json) -> list[Json]:
     return [file for holder in holders for file in holder.get("attachments") or []]
 
 
-def _is_discords(address: URL, api: URL) -> bool:
+def _check_host(api: URL, address: URL) -> None:
     is_a_file_host = address.scheme == "https" and address.host in FILE_HOSTS
-    return is_a_file_host or (address.scheme, address.host) == (api.scheme, api.host)
+    if not (is_a_file_host or (address.scheme, address.host) == (api.scheme, api.host)):
+        raise Unavailable("not_on_discord")

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote, urlencode
 
 from aiohttp import ClientSession
@@ -70,9 +71,7 @@ def reference(bot: Bot, kind: Kind, content: Json) -> str:
 @asynccontextmanager
 async def download(bot: Bot, reference: str) -> AsyncIterator[Download]:
     key, size, address = reference.removeprefix(REFERENCE).split(":", 2)
-    if not _is_file_host(bot, url := URL(address, encoded=True)):
-        raise Unavailable("foreign_host")
-    async with get_file(bot.http, url) as response:
+    async with get_file(bot.http, URL(address, encoded=True), check=partial(_check_host, bot)) as response:
         sent = as_download(response, int(size))
         pieces = aiter(cipher.decrypt(sent.pieces, bytes.fromhex(key)) if key else sent.pieces)
         head = b""
@@ -87,6 +86,11 @@ async def _after(head: bytes, pieces: AsyncIterable[bytes]) -> AsyncIterator[byt
     yield head
     async for piece in pieces:
         yield piece
+
+
+def _check_host(bot: Bot, url: URL) -> None:
+    if not _is_file_host(bot, url):
+        raise Unavailable("foreign_host")
 
 
 def _is_file_host(bot: Bot, url: URL) -> bool:

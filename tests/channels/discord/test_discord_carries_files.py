@@ -59,6 +59,15 @@ def test_a_file_on_another_host_is_not_opened_and_the_text_still_runs(chat):
     )
 
 
+@pytest.mark.parametrize(("host", "missing", "downloads"), [("127.0.0.1", None, 2), ("localhost", "not_on_discord", 1)])
+def test_a_redirect_is_followed_only_within_discord(chat, host, missing, downloads):
+    file = chat.file("a.png", DATA)
+    moved = file["url"].replace("127.0.0.1", host).replace("expired", "fresh")
+    chat.host.faults = [web.Response(status=302, headers={"Location": moved})]
+    chat.say(attachments=[file])
+    assert (given(chat)["attachments"][0].get("missing"), chat.host.downloads) == (missing, downloads)
+
+
 @pytest.mark.parametrize("faults", [["lost"], ["landed"], [None, "lost"], [None, "landed"]], ids=str)
 def test_each_file_shows_once_after_the_text(chat, either_way, faults):
     chat.faults["post"] = [None, *faults]

@@ -5,6 +5,7 @@ import os
 from datetime import timedelta
 
 import pytest
+from aiohttp import web
 
 from outbox.db import clock
 from outbox.models import Attempt, Conversation, DeliveryRecord, Message
@@ -57,10 +58,15 @@ def test_a_picture_that_is_quoted_by_its_id_is_fetched_again(weixin, start):
     assert (file["name"], file["type"], content(file)) == ("image.png", "image/png", PNG)
 
 
-def test_an_address_on_another_host_is_never_opened(weixin, start):
+@pytest.mark.parametrize("by_redirect", [False, True])
+def test_an_address_on_another_host_is_never_opened(weixin, start, by_redirect):
     with FakeWeixin() as other:
         item = weixin.item("file", DATA, file_name="a.pdf")
-        item["file_item"]["media"] |= {"encrypt_query_param": "", "full_url": f"http://localhost:{other.port}/download"}
+        address = f"http://localhost:{other.port}/download?encrypted_query_param=x"
+        if by_redirect:
+            weixin.host.faults = [web.Response(status=302, headers={"Location": address})]
+        else:
+            item["file_item"]["media"] |= {"encrypt_query_param": "", "full_url": address}
         weixin.write(PERSON, items=[item])
         assert start("pull")(lambda: weixin.shown[PERSON]) == ["I could not get the file a.pdf (foreign_host)."]
         assert not other.calls
