@@ -20,6 +20,10 @@ SILK = 6  # Weixin's own voice codec
 class Reader:
     def __init__(self, inlet: Inlet, bot: Bot, allows: Allows) -> None:
         self.inlet, self.bot, self.allows = inlet, bot, allows
+        self.note_break()
+
+    def note_break(self) -> None:
+        """We could not hear until now."""
         self.began_at = datetime.now(UTC)
 
     async def read(self, event: Any) -> Heard | None:

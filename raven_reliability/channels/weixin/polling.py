@@ -18,6 +18,7 @@ POLL_SECONDS = 35  # for which iLink holds a poll, unless it says that it takes 
 LONGEST_POLL_SECONDS = 300
 GRACE_SECONDS = 10  # after which a silent connection is taken for dead
 MOST_SILENT_POLLS = 3  # Tencent's own client takes such a poll for an empty one
+BREAK_SECONDS = 1  # between two polls. What was written in a longer one may be older than a question
 IDLE_SECONDS = 0.2  # between polls that move nothing, should a server answer them at once
 
 
@@ -30,19 +31,22 @@ async def poll(bot: Bot, reader: Reader, inlet: Inlet) -> None:
     seconds: float = POLL_SECONDS
     while True:
         began_at, position = time.monotonic(), _position(inlet.cursor, bot)
-        answer = await _fetch(bot, position, seconds)
+        answer = await _fetch(bot, reader, position, seconds)
         events, following = answer.get("msgs") or [], answer.get("get_updates_buf") or position
         if not (isinstance(events, list) and isinstance(following, str)):
             raise Deaf("unreadable_answer")
+        answered_at = time.monotonic()
         messages, skipped = await _read(events, reader)
         await inlet.accept(messages, cursor=_cursor(bot, following), skipped=skipped)
+        if time.monotonic() - answered_at > BREAK_SECONDS:
+            reader.note_break()
         if isinstance(asked := answer.get("longpolling_timeout_ms"), int):
             seconds = min(max(asked / 1000, POLL_SECONDS), LONGEST_POLL_SECONDS)
         if not events or following == position:
             await asyncio.sleep(began_at + IDLE_SECONDS - time.monotonic())
 
 
-async def _fetch(bot: Bot, position: str, seconds: float) -> Json:
+async def _fetch(bot: Bot, reader: Reader, position: str, seconds: float) -> Json:
     for _ in range(MOST_SILENT_POLLS):
         try:
             async with asyncio.timeout(seconds + GRACE_SECONDS) as limit:
@@ -50,6 +54,7 @@ async def _fetch(bot: Bot, position: str, seconds: float) -> Json:
         except TimeoutError:
             if not limit.expired():  # no connection was made
                 raise
+            reader.note_break()
     raise Deaf("timeout")
 
 

@@ -1,5 +1,6 @@
 """What reaches the agent, with a real worker loop in this process."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -102,6 +103,22 @@ def test_words_that_release_a_held_question_do_not_answer_it(start, weixin):
     weixin.write(PERSON, "no")
     (run,) = run_until(steps.claim)
     assert (run.mode, run.text) == ("answer", "no")
+
+
+def test_words_that_waited_behind_a_dead_poll_do_not_answer_a_later_question(start, weixin, monkeypatch):
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0)
+    monkeypatch.setattr(polling, "LONGEST_POLL_SECONDS", 0)
+    monkeypatch.setattr(polling, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(polling, "MOST_SILENT_POLLS", 1000)
+    weixin.write(PERSON, "clean up")
+    run_until = start("pull")
+    (run,) = run_until(steps.claim)
+    written_at, polls = int(time.time() * 1000), len(weixin.calls["getupdates"])
+    finish([(run.lease_id, Question("Delete it all?"))])
+    run_until(lambda: weixin.shown[PERSON] and len(weixin.calls["getupdates"]) > polls + 1)
+    weixin.write(PERSON, "yes", create_time_ms=written_at)
+    run_until(lambda: len(texts()) == 2)
+    assert Turn.objects.get(text="clean up").phase == "asking"
 
 
 def test_a_refusal_inside_a_200_makes_the_channel_deaf_until_a_poll_succeeds(start, weixin):
