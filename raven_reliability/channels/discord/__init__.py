@@ -91,9 +91,10 @@ class Discord(ChatTransport):
         async with asyncio.timeout(settings.SEND_TIMEOUT_SECONDS):
             bot = await self._identify(http)
         directory = Directory(api := self._api(http), bot)
-        directory.note_known(await inlet.known_conversations(KNOWN_FOR_SECONDS, MOST_KNOWN))
+        directory.note_known(known := await inlet.known_conversations(KNOWN_FOR_SECONDS, MOST_KNOWN))
         people = [one for one in dict.fromkeys([*self.moderators, *self.allow_from]) if re.fullmatch(ID, one)]
-        await Listening(inlet, api, Reader(inlet.channel, bot, self.allows, directory), people).run()
+        reader = Reader(inlet.channel, bot, self.allows, directory)
+        await Listening(inlet, api, reader, people, {one.conversation for one in known}).run()
 
     async def _identify(self, http: ClientSession) -> str:
         """Our own user id. Each process asks once."""

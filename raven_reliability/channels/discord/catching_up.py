@@ -14,8 +14,9 @@ from raven_reliability.channels.chat import Inlet
 from raven_reliability.channels.discord.api import Api, Json, is_last
 from raven_reliability.channels.discord.cursor import Cursor
 from raven_reliability.channels.discord.events import Reader
-from raven_reliability.channels.discord.places import Place
+from raven_reliability.channels.discord.places import Place, snowflake
 from raven_reliability.channels.reading import UNREADABLE
+from turns.intake.incoming import Heard
 
 T = TypeVar("T")
 Job = Callable[[], Awaitable[None]]
@@ -54,7 +55,10 @@ class CatchUp:
     async def _find_and_read(self) -> None:
         for known in await self.inlet.known_conversations(KNOWN_FOR_SECONDS, MOST_KNOWN):
             with suppress(ValueError):
-                self._add(Place.model_validate(known.context))
+                if known.context:
+                    self._add(Place.model_validate(known.context))
+                else:  # retention has erased it
+                    self._jobs.append(partial(self._find_channel, snowflake(known.conversation)))
         self._jobs += [self._find_servers, *(partial(self._find_direct_chat, one) for one in self.people[:MOST_PEOPLE])]
         for number in range(1, MOST_ROUNDS + 1):
             self._pause = BETWEEN_ROUNDS.after_tries(number)
@@ -111,6 +115,10 @@ class CatchUp:
         chat = await self._ask(partial(self.api.one, "POST /users/@me/channels", json={"recipient_id": person}))
         self._add_if_written_in(chat, None)
 
+    async def _find_channel(self, id: str) -> None:
+        channel = await self._ask(partial(self.api.one, "GET /channels/{}", id))
+        self._add_if_written_in(channel, channel.get("guild_id"))
+
     async def _find_servers(self) -> None:
         guilds = await self._ask(partial(self.api.many, "GET /users/@me/guilds", params={"limit": MOST_SERVERS}))
         for route in ("GET /guilds/{}/channels", "GET /guilds/{}/threads/active"):
@@ -128,12 +136,19 @@ class CatchUp:
             posts = page + posts
             if whole := is_last(page, self._after):
                 break
-        messages, skipped = [], int(not whole)
-        where = {"channel_id": place.channel, "guild_id": place.guild}  # history does not name the server
-        for post in (posts := [post for post in posts if int(post["id"]) > self._after]):
-            try:
-                messages += await self.reader.read("MESSAGE_CREATE", post | where, delayed=True, is_new=False)
-            except UNREADABLE:
-                skipped += 1
-        await self.inlet.accept(messages, skipped=skipped)
+        posts = [post for post in posts if int(post["id"]) > self._after]
+        messages, skipped = await read_history(self.reader, place, posts)
+        await self.inlet.accept(messages, skipped=skipped + (not whole))
         self.cursor.latest = max([self.cursor.latest, *(int(post["id"]) for post in posts)])
+
+
+async def read_history(reader: Reader, place: Place, posts: list[Json]) -> tuple[list[Heard], int]:
+    """The messages, and how many posts could not be read."""
+    messages, skipped = [], 0
+    where = {"channel_id": place.channel, "guild_id": place.guild}  # history does not name the server
+    for post in posts:
+        try:
+            messages += await reader.read("MESSAGE_CREATE", post | where, delayed=True, is_new=False)
+        except UNREADABLE:
+            skipped += 1
+    return messages, skipped

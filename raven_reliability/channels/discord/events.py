@@ -82,7 +82,9 @@ class Reader:
         # A person cannot write an embed. Discord made it, from someone else's page.
         words = content.words(message | {"content": typed, "embeds": None})
         forwards, replied = self._quotes(message, content)
-        named = {*USER.findall(typed), *(one.sender for one in replied)} - {sender}
+        # If the post that it replies to is gone, only the ping says whose it was.
+        pinged = content.parts(lambda user: user["id"], message.get("mentions")).split()
+        named = {*USER.findall(typed), *pinged, *(one.sender for one in replied)} - {sender}
         addressed = not guild or bool(mentions) or self.bot in named
         return content.heard(
             words,

@@ -14,6 +14,7 @@ from raven_reliability.channels.discord.catching_up import CatchUp
 from raven_reliability.channels.discord.cursor import APART_SECONDS, Cursor, Session
 from raven_reliability.channels.discord.events import Reader
 from raven_reliability.channels.discord.gateway import Closed, Frame, Gateway, Op, ask_for_gateway, connected
+from raven_reliability.channels.discord.latecomers import Latecomers
 from raven_reliability.channels.discord.places import snowflake
 from raven_reliability.channels.reading import UNREADABLE
 
@@ -31,9 +32,10 @@ FRESH_SECONDS = 1  # an event that waited longer may be older than a question
 class Listening:
     """Only this task stores the cursor, and only once all that it has read is stored."""
 
-    def __init__(self, inlet: Inlet, api: Api, reader: Reader, people: list[str]) -> None:
+    def __init__(self, inlet: Inlet, api: Api, reader: Reader, people: list[str], known: set[str]) -> None:
         self.inlet, self.api, self.reader, self.people = inlet, api, reader, people
         self.cursor = Cursor.of(inlet.cursor, reader.bot)
+        self._latecomers = Latecomers(api, reader, known)
         self._is_live = False  # the session has begun, or has replayed all that we missed
         self._settling = 0
         self._catching_up: asyncio.Task[None] | None = None
@@ -51,7 +53,7 @@ class Listening:
     async def _resume(self, stack: AsyncExitStack, session: Session) -> Gateway:
         try:
             gateway = await self._connect(stack, session.url)
-        except (ClientError, OSError):  # that host may be gone for good. The usual one resumes, or says that it cannot
+        except (ClientError, OSError, Closed):  # that host may be gone. The usual one resumes, or says that it cannot
             gateway = await self._connect(stack, (await ask_for_gateway(self.api))[0])
         await gateway.send(
             Op.RESUME, {"token": self.api.token.reveal(), "session_id": session.id, "seq": session.sequence}
@@ -141,7 +143,8 @@ class Listening:
         for frame, is_replayed in events:
             delayed = is_replayed or time.monotonic() - frame.came_at > FRESH_SECONDS
             try:
-                messages += await self.reader.read(frame.event, frame.data, delayed=delayed)
+                for message in await self.reader.read(frame.event, frame.data, delayed=delayed):
+                    messages += [*await self._latecomers.missed_before(message, self.cursor.recent_gaps()), message]
             except UNREADABLE:
                 skipped += 1
         await self.inlet.accept(messages, cursor=self.cursor.model_dump(), skipped=skipped)

@@ -3,7 +3,7 @@ import pytest
 from outbox.messages.queueing import announce
 from outbox.models import Attempt, Message
 from tests.channels.discord.server import MENTION, texts
-from tests.fakes.discord_world import ALERTS, BEN, BOT, HISTORY, PERSON, ROLE, STRANGER
+from tests.fakes.discord_world import ALERTS, BEN, BOT, HISTORY, PERSON, ROLE, STRANGER, user
 from tests.harness.steps import complete
 from turns.models import Turn
 from turns.runners.base import Question
@@ -45,6 +45,14 @@ def test_in_a_server_only_a_mention_or_a_reply_starts_a_turn_and_the_answer_is_a
     chat.say("another remark"), chat.say("why?", author=BEN, reply_to=answer)
     run = chat.claim()
     assert (len(texts()), run.prompt.endswith(f"Ben ({BEN}): why?"), quotes(run)) == (2, True, [("assistant", "done")])
+
+
+def test_a_reply_to_a_post_that_is_gone_is_for_whoever_it_pinged(chat):
+    gone = {"type": 19, "referenced_message": None}
+    chat.say("why?", mentions=[user(BOT)], **gone)
+    chat.say(channel=(thread := chat.new_thread()))
+    chat.say("is that so?", thread, mentions=[user(BEN)], **gone)
+    assert texts() == ["why?", "hello"]
 
 
 def test_a_burst_in_a_direct_chat_gets_one_reply_and_keeps_no_reaction(chat):

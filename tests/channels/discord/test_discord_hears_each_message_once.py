@@ -6,12 +6,13 @@ import pytest
 from aiohttp import web
 
 from outbox.base.backoff import Backoff
-from outbox.models import Channel
+from outbox.models import Channel, DeliveryRecord
 from raven_reliability.channels.discord import catching_up, listening
 from raven_reliability.channels.discord import cursor as cursors
 from raven_reliability.worker import admitting, listeners
 from tests.channels.discord.server import MENTION, cursor, texts
 from tests.fakes.discord_world import ALERTS, BEN, BOT, STRANGER
+from tests.fakes.server import FakeServer
 from tests.harness.waiting import free_port
 from turns.models import Turn
 from turns.runners.base import Question
@@ -66,6 +67,21 @@ def test_a_resume_address_that_is_gone_gives_way_to_the_usual_one(server):
     assert (texts(), server.gateway.identifies) == (["hello"], 1)
 
 
+def test_a_resume_address_that_hangs_up_before_its_hello_gives_way_too(server):
+    class HangsUp(FakeServer):
+        async def handle(self, request):
+            await (socket := web.WebSocketResponse()).prepare(request)
+            await socket.close(code=1001)
+            return socket
+
+    with HangsUp() as retired:
+        server.gateway.resume_url = f"ws://127.0.0.1:{retired.port}/gateway"
+        server.start().hear()
+        server.stop()
+        server.start().run_until(lambda: server.gateway.resumes or deaf_code())
+        assert (server.gateway.resumes, server.gateway.identifies) == (1, 1)
+
+
 @pytest.mark.parametrize("faults", [[4007], [4009], [4000] * 5, ["silence", *[4000] * 4]], ids=str)
 def test_a_session_that_cannot_be_resumed_is_given_up(chat, faults, monkeypatch):
     monkeypatch.setattr(listening, "ANSWER_SECONDS", 2)
@@ -89,6 +105,50 @@ def test_without_a_session_history_brings_direct_messages_mentions_and_follow_up
     chat.start().hear()
     assert sorted(texts()) == ["before", "follow-up", "new channel", "new thread", "one", "three", "two"]
     assert [text for text in texts() if text in ("one", "two", "three")] == ["one", "two", "three"]
+
+
+def test_history_is_read_where_retention_has_erased_the_context(open_chat):
+    chat = open_chat(allow_from=["*"])
+    chat.say("before", direct := chat.direct()), chat.say(f"{MENTION} asked")
+    lose_the_session(chat)
+    DeliveryRecord.objects.update(context={})
+    chat.write(direct, "missed"), chat.write(chat.general, "a remark")
+    chat.start().hear()
+    assert texts() == ["before", "asked", "missed"]
+
+
+def test_a_direct_chat_that_could_not_be_found_is_read_when_that_person_next_writes(open_chat):
+    chat = open_chat(allow_from=["*"])
+    lose_the_session(chat)
+    chat.write(direct := chat.direct(), "missed")
+    chat.start().hear()
+    chat.stop()
+    chat.start().say("hello?", direct), chat.say("and more", direct)
+    assert (texts(), len(chat.called("history"))) == (["missed", "hello?", "and more"], 1)
+
+
+def test_what_a_stranger_wrote_while_we_listened_does_not_run_once_they_are_let_in(open_chat):
+    chat = open_chat()
+    lose_the_session(chat)
+    chat.start().hear()
+    chat.say("ignored", direct := chat.direct(STRANGER), author=STRANGER)
+    chat.stop()
+    open_chat(allow_from=["*"]).say("hello", direct, author=STRANGER)
+    assert texts() == ["hello"]
+
+
+@pytest.mark.parametrize("trouble", ["the read fails", "the gap is old"])
+def test_the_next_message_is_heard_although_the_missed_one_is_not(open_chat, monkeypatch, trouble):
+    chat = open_chat(allow_from=["*"])
+    lose_the_session(chat)
+    chat.write(direct := chat.direct(), "missed")
+    chat.start().hear()
+    if trouble == "the read fails":
+        chat.faults["history"] = ["lost"]
+    else:
+        monkeypatch.setattr(cursors, "GAP_SECONDS", 0)
+    chat.say("hello?", direct)
+    assert texts() == ["hello?"]
 
 
 def test_a_new_bot_answers_nothing_from_before_its_first_start(server):
