@@ -17,7 +17,7 @@ MILD = ("paused", "dead_worker", "behind", "held_conversations", "store_filling"
 
 def card(request: HttpRequest, concern: Concern, now: datetime) -> dict[str, Any]:
     model, filters, buttons = _remedy(concern)
-    has_rows = concern.kind != "held" or concern.tally  # it may have nothing to send
+    has_rows = concern.kind not in ("held", "agent_held") or concern.tally  # nothing may be waiting
     return {
         "is": concern,
         "since": age(concern.since, now),

@@ -39,7 +39,7 @@ def describe(conversation: Conversation, before: str) -> dict[str, Any]:
     return {
         "title": f"Conversation {conversation_fingerprint(conversation.id)}",
         "facts": facts,
-        "waits": list(waiting.of_turn(first)) if first else [],
+        "waits": waiting.of_turn(first) if first else [],
         "rows": [_row(entry) for entry in entries[-PER_PAGE:]],
         "earlier": entries[-PER_PAGE].delivery.id if len(entries) > PER_PAGE else "",
         "is_latest": not later,

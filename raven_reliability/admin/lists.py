@@ -23,10 +23,6 @@ from turns.monitoring import causes
 from turns.monitoring.concerns import counted
 
 
-def _explained(channel: Channel, code: str) -> str:
-    return code and with_code(causes.of_channel(channel.name, code))
-
-
 class TurnAdmin(ReadOnlyAdmin):
     list_display = ["turn", "status", "delivered", "channel", "agent", "conversation_fingerprint", "runs", "accepted"]
     list_filter = [filters.ByTurnState, filters.ByChannel, filters.ByAgent, filters.ByReason, filters.ById, Found]
@@ -95,7 +91,8 @@ class TurnAdmin(ReadOnlyAdmin):
         buttons = self.action_links(request, row) + deliveries.action_links(request, row.delivery)
         return {
             "facts": facts,
-            "waits": list(waiting.of_turn(row)),
+            "failures": _why_the_run_failed(row) | _why_sending_failed(row.delivery),
+            "waits": waiting.of_turn(row),
             "events": timeline.of_turn(row),
             "buttons": buttons,
         }
@@ -132,17 +129,34 @@ class DeliveryAdmin(ReadOnlyAdmin):
         return moment(delivery.created_at)
 
     def describe(self, request: HttpRequest, row: DeliveryRecord) -> dict[str, Any]:
+        held_code = row.conversation.held_code
         facts = {
-            "State": badge(row.state),
-            "Cause": _explained(row.channel, row.code),
+            "State": self.status(row),
             "Turn": link(Turn, row.turn_id) or "none: a proactive message",
             "Channel": link(Channel, row.channel_id, row.channel.name),
             "Conversation": self.conversation_fingerprint(row),
-            "Conversation held": _explained(row.channel, row.conversation.held_code),
+            "Conversation held": held_code and with_code(causes.of_channel(row.channel.name, held_code)),
             "Attempts": row.attempts,
         }
-        waits, buttons = list(waiting.of_delivery(row)), self.action_links(request, row)
-        return {"facts": facts, "waits": waits, "events": timeline.of_delivery(row), "buttons": buttons}
+        return {
+            "facts": facts,
+            "failures": _why_sending_failed(row),
+            "waits": waiting.of_delivery(row),
+            "events": timeline.of_delivery(row),
+            "buttons": self.action_links(request, row),
+        }
+
+
+def _why_the_run_failed(turn: Turn) -> dict[str, str]:
+    if turn.state != Turn.State.FAILED:
+        return {}
+    return {"The turn failed": with_code(causes.of_agent(turn.agent, turn.reason))}
+
+
+def _why_sending_failed(delivery: DeliveryRecord) -> dict[str, str]:
+    if not delivery.code:
+        return {}
+    return {"Sending failed": with_code(causes.of_channel(delivery.channel.name, delivery.code))}
 
 
 def _side_effects(turn: Turn) -> str:

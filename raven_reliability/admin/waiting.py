@@ -8,6 +8,7 @@ from django.utils.html import format_html
 
 from outbox.db import clock
 from outbox.models import Channel, DeliveryRecord, Message
+from outbox.transport import INDICATORS, Transport
 from raven_reliability.admin.words import anchor, conversation_link, link, moment, url, with_code
 from turns.lifecycle.leases import open_leases
 from turns.lifecycle.states import WAITING, Phase
@@ -16,9 +17,21 @@ from turns.monitoring import causes
 from turns.monitoring.concerns import counted
 from turns.recovery import hosts
 from turns.recovery.heartbeats import Role, is_alive
+from turns.runners.base import Runner
 
 
-def of_turn(turn: Turn) -> Iterator[str]:
+def of_turn(turn: Turn) -> list[str]:
+    """Its run and its messages may wait for the same thing."""
+    return list(dict.fromkeys(_of_turn(turn)))
+
+
+def of_delivery(delivery: DeliveryRecord) -> list[str]:
+    if delivery.state == DeliveryRecord.State.OPEN and delivery.turn_id:
+        return [format_html("The end of the turn {}. It has nothing to send yet.", link(Turn, delivery.turn_id))]
+    return _to_send(delivery)
+
+
+def _of_turn(turn: Turn) -> Iterator[str]:
     if turn.merged_into:
         first = Turn.objects.defer(*CONTENT).filter(id=turn.merged_into).first()
         if first and not first.ended_at:
@@ -32,12 +45,23 @@ def of_turn(turn: Turn) -> Iterator[str]:
         yield format_html("An answer to its {}, until {} UTC.", question, moment(turn.deadline_at))
     elif turn.phase in WAITING:
         yield from _to_run(turn)
-    yield from of_delivery(turn.delivery)
+    elif turn.phase == Phase.RUNNING:
+        yield from _for_a_worker(settings.AGENTS.get(turn.agent))
+    yield from _to_send(turn.delivery)
 
 
-def of_delivery(delivery: DeliveryRecord) -> Iterator[str]:
+def _to_send(delivery: DeliveryRecord) -> list[str]:
     if delivery.state != DeliveryRecord.State.PENDING:
-        return
+        return []
+    transport = settings.CHANNELS.get(delivery.channel.name)
+    waits = [*_for_its_way(delivery), *_for_a_worker(transport)] or [*_for_a_retry(delivery)]
+    if transport and transport.pulled:
+        name = _channel(delivery.channel)
+        waits.append(format_html("The adapter of {}, to take its messages and report them sent.", name))
+    return waits or ["A worker, to send it. Nothing holds it back."]
+
+
+def _for_its_way(delivery: DeliveryRecord) -> Iterator[str]:
     channel, held_code = delivery.channel, delivery.conversation.held_code
     name = _channel(channel)
     if _is_removed("channel", channel.name):
@@ -53,8 +77,22 @@ def of_delivery(delivery: DeliveryRecord) -> Iterator[str]:
     queue = Message.objects.filter(conversation=delivery.conversation_id, place__isnull=False).order_by("place")
     if (ahead := queue.values_list("delivery", flat=True).first()) not in (None, delivery.id):
         yield format_html("The delivery {}, which is ahead of it in its conversation.", link(DeliveryRecord, ahead))
-    elif (transport := settings.CHANNELS.get(channel.name)) and transport.pulled:
-        yield format_html("The adapter of {}, to take its messages and report them sent.", name)
+
+
+def _for_a_retry(delivery: DeliveryRecord) -> Iterator[str]:
+    channel, owed = delivery.channel, delivery.messages.filter(queued_at__isnull=False).exclude(type__in=INDICATORS)
+    if channel.posts_resume_at and channel.posts_resume_at > clock.now():
+        until = moment(channel.posts_resume_at)
+        yield format_html("The channel {}, which is throttled until {} UTC.", _channel(channel), until)
+    if tried := owed.exclude(code="").order_by("number").values_list("due_at", "code").first():
+        due_at, code = tried
+        when = f"Its next try, at {moment(due_at)} UTC" if due_at else "The try that is under way"
+        yield format_html("{}. The last one failed. {}", when, with_code(causes.of_channel(channel.name, code)))
+
+
+def _for_a_worker(section: Runner | Transport | None) -> Iterator[str]:
+    if section and not section.pulled and not is_alive(Role.WORKER, clock.now()):
+        yield format_html("A {}. None is running.", anchor(reverse("admin:index"), "worker"))
 
 
 def first_in_queue(conversation_id: str) -> Turn | None:
@@ -103,8 +141,7 @@ def _for_its_agent(turn: Turn, first: Turn) -> Iterator[str]:
     elif first.phase == Phase.REQUEUED and first.reason and first.agent == turn.agent:
         why = with_code(causes.of_agent(turn.agent, first.reason))
         yield format_html("The agent {}, which did not take the last try. {}", name, why)
-    if runner and not runner.pulled and not is_alive(Role.WORKER, clock.now()):
-        yield format_html("A {}. None is running.", anchor(reverse("admin:index"), "worker"))
+    yield from _for_a_worker(runner)
 
 
 def _for_a_claim(turn: Turn) -> str:

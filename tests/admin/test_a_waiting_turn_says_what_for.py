@@ -159,3 +159,30 @@ def test_a_reply_waits_for_its_channel_and_for_the_reply_ahead(waits):
     for words, links in (waits(turn), waits(turn.delivery, DELIVERIES)):
         assert ("The channel shop, which is held" in words, "(http_401)" in words) == (True, True)
         assert links == [channel_page(), f"{DELIVERIES}{ahead.id}/change/"]
+
+
+def test_a_reply_that_keeps_failing_waits_for_its_next_try(waits):
+    turn = TurnFactory()
+    complete(*claim())
+    assert "A worker, to send it" in waits(turn)[0]
+    report(*sends(), "unknown", code="http_503")
+
+    for words, _ in (waits(turn), waits(turn.delivery, DELIVERIES)):
+        assert ("Its next try, at" in words, "fault of its own (http_503)" in words) == (True, True)
+
+
+def test_a_run_and_a_reply_wait_for_a_worker_too(waits, worker):
+    answered, running = TurnFactory(), TurnFactory(conversation="other")
+    complete(next(run for run in claim() if run.turn_id == answered.id))
+    worker.delete()
+
+    for words, links in map(waits, (answered, running)):
+        assert (words.count("A worker. None is running."), links) == (1, ["/admin/"])
+
+
+def test_an_open_delivery_waits_for_its_turn(waits):
+    turn = TurnFactory()
+
+    words, links = waits(turn.delivery, DELIVERIES)
+
+    assert (f"The end of the turn {turn.id}" in words, links) == (True, [f"{TURNS}{turn.id}/change/"])

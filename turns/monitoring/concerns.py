@@ -14,6 +14,7 @@ NEGLECT_SECONDS = 30
 HELD_CONVERSATION_SECONDS = 600
 MANY_DEATHS = 3  # for each worker that a node runs
 NEARLY_FULL = 0.8  # of the file store
+UNTRIED = causes.Explanation("No try at them has failed.", "Open a pending delivery to see what it waits for.")
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,11 @@ def find_concerns(overview: Overview) -> list[Concern]:
 
 
 def concerns_about(name: str, overview: Overview) -> list[Concern]:
-    """Those of one channel, and of its agent."""
+    """Those of one channel and of its agent, after any that stop every channel."""
+    shared = [concern for concern in _of_the_service(overview) if concern.kind in ("restored", "no_worker")]
     (channel,) = (one for one in overview.channels if one.name == name)
     (agent,) = (one for one in overview.agents if one.name == channel.row.transport.agent)
-    return [*_of_a_channel(channel, overview.now), *_of_an_agent(agent, overview.now), *_left_behind(channel)]
+    return [*shared, *_of_a_channel(channel, overview.now), *_of_an_agent(agent, overview.now), *_left_behind(channel)]
 
 
 def counted(count: int, one: str, many: str = "") -> str:
@@ -150,9 +152,9 @@ def _of_a_channel(channel: ChannelHealth, now: datetime) -> Iterator[Concern]:
         title, cause = f"No adapter is taking {name}'s messages", f"It has {waiting} waiting."
         yield Concern("no_adapter", name, title, cause, "Start its adapter, or check its token.", due.oldest_at, due)
     elif not (is_stopped or held) and _older(channel.unsent, HELD_CONVERSATION_SECONDS, now):
-        title, cause = f"{name} is behind by {waiting}", "Its sends are throttled, or keep failing."
-        advice = "Open its pending deliveries to see each attempt's code."
-        yield Concern("behind", name, title, cause, advice, channel.unsent.oldest_at, channel.unsent)
+        title, code, unsent = f"{name} is behind by {waiting}", channel.unsent_code, channel.unsent
+        why = causes.of_channel(name, code) if code else UNTRIED
+        yield Concern("behind", name, title, why.meaning, why.remedy, unsent.oldest_at, unsent, code)
 
 
 def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
@@ -161,8 +163,10 @@ def _of_an_agent(agent: AgentLoad, now: datetime) -> Iterator[Concern]:
         title, advice = f"Nobody is pulling the agent {name}", "Start its worker, or check its token."
         yield Concern("no_puller", name, title, f"It has {waiting} waiting.", advice, agent.due.oldest_at, agent.due)
     if hold := agent.hold:
-        title, why = f"The agent {name} is held, with {waiting} waiting", causes.of_agent(name, hold.code)
-        advice = f"{why.remedy} The turns then run by themselves."
+        title, why = f"The agent {name} is held", causes.of_agent(name, hold.code)
+        advice = why.remedy
+        if agent.turns.waiting:
+            title, advice = f"{title}, with {waiting} waiting", f"{advice} The turns then run by themselves."
         yield Concern("agent_held", name, title, why.meaning, advice, hold.held_at, agent.turns.waiting, hold.code)
         return
     for code, refused in agent.refused.items():

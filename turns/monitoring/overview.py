@@ -70,6 +70,7 @@ class ChannelHealth:
     faults: dict[tuple[str, str], int]  # how many runs failed, by agent and code
     unsent_deliveries: int
     unsent: Tally  # messages
+    unsent_code: str  # the commonest that their last tries got
     due: Tally  # of those, the ones that nothing holds back, timed from when they came due
     held_conversations: Tally
     held_conversations_code: str  # the commonest
@@ -136,6 +137,11 @@ class _Groups:
         values = {group[column] for group, _ in self._groups if wanted.items() <= group.items()}
         return {value: self.total(**wanted, **{column: value}) for value in sorted(values)}
 
+    def commonest(self, column: str, **wanted: object) -> str:
+        """Of the values that are not blank."""
+        tallies = self.by(column, **wanted)
+        return max(filter(None, tallies), key=lambda value: tallies[value].count, default="")
+
 
 def read_overview() -> Overview:
     now = clock.now()
@@ -160,7 +166,7 @@ def _turns(groups: _Groups, **wanted: object) -> Turns:
 
 def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
     owed = Message.objects.filter(queued_at__isnull=False).exclude(type__in=INDICATORS)
-    unsent = _Groups(owed, "channel", timed_by="queued_at")
+    unsent = _Groups(owed, "channel", "code", timed_by="queued_at")
     heads = Message.objects.filter(due_at__isnull=False).exclude(type__in=INDICATORS)
     due = _Groups(heads.filter(due_at__lte=now), "channel", timed_by="due_at")
     held = _Groups(
@@ -177,7 +183,7 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
     rows = [stored.get(name) or Channel(name=name) for name in settings.CHANNELS]
     channels = []
     for row in rows:
-        faults, holds = _faults(failures, row), held.by("conversation__held_code", channel=row.id)
+        faults = _faults(failures, row)
         is_failing = _is_failing(row, sum(faults.values()), now)
         channel = ChannelHealth(
             row=row,
@@ -191,9 +197,10 @@ def _channels(turns: _Groups, now: datetime) -> list[ChannelHealth]:
             faults=faults,
             unsent_deliveries=deliveries.get(row.id, 0),
             unsent=unsent.total(channel=row.id),
+            unsent_code=unsent.commonest("code", channel=row.id),
             due=due.total(channel=row.id),
             held_conversations=held.total(channel=row.id),
-            held_conversations_code=max(holds, key=lambda code: holds[code].count, default=""),
+            held_conversations_code=held.commonest("conversation__held_code", channel=row.id),
             failed=failed.by("code", channel=row.id),
         )
         channels.append(channel)

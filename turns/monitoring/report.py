@@ -26,6 +26,7 @@ def as_plain_data(overview: Overview) -> dict[str, Any]:
             agent.name: {
                 "kind": agent.kind,
                 "turns": _counts(agent.turns),
+                "oldest_wait_seconds": _age(agent.turns.waiting.oldest_at, now),
                 "oldest_due_seconds": _age(agent.due.oldest_at, now),
             }
             for agent in overview.agents

@@ -11,12 +11,16 @@ from django.core.management import CommandError, call_command
 from outbox.messages.conversations import register_channels
 from outbox.models import Channel
 from raven_reliability.config.schema import AGENT_KINDS, CHANNEL_KINDS
+from tests.factories import TurnFactory
 from tests.fakes.telegram import FakeTelegram, Refused
 from tests.harness import runbook
-from tests.harness.operators import CHANNELS
+from tests.harness.operators import CHANNELS, DELIVERIES, TURNS
+from tests.harness.steps import claim, complete, report, sends
 from turns.models import AgentHold
 from turns.monitoring import causes
 from turns.recovery.heartbeats import OwnHeartbeat, Role
+from turns.runners.base import Failure
+from turns.runs.results import finish
 
 pytestmark = pytest.mark.django_db
 
@@ -87,6 +91,37 @@ def test_a_held_agent_is_explained_everywhere_even_on_its_channels_page(configur
     AgentHold.objects.create(id="assistant", code="bad_key", held_at="2000-01-01T00:00Z")
 
     assert all("agents.assistant.api_key is not set: add it" in shown for shown in everywhere())
+
+
+def test_a_failed_turn_and_its_failed_notice_are_explained_on_their_pages(admin_client):
+    turn = TurnFactory()
+    finish([(claim()[0].lease_id, Failure("deadline"))])
+    report(*sends(), "rejected", code="http_410")
+
+    page = words_of(admin_client.get(f"{TURNS}{turn.id}/change/"))
+
+    run_failed, send_failed = causes.of_agent("assistant", "deadline"), causes.of_channel("shop", "http_410")
+    assert (plain(run_failed) in page, plain(send_failed) in page) == (True, True)
+    assert plain(send_failed) in words_of(admin_client.get(f"{DELIVERIES}{turn.delivery_id}/change/"))
+
+
+def test_a_channel_that_is_behind_gives_the_commonest_code(everywhere, clock):
+    for name in "abc":
+        TurnFactory(conversation=name)
+    for one in claim():
+        complete(one)
+    for message, code in zip(sends(), ("timeout", "http_503", "http_503"), strict=True):
+        report(message, "unknown", code=code)
+    clock.advance(601)
+
+    for words in everywhere()[:3]:
+        assert plain(causes.of_channel("shop", "http_503")) in words
+
+
+def test_a_channels_page_says_when_no_worker_is_running(admin_client):
+    register_channels(["shop"])
+
+    assert "No worker is running" in words_of(admin_client.get(f"{CHANNELS}{Channel.objects.get().pk}/change/"))
 
 
 def test_doctor_explains_what_it_finds_itself_in_the_same_words(configure, settings):

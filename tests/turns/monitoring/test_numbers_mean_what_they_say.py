@@ -23,7 +23,7 @@ from tests.harness.service import TOKEN
 from tests.harness.steps import claim, complete, deliver, report, sends
 from tests.test_history_costs_nothing import work_of
 from tests.turns.monitoring.test_a_code_says_why_and_what_to_do import words_of
-from turns.models import Heartbeat, Turn
+from turns.models import AgentHold, Heartbeat, Turn
 from turns.recovery.heartbeats import OwnHeartbeat, Role
 from turns.recovery.sweep import sweep
 from turns.runners.base import Failure, NotSent
@@ -165,6 +165,25 @@ def test_the_oldest_wait_goes_on_while_an_agent_refuses_a_turn(clock):
         clock.advance(100)
 
     assert shop()["oldest_wait_seconds"] == pytest.approx(300, abs=1)
+
+
+def test_status_gives_an_agents_oldest_wait_whatever_holds_the_turn(clock):
+    TurnFactory()
+    run("pause")
+    clock.advance(100)
+
+    assert re.search(r"assistant +echo +1 +0 +100 s", run("status"))
+
+
+def test_a_held_agent_with_nothing_waiting_offers_no_empty_list(admin_client, clock):
+    AgentHold.objects.create(id="assistant", code="bad_key", held_at=clock.now())
+
+    assert (concern("agent_held")["title"], ">Show<" in admin_client.get("/admin/").text) == (
+        "The agent assistant is held",
+        False,
+    )
+    TurnFactory()
+    assert ">Show<" in admin_client.get("/admin/").text
 
 
 def test_a_pause_is_timed_from_the_pause_and_not_from_the_oldest_message(clock):

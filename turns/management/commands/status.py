@@ -60,10 +60,10 @@ def _deliveries(channels: dict[str, Any]) -> Table:
 
 
 def _agents(agents: dict[str, Any]) -> Table:
-    table = _table("Agent", "Kind", "Waiting", "Running", "Oldest")
+    table = _table("Agent", "Kind", "Waiting", "Running", "Oldest wait")
     for name, agent in agents.items():
         counts = (f"{agent['turns'][state]:,}" for state in ("waiting", "running"))
-        table.add_row(name, agent["kind"], *counts, _span(agent["oldest_due_seconds"]))
+        table.add_row(name, agent["kind"], *counts, _span(agent["oldest_wait_seconds"]))
     return table
 
 
