@@ -38,6 +38,16 @@ CAUSES = (
         "Look in the chat before you redeliver.",
     ),
     Cause(
+        "lapsed stalled",
+        "Whoever was sending it died or froze, and did not report in time",
+        "It is tried again. If this lasts, read the log of `serve` or of the adapter.",
+    ),
+    Cause(
+        "cannot_look cannot_tell not_shown_yet",
+        "A look in the chat did not settle whether an earlier try arrived",
+        "If this lasts, check that the bot may read the chat's history.",
+    ),
+    Cause(
         "unreadable_context",
         "The channel cannot read the conversation's id or `context`",
         "Patch the context through the API and redeliver, or withdraw.",
@@ -60,6 +70,8 @@ CAUSES = (
         "A file or message is over `max_file_mib`, or over the other end's own limit",
         "Raise the limit, or have something smaller sent.",
     ),
+    Cause("empty", "The file is empty, and the platform takes no empty file", "Mend the agent."),
+    Cause("upload_failed", "Several uploads of the file broke off", "Check the network and any proxy."),
     Cause("too_many", "One message had too many files", "Have fewer sent at once."),
     Cause("unreadable", "The agent offered a path that is no readable file, or broken base64", "Mend the agent."),
     Cause("gone", "The agent named a file that is erased, or belongs to another conversation", "Mend the agent."),

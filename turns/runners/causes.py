@@ -45,6 +45,11 @@ CAUSES = (
     Cause("bad_choices", "The agent's question has choices that cannot be shown", "Mend the agent."),
     Cause("answer_too_large", "The agent's answer is over the limit", "Have it send long output as a file."),
     Cause("cut_off_by_length", "The model ran out of room for its answer", "Raise its limit on output."),
+    Cause(
+        "claim_unconfirmed start_refused",
+        "The database did not confirm the start of the run, so nothing was run",
+        "It is tried again. If this lasts, check the database.",
+    ),
     Cause("internal_error", "The service itself has a fault", "Read the traceback in its log, and report it."),
     Cause("*", "The agent gave this code", "Look it up in the agent's log or documentation."),
 )

@@ -13,4 +13,5 @@ CAUSES = (
     Cause("no_process", "No process could be started for the agent", "Read `agent.cannot_start` in the log."),
     Cause("process_died", "The agent's process died", "Read the log, and the kernel's for out-of-memory kills."),
     Cause("bad_answer", "The function returned something that is no answer", "Mend it."),
+    Cause("process_retired", "The agent's process was replaced before the run began", "Nothing: it is tried again."),
 )

@@ -30,4 +30,5 @@ CAUSES = (
     Cause("M_TOO_LARGE", "A file or message is over the homeserver's limit", "Have something smaller sent."),
     Cause("room_upgraded", "The room was replaced by one that the bot is not in", "Invite it to the new room."),
     Cause("room_encrypted encrypted", "The room or file is encrypted", "Withdraw, and use a room without encryption."),
+    Cause("too_many_rounds", "A file was held back, as two bots keep answering each other", "Stop the other bot."),
 )

@@ -48,4 +48,9 @@ CAUSES = (
         "Invite it or reopen the channel, and redeliver.",
     ),
     Cause("channel_not_found thread_not_found", "The channel or thread is gone", "Withdraw what was meant for it."),
+    Cause(
+        "stray_post",
+        "A reply landed outside its thread, and could not be deleted",
+        "It is tried again. If this lasts, delete that post in Slack.",
+    ),
 )

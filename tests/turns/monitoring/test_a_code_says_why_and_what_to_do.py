@@ -166,5 +166,20 @@ def test_each_cause_names_a_secret_that_its_kind_has_and_each_chat_platform_has_
     assert "allow_from" not in kind.model_fields or any(cause.secret for cause in own)
 
 
+OWN_CODES = {
+    "lapsed stalled cannot_look cannot_tell upload_failed": CHANNEL_KINDS["discord"],
+    "empty not_shown_yet stray_post": CHANNEL_KINDS["slack"],
+    "too_many_rounds": CHANNEL_KINDS["matrix"],
+    "claim_unconfirmed start_refused process_retired": AGENT_KINDS["python"],
+    "exit_3 signal_9 command_not_started agent_not_started agent_not_signed_in agent_exited": AGENT_KINDS["pull"],
+    "too_many_steps agent_refused": AGENT_KINDS["pull"],
+}
+
+
+@pytest.mark.parametrize(("codes", "kind"), OWN_CODES.items())
+def test_a_code_of_our_own_is_not_put_down_to_the_other_end(codes, kind):
+    assert [code for code in codes.split() if not any(cause.covers(code) for cause in kind.causes[:-1])] == []
+
+
 def test_the_runbook_has_every_cause_as_the_code_has_it():
     assert runbook.PATH.read_text().partition(runbook.MARK)[2] == runbook.tables(), runbook.__doc__
