@@ -86,7 +86,7 @@ def _for_a_retry(delivery: DeliveryRecord) -> Iterator[str]:
         yield format_html("The channel {}, which is throttled until {} UTC.", _channel(channel), until)
     if tried := owed.exclude(code="").order_by("number").values_list("due_at", "code").first():
         due_at, code = tried
-        when = f"Its next try, at {moment(due_at)} UTC" if due_at else "The try that is under way"
+        when = f"The next try at sending, at {moment(due_at)} UTC" if due_at else "The send that is under way"
         yield format_html("{}. The last one failed. {}", when, with_code(causes.of_channel(channel.name, code)))
 
 

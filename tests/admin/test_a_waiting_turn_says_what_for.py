@@ -168,7 +168,7 @@ def test_a_reply_that_keeps_failing_waits_for_its_next_try(waits):
     report(*sends(), "unknown", code="http_503")
 
     for words, _ in (waits(turn), waits(turn.delivery, DELIVERIES)):
-        assert ("Its next try, at" in words, "fault of its own (http_503)" in words) == (True, True)
+        assert ("next try at sending" in words, "fault of its own (http_503)" in words) == (True, True)
 
 
 def test_a_run_and_a_reply_wait_for_a_worker_too(waits, worker):
@@ -186,3 +186,13 @@ def test_an_open_delivery_waits_for_its_turn(waits):
     words, links = waits(turn.delivery, DELIVERIES)
 
     assert (f"The end of the turn {turn.id}" in words, links) == (True, [f"{TURNS}{turn.id}/change/"])
+
+
+def test_a_reply_waits_out_a_throttle(waits):
+    turn = TurnFactory()
+    complete(*claim())
+    report(*sends(), "retry", code="http_429", retry_after=60, scope="channel")
+
+    words, links = waits(turn)
+
+    assert ("The channel shop, which is throttled until" in words, links) == (True, [channel_page()])
