@@ -35,7 +35,7 @@ class Wire(BaseModel, hide_input_in_errors=True):
 
 
 class Accepted(Wire):
-    run_id: str = Field(pattern=r"^[\w-]{1,200}$")
+    run_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,200}$")  # with `\w`, which is all of Unicode, it takes 20 MB
 
 
 class Status(Wire):

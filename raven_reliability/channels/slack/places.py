@@ -15,7 +15,7 @@ Ts = Annotated[str, Field(pattern=TS)]
 class Place(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
-    channel: str = Field(pattern=r"^[\w-]{1,64}$")
+    channel: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
     thread_ts: Ts | None = None
     ts: Ts | None = None  # the person's message
     posted_ts: Ts | None = None  # our latest post for it
