@@ -69,7 +69,7 @@ class CatchUp:
         gaps: dict[tuple[str, str | None], Gap] = {}
         for known in await self.inlet.known_conversations(KNOWN_FOR_SECONDS, MOST_CONVERSATIONS):
             with suppress(ValueError):
-                place = Place.model_validate(known.context)
+                place = Place.model_validate(known.context or self._erased_context(known.conversation))
                 if place.ts and place.bot in ("", self.bot.user):
                     # The last message may be a live one that came after the gap.
                     oldest = min(place.ts, f"{self.heard_until:.6f}", key=Decimal)
@@ -77,6 +77,11 @@ class CatchUp:
                         gap = place.model_copy(update={"thread_ts": thread_ts, "ts": oldest})
                         gaps.setdefault((place.channel, thread_ts), gap)
         return list(gaps.values())
+
+    def _erased_context(self, conversation: str) -> dict[str, object]:
+        """What retention has left of it."""
+        channel, _, thread = conversation.partition(":")
+        return {"channel": channel, "thread_ts": thread or None, "direct": not thread, "ts": f"{self.heard_until:.6f}"}
 
     async def _fill(self, gap: Gap) -> list[Gap]:
         """Accept what the gap holds, and return what is still to read."""

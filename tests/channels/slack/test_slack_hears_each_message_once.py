@@ -255,6 +255,17 @@ def test_downtime_is_caught_up_behind_a_live_event_and_old_history_is_not(slack,
     assert texts() == ["first", "live", "missed"]
 
 
+def test_downtime_is_caught_up_where_retention_has_erased_the_context(slack, hook, start):
+    hook(callback(slack.store("D1", "direct")))
+    hook(callback(root := slack.store("C1", f"{MENTION} first")))
+    start()(lambda: Channel.objects.get().cursor and not DeliveryRecord.objects.exclude(state="delivered"))
+    DeliveryRecord.objects.update(context={})
+    slack.store("D1", "missed directly")
+    slack.store("C1", f"{MENTION} missed in the thread", thread_ts=root["ts"])
+    start()(lambda: len(texts()) == 4)
+    assert sorted(texts()) == ["direct", "first", "missed directly", "missed in the thread"]
+
+
 def test_follow_ups_are_caught_up_but_not_what_was_said_before_asking_or_to_others(slack, hook, start):
     hook(callback(root := slack.store("C1", f"{MENTION} first")))
     start()(lambda: Channel.objects.get().cursor)
