@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from markdown_it import MarkdownIt
+from markdown_it import MarkdownIt, rules_inline
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
@@ -16,6 +17,23 @@ Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
 INLINE_STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strike"}
 LINKABLE = re.compile(r"(https?://|mailto:)[^\s<>]+", re.IGNORECASE)
 PUNCTUATION = re.compile(r"[\\`*_~\[\]<>&!|#]")
+RULES_BY_MARK = {
+    "\n": rules_inline.newline,
+    "\\": rules_inline.escape,
+    "`": rules_inline.backtick,
+    "~": rules_inline.strikethrough.tokenize,
+    "*": rules_inline.emphasis.tokenize,
+    "_": rules_inline.emphasis.tokenize,
+    "[": rules_inline.link,
+    "!": rules_inline.image,
+    "<": rules_inline.autolink,
+    "&": rules_inline.entity,
+}
+
+
+def _rule_for_the_mark(state: StateInline, silent: bool) -> bool:
+    """The library would try all twelve of its rules at every mark."""
+    return RULES_BY_MARK.get(state.src[state.pos], rules_inline.text)(state, silent)
 
 
 class ChatMarkdown(MarkdownIt):
@@ -27,15 +45,16 @@ class ChatMarkdown(MarkdownIt):
         # Unbalanced brackets cost time in proportion to the nesting that is allowed.
         self.configure("js-default", {"html": False, "breaks": True, "maxNesting": 20})
         self.disable("reference")  # a definition may be in another chunk, so it stays as it was written
+        self.inline.ruler.at("text", _rule_for_the_mark)
+        self.inline.ruler.enableOnly("text")
 
     def validateLink(self, url: str) -> bool:
         return LINKABLE.fullmatch(url) is not None
 
-    def too_deep(self, source: str) -> bool:
-        """The parser drops whatever is nested past its limit."""
-        blocks: list[Token] = []
-        self.block.parse(source, self, {}, blocks)
-        return any(token.level >= self.options["maxNesting"] - 2 for token in blocks)
+    def parse_whole(self, source: str) -> list[Token] | None:
+        """None if it is nested too deeply, since the parser drops whatever is past its limit."""
+        tokens, deepest = self.parse(source), self.options["maxNesting"] - 2
+        return None if any(token.level >= deepest for token in tokens) else tokens
 
 
 PARSER = ChatMarkdown()
@@ -53,10 +72,10 @@ Node = str | Styled
 
 def parse(source: str) -> list[Node]:
     """Headings become bold, lists become lines with bullets, and tables keep their columns as code."""
-    if PARSER.too_deep(source):
+    if (tokens := PARSER.parse_whole(source)) is None:
         return [source]
     try:
-        return _blocks(SyntaxTreeNode(PARSER.parse(source)).children, "\n\n", "")
+        return _blocks(SyntaxTreeNode(tokens).children, "\n\n", "")
     except RecursionError:  # thousands of nested emphasis delimiters
         return [source]
 

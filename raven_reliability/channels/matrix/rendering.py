@@ -38,9 +38,9 @@ def plain(preface: str, text: str) -> Json:
 
 
 def formatted(preface: str, text: str) -> Json:
-    if PARSER.too_deep(text):
+    if (tokens := PARSER.parse_whole(text)) is None:
         return plain(preface, text)
-    html = escape(preface) + Renderer().render(PARSER.parse(text), PARSER.options, {}).strip()
+    html = escape(preface) + Renderer().render(tokens, PARSER.options, {}).strip()
     return plain(preface, text) | {"format": "org.matrix.custom.html", "formatted_body": html}
 
 
