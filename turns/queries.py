@@ -26,6 +26,11 @@ REPEATED_OR_ASKING = Select(
     ),
 )
 
+# For a worker with chat channels, which asks in every round. Mostly there is none, and the ORM's query is spared.
+
+ANY_TO_GATHER = Query(lambda d: "SELECT gather_at FROM turns_turn WHERE gather_at IS NOT NULL LIMIT 1")
+ANY_TO_FETCH = Query(lambda d: "SELECT due_at FROM turns_fetch ORDER BY due_at LIMIT 1")
+
 # For the fair order, which `lifecycle/fair_order.py` explains.
 
 MAKE_FIRST_TURNS_DUE = Query(

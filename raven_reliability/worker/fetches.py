@@ -19,6 +19,7 @@ from raven_reliability.channels.chat import chat_channels
 from raven_reliability.worker.commits import Reports
 from raven_reliability.worker.tasks import Tasks
 from turns.lifecycle import fetching
+from turns.queries import ANY_TO_FETCH
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -34,7 +35,7 @@ class Fetches:
         self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
-        if not self._chats:
+        if not (self._chats and ANY_TO_FETCH()):
             return False
         busy, before = Counter(self.under_way.values()), len(self.under_way)
         full = [pk for pk, count in busy.items() if count >= AT_ONCE_IN_A_CONVERSATION]

@@ -14,6 +14,7 @@ from raven_reliability.worker.commits import Reports
 from raven_reliability.worker.tasks import Tasks
 from turns.intake import gathering
 from turns.intake.incoming import About, Wanted
+from turns.queries import ANY_TO_GATHER
 
 log = logging.getLogger("raven_reliability.worker")
 
@@ -28,7 +29,7 @@ class Gathering:
         self._chats = chat_channels()
 
     def claim(self, now: datetime) -> bool:
-        if not self._chats:
+        if not (self._chats and ANY_TO_GATHER()):
             return False
         ours = gathering.due(now).filter(channel__name__in=self._chats, agent__in=settings.AGENTS)
         due = ours.exclude(id__in=self.under_way).values_list("id", flat=True)
