@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Protocol
 
-from outbox.db import clock, wakeups
+from outbox.db import clock
 from outbox.db.sql import use_for_hot_paths
 from outbox.db.wakeups import Sleeper
 
@@ -50,7 +50,6 @@ class Watcher:
 
     def _watch(self, sleeper: Sleeper) -> None:
         rested_at = looked_at_all_at = 0.0
-        wakeups.neighbours.add(sleeper)
         use_for_hot_paths()
         while self._anyone_waits():
             try:
@@ -67,7 +66,6 @@ class Watcher:
                 time.sleep(1)
             rested_at = max(rested_at, time.monotonic() - LOOKS_WITHOUT_REST * REST_SECONDS) + REST_SECONDS
             time.sleep(max(rested_at - time.monotonic(), 0))
-        wakeups.neighbours.remove(sleeper)
         sleeper.close()
 
     def _anyone_waits(self) -> bool:

@@ -9,10 +9,13 @@ from typing import Any
 import psycopg
 from django.db import connection
 
+from outbox.ids import digest
+
 TOPIC = "raven_reliability"
-# Part of every write of a transition. SQLite needs nothing: each commit moves its `data_version`.
-ANNOUNCE = f"pg_notify('{TOPIC}', '')"
-SQLITE_POLL_SECONDS = 0.01
+ANNOUNCE = f"pg_notify('{TOPIC}', '')"  # part of every write of a transition
+# On SQLite each commit moves `data_version`, which has to be polled. A datagram to a doorbell cuts the wait short.
+SQLITE_POLL_SECONDS = 0.05
+DOORBELLS = 4  # for a worker and a web process, and their successors in a reload
 
 
 class Sleeper:
@@ -24,6 +27,7 @@ class Sleeper:
         self._listening_on: Any = None
         self._notified = False
         self._version = 0
+        self._doorbell = _new_bell()
 
     def wake(self) -> None:
         with suppress(OSError):  # it has been rung often enough, or has just been closed
@@ -33,6 +37,7 @@ class Sleeper:
         self.hang_up()
         self._reader.close()
         self._writer.close()
+        self._doorbell.close()
 
     def hang_up(self) -> None:
         """Close the thread's connection. It may go back to a pool, which would log one that is really closed."""
@@ -73,12 +78,18 @@ class Sleeper:
 
     def _poll(self, raw: Any, seconds: float) -> bool:
         until = time.monotonic() + seconds
+        for address in () if self._doorbell.getsockname() else _doorbells():
+            with suppress(OSError):  # it is taken, or we have one by now
+                self._doorbell.bind(address)
         while True:
+            with suppress(BlockingIOError):
+                for _ in range(100):
+                    self._doorbell.recv(1)
             seen, self._version = self._version, raw.execute("PRAGMA data_version").fetchone()[0]
             if seen != self._version:
                 return True
             left = until - time.monotonic()
-            if self._sleep(min(max(left, 0), SQLITE_POLL_SECONDS)) or left <= 0:
+            if self._sleep(min(max(left, 0), SQLITE_POLL_SECONDS), self._doorbell.fileno()) or left <= 0:
                 return False
 
     def _sleep(self, seconds: float, *others: int) -> bool:
@@ -91,9 +102,22 @@ class Sleeper:
         return rung
 
 
-neighbours: set[Sleeper] = set()  # they are rung after each write of this process, which SQLite tells nobody of
+def ring_doorbells() -> None:
+    for address in _doorbells():
+        with suppress(OSError):  # nobody has it, or it has been rung often enough
+            _ringer.sendto(b".", address)
 
 
-def ring_neighbours() -> None:
-    for sleeper in neighbours.copy():
-        sleeper.wake()
+def _doorbells() -> list[str]:
+    """Abstract addresses, which leave no file behind."""
+    database = digest(connection.settings_dict["NAME"])
+    return [f"\0{TOPIC} {database} {number}" for number in range(DOORBELLS)]
+
+
+def _new_bell() -> socket.socket:
+    bell = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    bell.setblocking(False)
+    return bell
+
+
+_ringer = _new_bell()

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from outbox.db import sql
 from outbox.db.rows import Names, Table, columns
-from outbox.db.wakeups import ANNOUNCE, ring_neighbours
+from outbox.db.wakeups import ANNOUNCE, ring_doorbells
 
 Rows = Sequence[models.Model]
 Updates = list[tuple[Table, Names, Rows]]
@@ -49,7 +49,7 @@ def _write_sqlite(updates: Updates, added: Mapping[Table, Rows]) -> None:
         _send_each(_sqlite_update(model, names), model, (*names, "id"), group)
     for model, group in added.items():
         _send_each(_sqlite_insert(model), model, columns(model), group)
-    transaction.on_commit(ring_neighbours)
+    transaction.on_commit(ring_doorbells)
 
 
 def _write_postgresql(updates: Updates, added: Mapping[Table, Rows]) -> None:
