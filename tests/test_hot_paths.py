@@ -2,13 +2,17 @@
 
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome
 from tests.factories import IncomingFactory
 from tests.harness.steps import claim, sends
 from turns.intake.accepting import accept
-from turns.runners.base import Reply
+from turns.lifecycle.history import with_history
+from turns.models import Turn
+from turns.operations.bulk_turns import Retry
+from turns.runners.base import Failure, Reply
 from turns.runners.verbs import BeginStep, EndStep
 from turns.runs.results import finish
 from turns.runs.verbs import perform
@@ -64,6 +68,29 @@ def test_a_batch_of_any_size_keeps_to_its_budget(size, monkeypatch):
 def test_so_does_a_batch_of_steps(size):
     made = one_round(size, steps=True)
     assert {step: len(made[step]) for step in ("begin step", "end step", "finish")} == STEP_BUDGETS[connection.vendor]
+
+
+def test_the_history_of_any_batch_takes_two_statements(django_assert_num_queries):
+    one_round(60)
+    accept([IncomingFactory(conversation=f"c{number}") for number in range(60)])
+    runs = claim(limit=60)
+
+    with django_assert_num_queries(2):
+        assert [len(run.history) for run in with_history(runs, 20)] == [1] * 60
+
+
+def test_retrying_many_costs_one_more_statement_for_each():
+    def statements(size):
+        accept([IncomingFactory(conversation=f"{size} {number}") for number in range(size)])
+        finish(
+            [(run.lease_id, Failure("broken")) for run in claim(limit=100) if run.conversation.startswith(f"{size} ")]
+        )
+        targets = Retry().targets(Turn.objects.all())
+        with CaptureQueriesContext(connection) as made:
+            assert [list(results.values()) for results in Retry().apply(targets)] == [[""] * size]
+        return len(made)
+
+    assert statements(10) + 30 == statements(40)
 
 
 @pytest.mark.sqlite

@@ -96,6 +96,7 @@ UNSENT_MESSAGES = Query(
     """
     )
 )
+NEVER_SENT = Select(Message, lambda d: "delivery_id = :delivery_id AND state <> 'sent'")
 SHOWING_INDICATORS = Select(
     Message, lambda d: f"delivery_id {d.in_list(':delivery_ids')} AND showing IN ('live', 'taken')"
 )

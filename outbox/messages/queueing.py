@@ -9,6 +9,7 @@ from django.conf import settings
 from outbox.base.content import Attachments, stored
 from outbox.base.errors import KeyReused
 from outbox.base.files import safe_name
+from outbox.db import queries
 from outbox.db.batch import Batch
 from outbox.db.transitions import transition
 from outbox.files import uses
@@ -104,10 +105,11 @@ def say_last(batch: Batch, delivery: DeliveryRecord, text: str = "", attachments
 
 def reopen(batch: Batch, delivery: DeliveryRecord, superseded: Collection[MessageType], ahead: int = 0) -> None:
     """Work starts again and will have an ending of its own, which supersedes unsent messages of some types."""
-    batch.flush()  # the last ending may have been queued in this very batch
-    for message in batch.load(Message.objects.filter(delivery=delivery, type__in=superseded).exclude(state="sent")):
+    batch.load(queries.NEVER_SENT(delivery_id=delivery.id))
+    for message in batch.held(Message):  # the last ending may have been queued in this very batch
+        is_superseded = message.delivery_id == delivery.id and message.type in superseded
         # What the agent itself had said still goes, unless it has failed.
-        if message.type != MessageType.REPLY or not message.queued_at:
+        if is_superseded and (message.type != MessageType.REPLY or not message.queued_at):
             supersede(message)
     delivery.ended, delivery.abandoned, delivery.settled_at = False, False, None
     withdraw_progress(batch, delivery)

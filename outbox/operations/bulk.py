@@ -5,6 +5,7 @@ Rows are first read as targets. Each is later changed only if, under its lock, i
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from django.db.models.functions import Coalesce
 
 from outbox.base.errors import Refused, WrongState
 from outbox.db.batch import Batch
+from outbox.db.isolation import within_size
 from outbox.db.outages import Locked
 from outbox.db.transitions import serving_many, transition
 from outbox.ids import digest
@@ -60,11 +62,15 @@ class Action:
         """Call the transition."""
         raise NotImplementedError
 
-    def lock(self, batch: Batch, queue: str) -> None:
-        batch.lock([queue])
+    def change_all(self, keys: list[str]) -> Results:
+        """Each row has a transition of its own within the commit, so that only one row's content is in memory."""
+        return {key: refusal_of(self.change, key) for key in keys}
+
+    def lock(self, batch: Batch, queues: list[str]) -> None:
+        batch.lock(queues, skip_locked=False)
 
     def before_commit(self, changed: list[str]) -> None:
-        pass
+        """Called for each queue."""
 
     def spares(self, chosen_by: Collection[str]) -> Q:
         """Someone stopped the cancelled rows on purpose, so they have to be asked for."""
@@ -86,34 +92,53 @@ class Action:
 
     def apply(self, targets: list[Target], log: Log = lambda key: None) -> Iterator[Results]:
         """Yields after each commit. `log` is given each changed row's key, and shares its commit."""
-        for _, group in groupby(targets, lambda target: target.queue):
-            queue = list(group)
-            for start in range(0, len(queue), ROWS_PER_COMMIT):
-                some = queue[start : start + ROWS_PER_COMMIT]
-                try:
-                    yield _change_together(self, some[::-1] if self.from_the_back else some, log)
-                except Locked:  # the rest of its queue must not overtake it
-                    yield {target.key: "someone else has it locked" for target in queue[start:]}
-                    break
+        waiting = [list(group) for _, group in groupby(targets, lambda target: target.queue)]
+        while queues := within_size(waiting, len, ROWS_PER_COMMIT):
+            del waiting[: len(queues)]
+            if results := self._apply_together(queues, log):
+                yield results
+            else:
+                for queue in queues:
+                    yield from self._apply_alone(queue, log)
+
+    def _apply_together(self, queues: list[list[Target]], log: Log) -> Results | None:
+        """Short queues share a commit, unless one of them is locked."""
+        if len(queues) > 1:
+            with serving_many(), suppress(Locked):
+                return _change(self, queues, log)
+        return None
+
+    def _apply_alone(self, queue: list[Target], log: Log) -> Iterator[Results]:
+        for start in range(0, len(queue), ROWS_PER_COMMIT):
+            try:
+                yield _change(self, [queue[start : start + ROWS_PER_COMMIT]], log)
+            except Locked:  # the rest of its queue must not overtake it
+                yield {target.key: "someone else has it locked" for target in queue[start:]}
+                return
+
+
+def refusal_of(change: Callable[..., object], *arguments: object) -> str:
+    try:
+        change(*arguments)
+    except Refused as refusal:
+        return str(refusal)
+    return ""
 
 
 @transition
-def _change_together(batch: Batch, action: Action, targets: list[Target], log: Log) -> Results:
-    """Each row has a transition of its own within this one, so that only one row's content is in memory."""
-    action.lock(batch, targets[0].queue)
-    results = {target.key: "" for target in targets}
-    rows = action.model.objects.filter(**{f"{action.key}__in": list(results)})
+def _change(batch: Batch, action: Action, queues: list[list[Target]], log: Log) -> Results:
+    action.lock(batch, [queue[0].queue for queue in queues])
+    queues = [queue[::-1] if action.from_the_back else queue for queue in queues]
+    targets = {target.key: target for queue in queues for target in queue}
+    rows = action.model.objects.filter(**{f"{action.key}__in": list(targets)})
     present = {target.key: target for _, target in action.read(rows)}
-    for target in targets:
-        try:
-            _require_unchanged(target, present.get(target.key))
-            with serving_many():  # on `Locked`, only the outer transition can start over
-                action.change(target.key)
-        except Refused as refusal:
-            results[target.key] = str(refusal)
-        else:
-            log(target.key)
-    action.before_commit([key for key, refusal in results.items() if not refusal])
+    results = {key: refusal_of(_require_unchanged, target, present.get(key)) for key, target in targets.items()}
+    with serving_many():  # on `Locked`, only the outer transition can start over
+        results |= action.change_all([key for key, refusal in results.items() if not refusal])
+    for queue in queues:
+        action.before_commit(changed := [target.key for target in queue if not results[target.key]])
+        for key in changed:
+            log(key)
     return results
 
 

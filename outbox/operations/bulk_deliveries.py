@@ -61,8 +61,9 @@ class ChannelAction(Action):
     def __init__(self, *, by_command: bool = False) -> None:
         self.by_command = by_command
 
-    def lock(self, batch: Batch, queue: str) -> None:
-        batch.lock_channel(int(queue))
+    def lock(self, batch: Batch, queues: list[str]) -> None:
+        for queue in queues:
+            batch.lock_channel(int(queue))
 
 
 class Pause(ChannelAction):

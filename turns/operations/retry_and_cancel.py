@@ -20,12 +20,16 @@ def cancel_turn(batch: Batch, turn_id: str, runs: int, reason: str = "operator")
     turn = _lock(batch, turn_id, runs)
     if runs < turn.runs or turn.state == Turn.State.CANCELLED:
         return turn, False
+    cancel_locked(batch, turn, reason)
+    return turn, True
+
+
+def cancel_locked(batch: Batch, turn: Turn, reason: str = "operator") -> None:
     if turn.ended_at:
         raise WrongState(f"the turn has already ended: it is {turn.state}")
     if batch.channels[turn.channel_id].name not in settings.CHANNELS:
         raise WrongState("the turn's channel is not configured here, so its sender could not be told")
     endings.cancel(batch, turn, reason)
-    return turn, True
 
 
 @transition
@@ -34,6 +38,11 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
     turn = _lock(batch, turn_id, runs)
     if runs < turn.runs:
         return turn, False
+    retry_locked(batch, turn)
+    return turn, True
+
+
+def retry_locked(batch: Batch, turn: Turn) -> None:
     if delivery_of(batch, turn).erased:
         raise WrongState("the turn's text is past retention, and has been erased")
     if was_deleted(turn):
@@ -43,7 +52,6 @@ def retry_turn(batch: Batch, turn_id: str, runs: int) -> tuple[Turn, bool]:
     if turn.agent not in settings.AGENTS or batch.channels[turn.channel_id].name not in settings.CHANNELS:
         raise WrongState("the turn's agent or channel is no longer configured")
     endings.retry(batch, turn)
-    return turn, True
 
 
 @transition

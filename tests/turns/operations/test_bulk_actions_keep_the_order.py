@@ -155,9 +155,12 @@ def test_abandoned_turns_are_told_of_in_order(turns, settings):
 
 @pytest.mark.postgresql
 @pytest.mark.parametrize("locked", ["conversation", "turn"])
-def test_a_locked_conversation_is_left_whole_and_holds_up_no_other(transactional_db, monkeypatch, locked):
+@pytest.mark.parametrize("rows_per_commit", [1, 100])
+def test_a_locked_conversation_is_left_whole_and_holds_up_no_other(
+    transactional_db, monkeypatch, locked, rows_per_commit
+):
     monkeypatch.setattr("outbox.db.transitions.PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("outbox.operations.bulk.ROWS_PER_COMMIT", 1)
+    monkeypatch.setattr("outbox.operations.bulk.ROWS_PER_COMMIT", rows_per_commit)
     first, second, other = TurnFactory(), TurnFactory(), TurnFactory(conversation="other")
     rows = Conversation.objects.filter(address="c1") if locked == "conversation" else Turn.objects.filter(id=second.id)
 
