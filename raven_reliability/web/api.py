@@ -20,11 +20,13 @@ from raven_reliability.web import api_docs, batches
 from raven_reliability.web.auth import ClientToken
 from raven_reliability.web.middleware import needs_token, refusal, unavailable
 
+PREFIX = "/api/v1"
+
 
 class DocumentedApi(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> Any:
         document = super().get_openapi_schema(**options)
-        api_docs.complete(document, prefix="/api/v1")
+        api_docs.complete(document, prefix=PREFIX)
         return document
 
 

@@ -98,7 +98,11 @@ async def _write(
     headers = [*answer.items(), *cookies, ("Server", "raven-reliability")]
     body = b"" if answer.streaming else answer.content
     connection.set_buffered(connection.buffered + len(body))
-    response = web.StreamResponse(status=answer.status_code, headers=headers)
+    response: web.StreamResponse
+    if answer.streaming or len(body) > PIECE_BYTES:
+        response, in_pieces = web.StreamResponse(status=answer.status_code, headers=headers), len(body)
+    else:  # it leaves in one packet with its headers
+        response, in_pieces = web.Response(status=answer.status_code, headers=headers, body=body), 0
     response.headers.setdefault("Content-Length", str(len(body)))
     if close or connection.is_last_request:
         response.force_close()
@@ -106,7 +110,7 @@ async def _write(
         await response.prepare(request)
         if answer.streaming:
             await transfers.send(response, cast(Any, answer).streaming_content, connection)
-        for start in range(0, 0 if request.method == "HEAD" else len(body), PIECE_BYTES):
+        for start in range(0, 0 if request.method == "HEAD" else in_pieces, PIECE_BYTES):
             await response.write(body[start : start + PIECE_BYTES])
             await request.writer.drain()
         await response.write_eof()

@@ -3,7 +3,9 @@
 Django's own async handler would go to a thread and back for each middleware, and start a thread for each request.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -13,10 +15,11 @@ from django.http import HttpRequest, HttpResponse
 from django.middleware.clickjacking import XFrameOptionsMiddleware
 from django.middleware.common import CommonMiddleware
 from django.middleware.security import SecurityMiddleware
-from django.urls import Resolver404, ResolverMatch, get_resolver
+from django.urls import Resolver404, get_resolver
 
 from outbox.db.outages import OUTAGE
 from raven_reliability.web.middleware import SharedAnswers, unavailable
+from raven_reliability.web.shortcut import shortcut
 from raven_reliability.web.threads import Threads
 
 # Those of settings.MIDDLEWARE that a call with no login needs, in the same order. None of them blocks.
@@ -33,13 +36,12 @@ class Views:
         self._urls.check()  # imports every view now, instead of during the first request
 
     async def answer(self, request: HttpRequest) -> HttpResponse:
-        match = None
-        with suppress(Resolver404):
-            match = self._urls.resolve(request.path_info)
         try:
-            if not (match and iscoroutinefunction(match.func)):
+            if not (view := shortcut(request) or self._async_view(request)):
                 return await self._page_threads.run(lambda: self._page(request))
-            response = await self._call(request, match)
+            for before in self._before:
+                before(request)
+            response = await view()
         except OUTAGE as error:
             response = unavailable(request, error)
         except Exception as error:
@@ -48,11 +50,11 @@ class Views:
             response = after(request, response)
         return response
 
-    async def _call(self, request: HttpRequest, match: ResolverMatch) -> HttpResponse:
-        for before in self._before:
-            before(request)
-        response: HttpResponse = await match.func(request, *match.args, **match.kwargs)
-        return response
+    def _async_view(self, request: HttpRequest) -> Callable[[], Awaitable[HttpResponse]] | None:
+        with suppress(Resolver404):
+            if iscoroutinefunction((match := self._urls.resolve(request.path_info)).func):
+                return partial(match.func, request, *match.args, **match.kwargs)
+        return None
 
     def _page(self, request: HttpRequest) -> HttpResponse:
         """A static file comes as a stream, which only a thread may read."""

@@ -3,7 +3,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from raven_reliability.client.batches import can_carry
-from raven_reliability.web.batches import VIEWS
+from raven_reliability.web.calls import VIEWS
 from tests.harness.steps import deliver
 from tests.turns.api.test_the_lease_api import CONFIG
 from tests.web.rig import message

@@ -8,6 +8,7 @@ from tests.harness.service import TOKEN
 from tests.web.rig import answer, call, head, message
 
 SIGNED = {"Authorization": f"Bearer {TOKEN}"}
+POSTED = json.dumps(message("c1"))
 REQUESTS = [
     ("GET", "/api/v1/client", "", SIGNED),
     ("GET", "/api/v1/turns?conversation=%C3%A9+%26&state=%ff", "", SIGNED),
@@ -18,6 +19,18 @@ REQUESTS = [
     ("GET", "/api/v1/leases", "", SIGNED),
     ("GET", "/api/v1/nothing", "", SIGNED),
     ("POST", "/api/v1/turns", "{", SIGNED),
+    ("POST", "/api/v1/turns", "[" * 100_000, SIGNED),
+    ("POST", "/api/v1/turns", "{}", SIGNED),
+    ("POST", "/api/v1/turns", POSTED, {}),
+    ("POST", "/api/v1/turns", POSTED, {"Authorization": "Bearer wrong"}),
+    ("POST", "/api/v1/turns", POSTED, {"Authorization": f"Basic {TOKEN}"}),
+    ("POST", "/api/v1/turns", POSTED, SIGNED | {"Host": "elsewhere.example"}),
+    ("POST", "/api/v1/turns", POSTED.replace("shop", "other"), SIGNED),
+    ("POST", "/api/v1x/turns", POSTED, SIGNED),
+    ("POST", "/api/v1/leases//complete", "{}", SIGNED),
+    ("POST", "/api/v1/leases/nothing/complete", "{}", SIGNED),
+    ("POST", "/api/v1/leases/nothing/complete", "", SIGNED),
+    ("POST", "/api/v1/attempts/nothing/start", "{", SIGNED),
     ("POST", "/api/v1/leases", '{"agent": "assistant"}', SIGNED),
     ("GET", "/api/v1/openapi.json", "", {}),
     ("GET", "/hooks/shop", "", {}),
@@ -39,6 +52,15 @@ def test_the_service_answers_as_djangos_own_handler_does(service, db, client, co
         plain = client.generic(method, path, body, headers=headers)
         assert (real.status, real.body) == (plain.status_code, plain.getvalue()), path
         assert {name: real.headers[name] for name in plain.headers} == dict(plain.headers), path
+
+
+def test_a_call_that_skips_ninjas_dispatch_gets_the_answer_that_ninja_gives(service):
+    def post(scheme):
+        response = service.request("POST", "/api/v1/turns", POSTED, {"Authorization": f"{scheme} {TOKEN}"})
+        return response.status, response.body, dict(response.headers) | {"Date": ""}
+
+    assert post("Bearer")[0] == 201
+    assert post("Bearer") == post("bearer")  # only ninja takes that spelling
 
 
 def test_a_form_and_its_cookies_reach_a_page(service):
