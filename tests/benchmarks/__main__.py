@@ -23,6 +23,7 @@ from tests.harness.postgres import Cluster
 
 BENCHMARKS = {
     "drain": drain.measure,
+    "paused": drain.measure_beside_paused,
     "paths": paths.measure,
     "acceptance": acceptance.measure,
     "idle": idle.measure,

@@ -7,11 +7,12 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
-from tests.benchmarks.peers import PEERS, peer_rig
+from tests.benchmarks.peers import PEERS, accept_path, peer_rig
 from tests.benchmarks.rig import DATABASES, HEADERS, median, message, processor_seconds, rig
 
 WARM_UP, MESSAGES, CONVERSATIONS = 10, 100, 10
 IDLE_SECONDS = 5
+JSON = {"Content-Type": "application/json"}
 
 
 def measure(postgres, runs):
@@ -24,8 +25,8 @@ def idle(postgres, name):
         with closing(HTTPConnection("127.0.0.1", service.start().port)) as http:
             for number in range(WARM_UP + MESSAGES):
                 time.sleep(dice.uniform(0.02, 0.06))  # out of step with any poll
-                began = time.time()
-                http.request("POST", "/api/v1/turns", json.dumps(message(number, CONVERSATIONS)), HEADERS)
+                body, began = message(number, CONVERSATIONS), time.time()
+                http.request("POST", accept_path(name).format_map(body), json.dumps(body), HEADERS | JSON)
                 http.getresponse().read()
                 waits.append((sink.wait_for(number + 1) - began) * 1000)
         sink.check(WARM_UP + MESSAGES, CONVERSATIONS)

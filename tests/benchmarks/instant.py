@@ -1,4 +1,4 @@
-"""`python -m tests.benchmarks.instant PATH PORT SERVICE SINK`: a model, worker or adapter that takes no time."""
+"""`python -m tests.benchmarks.instant PATH PORT SERVICE SINK`: a model, agent or adapter that takes no time."""
 
 import asyncio
 import json
@@ -19,10 +19,15 @@ async def complete(request):
     return web.Response(text=f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
 
-async def main(path, port, service, sink):
-    async def answer(job):
-        return job.text
+async def answer(run):
+    return run.text
 
+
+async def answer_in_a_step(run):
+    return await run.step("answer", lambda: answer(run))
+
+
+async def main(path, port, service, sink):
     async def send(message):
         async with http.post(sink, json={"data": {"conversation": message.conversation, "text": message.text}}):
             pass
@@ -38,4 +43,5 @@ async def main(path, port, service, sink):
         await asyncio.Event().wait()
 
 
-asyncio.run(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

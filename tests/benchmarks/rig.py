@@ -45,9 +45,14 @@ def rig(postgres, database, *, delay_seconds=0, concurrency=1000, agent="", chan
         yield service, sink
 
 
-def preload(service, count, conversations, round_number=0):
+def preload(service, count, conversations, round_number=0, channel="shop"):
     """Accept messages into a service that is not running."""
-    command = [sys.executable, "-m", "tests.benchmarks.preload", str(count), str(conversations), str(round_number)]
+    command = [
+        sys.executable,
+        "-m",
+        "tests.benchmarks.preload",
+        *map(str, (count, conversations, round_number, channel)),
+    ]
     subprocess.run(command, env=service.env, check=True)
 
 
@@ -61,12 +66,12 @@ def message(number, conversations):
 
 
 def post_all(url, bodies, clients=16):
-    """POST every body, `clients` at a time."""
+    """POST every body, `clients` at a time. `url` may name a body's keys in braces."""
 
     async def client(http):
         for body in remaining:
-            async with http.post(url, json=body) as response:
-                assert response.status == 201, await response.text()
+            async with http.post(url.format_map(body), json=body) as response:
+                assert response.status in (201, 202), await response.text()
                 await response.read()
 
     async def run():

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.benchmarks.peers import PEERS, peer_rig
+from tests.benchmarks.peers import PEERS, accept_path, peer_rig
 from tests.benchmarks.rig import DATABASES, median, megabytes, message, post_all, preload, rig
 from tests.harness.waiting import until
 
@@ -22,7 +22,7 @@ def measure_crowd(postgres, runs):
 def burst(postgres, name, count=1000):
     with (peer_rig if name in PEERS else rig)(postgres, name, delay_seconds=AGENT_SECONDS) as (service, sink):
         service.start()
-        post_all(f"{service.url}/api/v1/turns", (message(number, count) for number in range(count)))
+        post_all(service.url + accept_path(name), (message(number, count) for number in range(count)))
         accepted = time.time()
         peak = _peak_until_answered(service, sink, count)
         return {"times_the_agents_own": (sink.wait_for(count) - accepted) / AGENT_SECONDS, "megabytes": peak}

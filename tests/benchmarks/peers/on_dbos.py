@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 from dbos import DBOS, SetEnqueueOptions
+from psycopg_pool import ConnectionPool
 
 from tests.benchmarks.peers import app
 
@@ -23,26 +24,37 @@ DBOS(
     }
 )
 _connections = threading.local()
+database = ConnectionPool(app.DATABASE_URL, min_size=16, kwargs={"autocommit": True}, open=bool(app.MODEL))
+
+
+def post(url, body):
+    if not (http := vars(_connections).get(url)):
+        http = vars(_connections)[url] = HTTPConnection(urlsplit(url).netloc)
+    http.request("POST", urlsplit(url).path, body)
+    return http.getresponse().read()
 
 
 @DBOS.step()
-def answer(text):
+def answer(conversation, text):
     app.note_first_turn()
     time.sleep(app.DELAY)
-    return text
+    if not app.MODEL:
+        return text
+    with database.connection() as connection:
+        history = connection.execute(app.READ_HISTORY, [conversation]).fetchall()
+        reply = app.reply_in(post(f"{app.MODEL}/chat/completions", app.prompt(history, text)))
+        connection.execute(app.ADD_TO_HISTORY, [conversation, text, reply])
+    return reply
 
 
 @DBOS.step()
 def send(conversation, text):
-    if not hasattr(_connections, "sink"):
-        _connections.sink = HTTPConnection(urlsplit(app.SINK).netloc)
-    _connections.sink.request("POST", "/", app.event(conversation, text))
-    _connections.sink.getresponse().read()
+    post(app.SINK, app.event(conversation, text))
 
 
 @DBOS.workflow()
 def turn(conversation, text):
-    send(conversation, answer(text))
+    send(conversation, answer(conversation, text))
 
 
 def launch():

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import sys
-from functools import cache
 
-import aiohttp
 from procrastinate import App, PsycopgConnector
 
 from tests.benchmarks.peers import app
@@ -19,22 +17,21 @@ logging.getLogger("procrastinate").setLevel(logging.ERROR)
 jobs = App(connector=PsycopgConnector(conninfo=app.DATABASE_URL, min_size=POOL, max_size=POOL))
 
 
-@cache
-def session():
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-
-
 @jobs.task(name="answer")
 async def answer(conversation, text):
     app.note_first_turn()
     await asyncio.sleep(app.DELAY)
+    if app.MODEL:
+        async with jobs.connector.pool.connection() as database:
+            history = await (await database.execute(app.READ_HISTORY, [conversation])).fetchall()
+            asked, text = text, await app.ask(history, text)
+            await database.execute(app.ADD_TO_HISTORY, [conversation, asked, text])
     await send.configure(lock=f"send {conversation}").defer_async(conversation=conversation, text=text)
 
 
 @jobs.task(name="send")
 async def send(conversation, text):
-    async with session().post(app.SINK, data=app.event(conversation, text), raise_for_status=True):
-        pass
+    await app.send(conversation, text)
 
 
 async def enqueue(conversation, text):
