@@ -12,6 +12,7 @@ from tests.fakes.webhook import SECRET, Receiver
 from tests.harness.chat import Chat
 from tests.harness.clock import Clock
 from tests.harness.postgres import scratch_database
+from tests.harness.schema import migrated
 from tests.harness.service import TOKEN, Service
 from tests.harness.steps import fresh
 from tests.harness.synapse import Synapse
@@ -153,16 +154,24 @@ def synapse():
     return Synapse(python)
 
 
+@pytest.fixture(scope="session")
+def copy_schema(tmp_path_factory):
+    with migrated(tmp_path_factory.mktemp("schema"), DATABASE_URL) as copy:
+        yield copy
+
+
 @pytest.fixture
-def make_service(tmp_path):
+def make_service(tmp_path, copy_schema):
     """Make services that are not yet started. Each gets a database of its own, unless it is given `database_url`."""
     services = []
     with ExitStack() as stack:
 
         def make(config, database_url=None, **server):
-            if DATABASE_URL and not database_url:
+            has_its_own = not database_url
+            if DATABASE_URL and has_its_own:
                 database_url = stack.enter_context(scratch_database(DATABASE_URL))
             services.append(Service(tmp_path / f"home{len(services)}", config, database_url, **server))
+            services[-1].copy_schema = copy_schema if has_its_own else None
             stack.callback(services[-1].kill)
             return services[-1]
 

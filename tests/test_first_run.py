@@ -8,6 +8,11 @@ import pytest
 from tests.harness.service import TOKEN
 
 
+@pytest.fixture
+def copy_schema():
+    """Here the service has to make its own."""
+
+
 @pytest.mark.quick
 def test_a_posted_message_is_answered_at_the_webhook(make_service, receiver):
     clients = f'[clients.test]\ntoken = "{TOKEN}"\nchannels = ["shop"]'

@@ -43,7 +43,7 @@ class Service:
         self.env |= {"RAVEN_RELIABILITY_HOME": str(self.home), "PYTHONPATH": str(ROOT), "TMPDIR": str(self.home)}
         self.env |= {"DATABASE_URL": database_url} if database_url else {}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process of every start compiles Django anew
-        self.process = None
+        self.process = self.copy_schema = None
         self.home.mkdir(parents=True, exist_ok=True)
         self.configure(config)
 
@@ -61,6 +61,8 @@ class Service:
     def start(self, *arguments):
         """Launch `serve`, and wait until it says that it is running."""
         starts = self.log.count(" running.")
+        if self.copy_schema and not self.process:
+            self.copy_schema(self)
         self.launch(*arguments)
         until(lambda: self.log.count(" running.") > starts or self.process.poll() is not None, what="serve to start")
         assert self.process.poll() is None, self.log
