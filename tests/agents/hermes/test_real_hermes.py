@@ -1,4 +1,7 @@
-"""The real hermes, behind the real service. Only the model is a stand-in."""
+"""The real hermes, behind the real service. Only the model is a stand-in.
+
+The tests share one hermes, and so its sessions: no two may use the same conversation.
+"""
 
 import base64
 import json
@@ -69,7 +72,7 @@ def test_twenty_kills_repeat_no_effect_lose_no_answer_and_go_unseen(serve, herme
             shell(f"touch {inside}; for i in $(seq 1200); do [ -e {go} ] && break; sleep 0.1; done; {effect}"),
             shell(effect) + wait(gate),
         ][number % 3]
-        turn = service.say(script + say(f"did {number}"), conversation=f"c{number % 4}")
+        turn = service.say(script + say(f"did {number}"), conversation=f"killed {number % 4}")
         until(lambda: is_stored(service, turn) and (gate in model.reached or inside.exists()))  # noqa: B023
         service.kill()
         if number % 2:  # it is still running when we are back
@@ -159,18 +162,18 @@ def test_history_has_tool_calls_bursts_and_failures_until_a_new_start(serve, mod
 def test_an_image_reaches_the_model_and_a_draft_the_chat(hermes, model, configure, receiver, work):
     configure(hermes.config() + receiver.config(extra="drafts = true\nplaceholder_after_seconds = 0"))
     image = store(base64.b64decode(PIXEL), "pixel.png")
-    turn = TurnFactory(text=say("I see a pixel") + wait("draft"), attachments=[image])
+    turn = TurnFactory(text=say("I see a pixel") + wait("draft"), attachments=[image], conversation="pixel")
     work(lambda: any("I see a pixel" in text for _, text in receiver.seen("progress")))
     model.open("draft")
     assert work(turn).reply == "I see a pixel"
     assert f"data:image/png;base64,{PIXEL}" in str(model.asked("I see a pixel")[0][-1])
-    work(TurnFactory(text="And after the pixel?"))
+    work(TurnFactory(text="And after the pixel?", conversation="pixel"))
     assert PIXEL not in str(model.asked("And after the pixel?")[0])
 
 
 def test_turns_wait_while_hermes_is_at_its_limit(hermes, model, configure, receiver, work):
     configure(hermes.config(extra="concurrency = 20") + receiver.config())
-    turns = [TurnFactory(text=wait("full"), conversation=f"c{number}") for number in range(11)]
+    turns = [TurnFactory(text=wait("full"), conversation=f"full {number}") for number in range(11)]
     work(lambda: any(fresh(turn).reason == "http_429" for turn in turns))
     model.open("full")
     assert [work(turn).reply for turn in turns] == ["Done."] * 11
