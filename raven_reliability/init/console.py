@@ -49,6 +49,7 @@ class Console:
         while answer := self.ask(f"{question} [{'Y/n' if default else 'y/N'}] ").lower():
             if answer in ("y", "yes", "n", "no"):
                 return answer.startswith("y")
+            self.say("  Answer y or n.")
         return default
 
     def choose(self, question: str, options: Mapping[str, str], default: str = "", *, or_any: bool = False) -> str:
@@ -68,6 +69,7 @@ class Console:
                 return answer if answer in options else matching[0]
             if answer and or_any and not answer.isdecimal():
                 return answer
+            self.say("  That is not on the list.")
 
 
 @contextmanager
