@@ -28,8 +28,7 @@ class ChannelsCommand(OperatorCommand):
         if options["dry_run"]:
             self.stdout.write(f"Dry run: would change {', '.join(target.key for target in targets) or 'nothing'}.")
             return names
-        for results in action.apply(targets):
-            ((name, refusal),) = results.items()
+        for name, refusal in (result for commit in action.apply(targets) for result in commit.items()):
             if not refusal:
                 self.stdout.write(f"{action.done} {name}.")
             elif Channel.objects.filter(action.fits, name=name).exists():
