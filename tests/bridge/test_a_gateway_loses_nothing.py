@@ -256,9 +256,10 @@ def test_a_retry_has_the_correction_from_its_start(start, service):
 
 def test_stop_really_stops_and_restart_does_not_loop(start, service):
     gateway = start()
-    for chat, text in [("busy", "think tool"), ("busy", "queued"), ("asked", "ask tool"), ("other", "ask again")]:
+    for chat, text in [("busy", "think tool"), ("asked", "ask tool"), ("other", "ask again")]:
         gateway.hear(chat, text).result()
     until(lambda: gateway.sent["asked"] and gateway.sent["other"] and "think tool" in gateway.began)
+    gateway.hear("busy", "queued").result()  # any sooner, and it could be merged into the first
 
     gateway.hear("busy", "/stop").result()
     gateway.hear("asked", "/stop").result()
