@@ -44,7 +44,8 @@ def test_wrong_answers_are_asked_again_and_the_servers_models_are_offered(init, 
     assert (agent.model, agent.api_key.reveal(), agent.replay_safe) == ("large", "sk-canary", True)
     assert [call["model"] for call in model.calls] == ["large"]
     assert config.channels["local"].agent == "assistant"
-    assert "9\n  That is not on the list.\n" in init.shown and "sure\n  Answer y or n.\n" in init.shown
+    assert "9\n  That is not on the list.\n" in init.shown
+    assert "sure\n  Answer y or n.\n" in init.shown
     assert "canary" not in init.shown + init.path.read_text()
     assert {stat.S_IMODE(path.stat().st_mode) for path in init.files()} == {0o600}
     assert init.shown.endswith("raven-reliability serve\n\nThen talk to it with `raven-reliability chat`.\n")
