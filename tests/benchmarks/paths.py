@@ -51,8 +51,8 @@ def run(postgres, database, path):
         service.command("pause", "shop")
         service.start()
         stack.enter_context(beside(path, port, service.url, sink.url))
-        service.command("resume", "shop")
         used = processor_seconds(service)
+        service.command("resume", "shop")
         yield "drain_per_second", TURNS / (sink.wait_for(TURNS) - claimed_at(service, first))
         yield "service_cpu_ms", (processor_seconds(service) - used) * 1000 / TURNS
         sink.check(TURNS, CONVERSATIONS)
