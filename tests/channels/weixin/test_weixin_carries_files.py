@@ -25,7 +25,7 @@ def test_each_kind_of_file_comes_back_unaltered(weixin, start, gives_urls):
     for number, (kind, name, data) in enumerate(files):
         weixin.write(f"p{number}", items=[weixin.item(kind, data, file_name=name)])
     weixin.write("p4", items=[weixin.item("voice", DATA)])
-    start()(lambda: len(weixin.files) == 5)
+    start()(lambda: all(weixin.files[f"p{n}"] for n in range(5)))
     assert [weixin.files[f"p{n}"] for n in range(5)] == [[one] for one in (*files, ("file", "voice.silk", DATA))]
 
 
@@ -50,7 +50,7 @@ def test_a_quoted_file_is_fetched_whole_although_tries_are_cut_short(weixin, sta
 def test_a_picture_that_is_quoted_by_its_id_is_fetched_again(weixin, start):
     picture = weixin.write(PERSON, items=[weixin.item("image", PNG)])
     run_until = start()
-    run_until(lambda: weixin.files)
+    run_until(lambda: any(weixin.files.copy().values()))
     run_until = start("pull")
     weixin.write(PERSON, items=[words("And this?", ref_msg={"svr_id": str(picture)})])
     (run,) = run_until(claim)
