@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -43,6 +44,8 @@ channels = ["shop"]
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks every module that the tests import
+    # A run that was started in the background ignores Ctrl-C, and would pass that on to the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,9 @@ class Terminal:
     def __init__(self, command, env):
         self._end, theirs = os.openpty()
         # It becomes the controlling terminal, so Ctrl-C is a signal and a password's prompt is ours.
-        # Tests that were started in the background would pass on that Ctrl-C is ignored.
-        command = ["env", "--default-signal=INT", "setsid", "--ctty", *command]
-        self.process = subprocess.Popen(command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", *command], env=env, stdin=theirs, stdout=theirs, stderr=theirs
+        )
         os.close(theirs)
         self._bytes, self._read_to = b"", 0
 
