@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 import aiohttp
@@ -70,7 +71,8 @@ def post_all(url, bodies, clients=16):
 
     async def client(http):
         for body in remaining:
-            async with http.post(url.format_map(body), json=body) as response:
+            # Two requests that are under way together have no order.
+            async with in_order[body["conversation"]], http.post(url.format_map(body), json=body) as response:
                 assert response.status in (201, 202), await response.text()
                 await response.read()
 
@@ -78,7 +80,7 @@ def post_all(url, bodies, clients=16):
         async with aiohttp.ClientSession(headers=HEADERS) as http:
             await asyncio.gather(*(client(http) for _ in range(clients)))
 
-    remaining = iter(bodies)
+    remaining, in_order = iter(bodies), defaultdict(asyncio.Lock)
     asyncio.run(run())
 
 
