@@ -3,14 +3,13 @@
 import hashlib
 import json
 import logging
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 
 from raven_reliability.bridge.host import Place
+from raven_reliability.config import home
 
 log = logging.getLogger("raven_reliability.bridge")
 
@@ -36,17 +35,7 @@ class Ledger:
 
     def write(self, entry: Entry) -> None:
         """It is whole and on the disk when this returns."""
-        path = self._path(entry)
-        with open(draft := path.with_suffix(".draft"), "w", opener=partial(os.open, mode=0o600)) as file:
-            json.dump(asdict(entry), file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        home.replace(self._path(entry), json.dumps(asdict(entry)))
 
     def remove(self, entry: Entry) -> None:
         self._path(entry).unlink(missing_ok=True)
