@@ -1,5 +1,6 @@
 """One call to Discord's REST API, and what its answer proves."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -85,6 +86,19 @@ class Api:
         query = {"limit": PAGE_SIZE} | ({"before": before} if before else {})
         posts = await self.many("GET /channels/{}/messages", channel, params=query)
         return sorted(posts, key=lambda post: int(post["id"]))
+
+
+async def read_back(
+    page_before: Callable[[str | None], Awaitable[list[Json]]], after: int, most_pages: int
+) -> tuple[list[Json], bool]:
+    """The latest pages, oldest first, and whether they hold every message that is later than `after`."""
+    posts: list[Json] = []
+    for _ in range(most_pages):
+        page = await page_before(posts[0]["id"] if posts else None)
+        posts = page + posts
+        if is_last(page, after):
+            return posts, True
+    return posts, False
 
 
 def is_last(page: list[Json], after: int) -> bool:

@@ -11,7 +11,7 @@ from aiohttp import ClientError
 from outbox.base.backoff import Backoff
 from raven_reliability.channels.answers import Refusal
 from raven_reliability.channels.chat import Inlet
-from raven_reliability.channels.discord.api import Api, Json, is_last
+from raven_reliability.channels.discord.api import Api, Json, read_back
 from raven_reliability.channels.discord.cursor import Cursor
 from raven_reliability.channels.discord.events import Reader
 from raven_reliability.channels.discord.places import Place, snowflake
@@ -130,12 +130,9 @@ class CatchUp:
 
     async def _read(self, place: Place) -> None:
         """From the latest backwards, so that what is left out is the oldest."""
-        posts: list[Json] = []
-        for _ in range(MOST_PAGES):
-            page = await self._ask(partial(self.api.page, place.channel, posts[0]["id"] if posts else None))
-            posts = page + posts
-            if whole := is_last(page, self._after):
-                break
+        posts, whole = await read_back(
+            lambda before: self._ask(partial(self.api.page, place.channel, before)), self._after, MOST_PAGES
+        )
         posts = [post for post in posts if int(post["id"]) > self._after]
         messages, skipped = await read_history(self.reader, place, posts)
         await self.inlet.accept(messages, skipped=skipped + (not whole))

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Self
 
 from django.conf import settings
 
 from outbox.transport import Outcome, Outgoing
 from raven_reliability.channels.answers import Refusal
-from raven_reliability.channels.discord.api import Api, Json, is_last
+from raven_reliability.channels.discord.api import Api, Json, read_back
 from raven_reliability.channels.discord.buttons import has_buttons
 from raven_reliability.channels.discord.places import Place, first_id_at
 from raven_reliability.channels.discord.rendering import comparable, render
@@ -31,12 +32,7 @@ class Look:
     async def at(cls, place: Place, api: Api, bot: str, tried_at: datetime) -> Self:
         # Read back to one of Discord's own ids if we have one, since our clock may be wrong.
         after = int(place.message or place.posted or first_id_at(tried_at - SKEW))
-        posts: list[Json] = []
-        for _ in range(MOST_PAGES):
-            page = await api.page(place.channel, posts[0]["id"] if posts else None)
-            posts = page + posts
-            if whole := is_last(page, after):
-                break
+        posts, whole = await read_back(partial(api.page, place.channel), after, MOST_PAGES)
         ours = [post for post in posts if int(post["id"]) > after and author_of(post) == bot]
         is_direct = bool(place.message and not place.guild)  # elsewhere, no posts may mean no permission
         return cls(place, ours, whole and (is_direct or bool(posts)), tried_at)
