@@ -4,13 +4,12 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.utils.html import format_html
 
 from outbox.models import Channel
 from raven_reliability.admin.buttons import PAUSE, RESUME
 from raven_reliability.admin.cards import action_links, card
 from raven_reliability.admin.charts import chart
-from raven_reliability.admin.words import age, url
+from raven_reliability.admin.words import age, anchor, url
 from turns.monitoring.concerns import find_concerns, in_bytes
 from turns.monitoring.overview import Tally, read_overview
 
@@ -49,4 +48,4 @@ def read(request: HttpRequest) -> dict[str, Any]:
 def _link(request: HttpRequest, channel: Channel) -> str:
     if not (channel.pk and request.user.has_perm("outbox.view_channel")):
         return channel.name
-    return format_html('<a href="{}">{}</a>', url(Channel, "change", channel.pk), channel.name)
+    return anchor(url(Channel, "change", channel.pk), channel.name)

@@ -14,7 +14,7 @@ from django.utils.html import format_html, format_html_join
 from raven_reliability.admin import roles
 from raven_reliability.admin.buttons import BUTTONS
 from raven_reliability.admin.last_admin import KeepsAnAdmin
-from raven_reliability.admin.words import moment, url
+from raven_reliability.admin.words import anchor, moment, url
 
 # Django makes many more, for tables that have no page here.
 PERMISSIONS = {
@@ -123,7 +123,7 @@ class UserAdmin(KeepsAnAdmin, stock.UserAdmin):  # type: ignore[type-arg]
 
     @admin.display(description="password")
     def new_password(self, user: User) -> str:
-        return format_html('<a href="{}">Set a new password</a>', url(User, "password_change", user.pk))
+        return anchor(url(User, "password_change", user.pk), "Set a new password")
 
 
 class GroupForm(forms.ModelForm):  # type: ignore[type-arg]
