@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from markdown_it import MarkdownIt, rules_inline
+from markdown_it.helpers import parseLinkLabel
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
@@ -17,6 +18,16 @@ Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
 INLINE_STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strike"}
 LINKABLE = re.compile(r"(https?://|mailto:)[^\s<>]+", re.IGNORECASE)
 PUNCTUATION = re.compile(r"[\\`*_~\[\]<>&!|#]")
+
+
+def _bracket(state: StateInline, silent: bool) -> bool:
+    """If it is never closed, nor is any before it. The library would search to the end again for each of those."""
+    if silent and parseLinkLabel(state, state.pos) < 0:
+        state.pos = state.posMax
+        return True
+    return rules_inline.link(state, silent)
+
+
 RULES_BY_MARK = {
     "\n": rules_inline.newline,
     "\\": rules_inline.escape,
@@ -24,7 +35,7 @@ RULES_BY_MARK = {
     "~": rules_inline.strikethrough.tokenize,
     "*": rules_inline.emphasis.tokenize,
     "_": rules_inline.emphasis.tokenize,
-    "[": rules_inline.link,
+    "[": _bracket,
     "!": rules_inline.image,
     "<": rules_inline.autolink,
     "&": rules_inline.entity,
