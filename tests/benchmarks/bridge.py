@@ -5,12 +5,13 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.benchmarks.rig import median
 from tests.bridge.raven.rig import OURS, STOCK, rig_in
 
-WARM_UP, TURNS = 3, 20
+WARM_UP, TURNS = 3, 40
 
 
 def measure(postgres, runs):
@@ -18,18 +19,25 @@ def measure(postgres, runs):
         print("Skipped: set RAVEN_PYTHON to an interpreter that has Raven.", file=sys.stderr)
         return {}
     gateways = {"stock": (STOCK, None), "sqlite": (OURS, None), "postgresql": (OURS, postgres.url)}
-    return {"raven_reply_milliseconds": {name: median(runs, reply, *how) for name, how in gateways.items()}}
+    return {"raven_reply_milliseconds": median(runs, side_by_side, gateways)}
 
 
-def reply(program, postgres_url):
-    with tempfile.TemporaryDirectory() as folder, rig_in(Path(folder), ["weixin"], postgres_url) as rig:
-        rig.start(program)
-        seconds = []
-        for number in range(WARM_UP + TURNS):
-            chat = f"person{number}"  # a new one each time, so that no history grows
-            written_at = time.perf_counter()
-            rig.say(chat)
-            assert rig.hears(chat) == [f"done {chat}"]
-            seconds.append(rig.weixin.shown_at[chat] - written_at)
-            time.sleep(0.2)  # what follows a reply must not be counted in the next
-        return 1000 * statistics.median(seconds[WARM_UP:])
+def side_by_side(gateways):
+    """They take turns, so that a drift in the machine's speed falls on all alike."""
+    with ExitStack() as stack:
+        rigs = {}
+        for name, (program, postgres_url) in gateways.items():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            rigs[name] = stack.enter_context(rig_in(folder, ["weixin"], postgres_url))
+            rigs[name].start(program)
+        # A new chat each time, so that no history grows.
+        rounds = [{name: reply(rig, f"person{n}") for name, rig in rigs.items()} for n in range(WARM_UP + TURNS)]
+    return {name: 1000 * statistics.median(one[name] for one in rounds[WARM_UP:]) for name in gateways}
+
+
+def reply(rig, chat):
+    written_at = time.perf_counter()
+    rig.say(chat)
+    assert rig.hears(chat) == [f"done {chat}"]
+    time.sleep(0.1)  # what follows a reply must not be counted in the next
+    return rig.weixin.shown_at[chat] - written_at
