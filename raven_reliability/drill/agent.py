@@ -19,6 +19,8 @@ NODE_VARIABLE = "RAVEN_RELIABILITY_DRILL_NODE"
 class AgentFiles:
     def __init__(self, folder: Path) -> None:
         self._folder, self._ledger = folder, folder / "ledger"
+        self._begun: set[str] = set()
+        self._bytes_read = 0
 
     def record(self, name: str) -> None:
         with self._ledger.open("a") as ledger:  # one appending write, which no kill can split
@@ -26,6 +28,14 @@ class AgentFiles:
 
     def ledger(self) -> list[str]:
         return self._ledger.read_text().splitlines() if self._ledger.exists() else []
+
+    def has_begun(self, name: str) -> bool:
+        with self._ledger.open("a+b") as ledger:
+            ledger.seek(self._bytes_read)
+            lines, newline, _ = ledger.read().rpartition(b"\n")
+        self._bytes_read += len(lines + newline)
+        self._begun.update(lines.decode().splitlines())
+        return name in self._begun
 
     def hold(self, name: str) -> Path:
         """While this file exists, the run of that message does not finish."""

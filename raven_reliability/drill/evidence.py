@@ -1,5 +1,6 @@
 """What was observed from outside the service. Every message has a name, which is also its text and its id."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -68,12 +69,23 @@ class Evidence:
     reloaded: list[str] = field(default_factory=list)  # were running during a reload
     bursts: list[list[str]] = field(default_factory=list)  # waited together, so each must share one run
     digests: dict[str, str] = field(default_factory=dict)  # of each file that was downloaded, by its id
+    logged: list[str] = field(default_factory=list)  # private words that were found in a node's log
     faults: list[str] = field(default_factory=list)
     witnessed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(WITNESSED, 0))
     trouble: str | None = None  # why the drill could not go on
 
+    def __post_init__(self) -> None:
+        self._by_name: dict[str, list[Call]] = defaultdict(list)
+        self._sorted = 0  # how many calls that holds
+
+    def calls_about(self, message: Message) -> list[Call]:
+        for call in self.calls[self._sorted :]:
+            self._by_name[call.name].append(call)
+        self._sorted = len(self.calls)
+        return self._by_name[message.name]
+
     def has_ending(self, message: Message) -> bool:
-        return any(call.name == message.name and call.is_ending for call in self.calls)
+        return any(call.is_ending for call in self.calls_about(message))
 
 
 def answer_to(name: str) -> str:

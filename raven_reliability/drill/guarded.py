@@ -1,5 +1,6 @@
 """A server that cannot outlive the drill, and whose output is kept."""
 
+import os
 import subprocess
 import threading
 from pathlib import Path
@@ -38,4 +39,5 @@ class Guarded:
         """Every descendant holds this pipe, so its end means that the last of them is gone."""
         assert self.process.stdout
         with self.process.stdout, path.open("ab", buffering=0) as log:
-            log.writelines(self.process.stdout)
+            while output := os.read(self.process.stdout.fileno(), 1 << 16):
+                log.write(output)

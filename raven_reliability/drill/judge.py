@@ -18,7 +18,7 @@ from raven_reliability.drill.evidence import (
 )
 from raven_reliability.drill.stories import Story, as_shown, stories_in
 
-KINDS = ("lost", "repeated", "reordered", "stranded")
+KINDS = ("lost", "repeated", "reordered", "stranded", "leaked")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ def judge(evidence: Evidence) -> Judgement:
         **dict(_out_of_order(queued, runs, "ran")),
         **dict(_out_of_order(queued, (call.name for call in shown if call.is_ending), "was answered")),
     }
+    findings["leaked"] = dict.fromkeys(evidence.logged, "it is in the log of a node")
+    told = [story.message.channel for story in stories.values() if story.first.count("notice")]
     plain = [story for story in stories.values() if story.message.channel not in TALKS]
     counts = {
         "acknowledged": len(plain),
@@ -57,6 +59,8 @@ def judge(evidence: Evidence) -> Judgement:
         "interrupted": sum(story.count("notice") > 0 for story in plain),
         "run_again": sum(story.starts > 1 for story in plain),
         "conversed": len(stories) - len(plain),
+        "told": len(told),
+        "told_despite_steps": told.count(STEPS),
         "merged": sum(len(story.merged) for story in stories.values()),
         "drafts": sum(call.draft for call in shown),
         "questions": sum(call.type == "question" for call in shown),

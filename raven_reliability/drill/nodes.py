@@ -50,6 +50,7 @@ channels = {channels}
 AGENT = """
 [agents.{name}]
 kind = "python"
+concurrency = 200
 {keys}
 """
 WEBHOOK = """

@@ -23,11 +23,13 @@ MEANINGS = {
     "repeated": "a second turn, side effect, reply or notice",
     "reordered": "run or answered after a later message",
     "stranded": "left unfinished, or with a placeholder or draft showing",
+    "leaked": "its words or its address are in a log",
 }
 SUMMARY = """\
 {acknowledged} messages acknowledged, {posted_again} posts repeated, {replied} replies, {placeholders} placeholders.
 {faults} faults: {interrupted} turns interrupted and their senders told, {run_again} run again.
 {conversed} more messages on channels that steer: {merged} merged into a run, {drafts} drafts, {questions} questions.
+{told} of all {everyone} messages got a notice ({share:.2%}), {told_despite_steps} of them from the agent with steps.
 {files} files went to an agent and came back, and their bytes were compared.
 {sent_again} sends repeated under the same id, which a receiver shows once. {marked} marked as a possible repeat.
 {finished_in_outage} runs finished while the database was away, and {bystanders} ran beside a misbehaving agent.
@@ -65,7 +67,13 @@ def show(plan: Plan, evidence: Evidence, judgement: Judgement, kept: Path | None
     for kind, found in judgement.findings.items():
         table.add_row(kind, str(len(found)), MEANINGS[kind], style="bold red" if found else None)
     console.print(table)
-    console.print(SUMMARY.format(faults=len(evidence.faults), **judgement.counts))
+    counts = judgement.counts
+    everyone = counts["acknowledged"] + counts["conversed"]
+    console.print(
+        SUMMARY.format(
+            faults=len(evidence.faults), everyone=everyone, share=counts["told"] / max(everyone, 1), **counts
+        )
+    )
     if plan.nodes > 1:
         console.print(ACROSS_NODES.format(**evidence.witnessed))
     console.print()

@@ -1,6 +1,7 @@
 """The drill from start to end: traffic under faults, then calm until everything has settled."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from raven_reliability.drill.waiting import CannotContinue, until
 
 # Above the longest back-off of a re-run (16 s) and the time in which `serve` replaces a stalled process (20 s).
 STANDSTILL_SECONDS = 30
+WORD = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Plan:
 class Scenario:
     def __init__(self, plan: Plan, folder: Path, evidence: Evidence, announce: Callable[[str], None]) -> None:
         self._plan, self._folder, self._evidence, self._announce = plan, folder, evidence, announce
-        self._agent_files = AgentFiles(folder)
+        self._agent_files, self._token = AgentFiles(folder), secrets.token_hex(24)
 
     async def run(self) -> None:
         """Fill in the evidence. However it ends, no process is left."""
@@ -50,7 +52,7 @@ class Scenario:
                 async with asyncio.TaskGroup() as group:
                     answering = group.create_task(self._talkers.keep_answering())
                     settled = asyncio.Event()
-                    group.create_task(self._traffic.keep_downloading(self._evidence, settled))
+                    group.create_task(self._traffic.keep_downloading(settled))
                     await self._disturb()
                     self._talkers.let_answer()
                     await self._settle()
@@ -59,19 +61,32 @@ class Scenario:
         except* (CannotContinue, Refused, OSError) as errors:
             self._give_up(errors)
         self._evidence.ledger = self._agent_files.ledger()
+        self._evidence.logged = self._private_words_in_logs()
+
+    def _private_words_in_logs(self) -> list[str]:
+        """A message's name is in its text, its id, its context, its reply and the name of its file."""
+        messages = {ack.message for ack in self._evidence.acks}
+        private = {self._token, *(one.name for one in messages), *(one.conversation for one in messages)}
+        found: set[str] = set()
+        for path in self._folder.glob("*/serve.log"):
+            with path.open(errors="replace") as log:
+                while lines := log.readlines(1 << 20):
+                    found |= private.intersection(WORD.findall("".join(lines)))
+        return sorted(found)
 
     async def _disturb(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                for people in (self._traffic, self._talkers):
-                    group.create_task(people.flow(self._plan.seed, self._plan.turns, self._plan.seconds))
-                group.create_task(self._inject())
+                plan = self._plan
+                flowing = group.create_task(self._traffic.flow(plan.seed, plan.turns, plan.seconds))
+                group.create_task(self._talkers.flow(plan.seed, plan.turns, plan.seconds))
+                group.create_task(self._inject(flowing))
         except* (CannotContinue, Refused) as errors:
             self._give_up(errors)
 
     async def _set_up(self, stack: AsyncExitStack) -> None:
         self._announce("starting")
-        token = secrets.token_hex(24)
+        token = self._token
         self._channel = Channel(self._evidence.calls)
         stack.push_async_callback(self._channel.down)
         await self._channel.up()
@@ -90,17 +105,17 @@ class Scenario:
                 stack.callback(node.kill)
                 group.create_task(node.start())
         clients = {node: await stack.enter_async_context(Client(node.url, token)) for node in self._nodes}
-        self._traffic = Traffic(clients, self._evidence.acks)
+        self._traffic = Traffic(clients, self._evidence)
         self._talkers = Talkers(self._traffic, self._evidence, self._agent_files)
         if MARKED in channels:
             adapters = asyncio.gather(*(deliver(client, MARKED, self._channel.send) for client in clients.values()))
             stack.push_async_callback(_stop, adapters)
 
-    async def _inject(self) -> None:
+    async def _inject(self, flowing: asyncio.Task[None]) -> None:
         plan, evidence, agent_files = self._plan, self._evidence, self._agent_files
         ends_at, random = time.monotonic() + plan.seconds, Random(f"victims {plan.seed}")
         for number, (name, seconds) in enumerate(schedule(plan.seed, plan.faults)):
-            if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at:
+            if number >= max(len(plan.faults), plan.least_faults) and time.monotonic() >= ends_at and flowing.done():
                 return
             steered = await self._talkers.set_scene(number)
             posted_at = time.monotonic()
@@ -132,14 +147,12 @@ class Scenario:
             await self._traffic.post(message)
             await self._traffic.post(_behind(message))
 
-        def under_way() -> bool:
+        def under_way(message: Message) -> bool:
             # On a loaded machine a run can lapse by itself, and then gets a notice and perhaps no placeholder.
-            calls = self._evidence.calls
-            told = {call.name for call in calls if call.type == "notice"}
-            running = {call.name for call in calls} & set(self._agent_files.ledger())
-            return {message.name for message in held} <= told | running
+            types = {call.type for call in self._evidence.calls_about(message)}
+            return "notice" in types or (bool(types) and self._agent_files.has_begun(message.name))
 
-        await until(under_way, "the agents to start and their placeholders to show")
+        await until(lambda: all(map(under_way, held)), "the agents to start and their placeholders to show")
         return held
 
     async def _await_takeover(self, waiting: Message) -> None:
@@ -151,7 +164,7 @@ class Scenario:
         evidence, moved_at = self._evidence, time.monotonic()
         waiting = None
         while waiting != 0 and time.monotonic() - moved_at < STANDSTILL_SECONDS:
-            evidence.statuses = await self._traffic.statuses()
+            await self._traffic.read_statuses()
             before, waiting = waiting, sum(not is_settled(status) for status in evidence.statuses.values())
             if before is None or waiting < before:
                 moved_at = time.monotonic()

@@ -7,11 +7,12 @@ from random import Random
 
 from raven_reliability.drill.agent import AgentFiles
 from raven_reliability.drill.evidence import TALKS, Call, Evidence, Message, choice_for
+from raven_reliability.drill.lanes import in_lanes
 from raven_reliability.drill.traffic import Traffic
 from raven_reliability.drill.waiting import until
 
-SHARE_OF_TURNS = 5  # one further message for every five
-CHATS = 4
+SHARE_OF_TURNS, MOST_MESSAGES = 5, 1500  # one further message for every five
+LEAST_CHATS, MESSAGES_PER_CHAT, CHATS_AT_ONCE = 4, 15, 30
 ASKING = 0.3
 PAUSES = (0, 0, 0.1, 0.5, 1)  # merged at the claim, taken in mid-run, or just as the run ends
 RUN_SECONDS = (0, 0.5, 1.5)
@@ -23,24 +24,32 @@ class Talkers:
         self._left_open: set[str] = set()  # the messages whose questions wait for a fault to pass
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
-        async with asyncio.TaskGroup() as group:
-            for chat in range(CHATS):
-                numbers = range(chat, turns // SHARE_OF_TURNS, CHATS)
-                messages = [Message(f"t{number}", TALKS[chat % 2], f"chat{chat // 2}") for number in numbers]
-                group.create_task(self._talk(Random(f"talk {seed} {chat}"), messages, seconds))
+        total = min(turns // SHARE_OF_TURNS, MOST_MESSAGES)
+        chats = max(LEAST_CHATS, total // MESSAGES_PER_CHAT)
+
+        async def talk(chat: int, seconds: float) -> None:
+            messages = [
+                Message(f"t{number}", TALKS[chat % 2], f"chat{chat // 2}") for number in range(chat, total, chats)
+            ]
+            await self._talk(Random(f"talk {seed} {chat}"), messages, seconds)
+
+        await in_lanes(talk, chats, CHATS_AT_ONCE, seconds)
 
     async def keep_answering(self) -> None:
-        """Each choice is posted twice, as a platform may redeliver it."""
         calls, looked_at = self._evidence.calls, 0
         questions: dict[str, Message] = {}
-        while True:
-            new, looked_at = calls[looked_at:], len(calls)
-            questions |= {one.name: Message(one.name, one.channel, one.conversation) for one in new if one.choices}
-            for name in questions.keys() - self._left_open:
-                choice = choice_for(questions.pop(name))
-                await self._traffic.post(choice)
-                await self._traffic.post(choice)
-            await asyncio.sleep(0.1)
+        async with asyncio.TaskGroup() as group:
+            while True:
+                new, looked_at = calls[looked_at:], len(calls)
+                questions |= {one.name: Message(one.name, one.channel, one.conversation) for one in new if one.choices}
+                for name in questions.keys() - self._left_open:
+                    group.create_task(self._choose(choice_for(questions.pop(name))))
+                await asyncio.sleep(0.1)
+
+    async def _choose(self, choice: Message) -> None:
+        """It is posted twice, as a platform may redeliver it."""
+        await self._traffic.post(choice)
+        await self._traffic.post(choice)
 
     async def set_scene(self, number: int) -> list[Message]:
         """Two runs that have taken a correction and show half an answer, and a question with a burst behind it."""
@@ -71,7 +80,7 @@ class Talkers:
         await self._await_call(held, lambda call: call.draft, "a draft")
         await self._traffic.post(correction)
         await until(
-            lambda: correction.name in self._agent_files.ledger() or self._evidence.has_ending(held),
+            lambda: self._agent_files.has_begun(correction.name) or self._evidence.has_ending(held),
             f"{correction.name} to reach the running agent",
         )
 
@@ -88,9 +97,6 @@ class Talkers:
     async def _await_call(self, message: Message, fits: Callable[[Call], bool], what: str) -> None:
         # On a loaded machine a run can lapse by itself.
         await until(
-            lambda: (
-                any(call.name == message.name and fits(call) for call in self._evidence.calls)
-                or self._evidence.has_ending(message)
-            ),
+            lambda: any(map(fits, self._evidence.calls_about(message))) or self._evidence.has_ending(message),
             f"{what} for {message.name}",
         )

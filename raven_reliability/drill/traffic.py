@@ -2,25 +2,28 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from random import Random
 
-from raven_reliability.client import Attachment, Client, File, Refused, TurnStatus
+from raven_reliability.client import Attachment, Client, File, Refused
 from raven_reliability.drill import files
-from raven_reliability.drill.evidence import EFFECTS, SAFE, STEPS, TYPED_CHOICE, Ack, Evidence, Message
+from raven_reliability.drill.evidence import EFFECTS, SAFE, STEPS, TYPED_CHOICE, Ack, Evidence, Message, is_settled
+from raven_reliability.drill.lanes import in_lanes
 from raven_reliability.drill.nodes import Node
-from raven_reliability.drill.waiting import within_time_limit
+from raven_reliability.drill.waiting import CannotContinue, until, within_time_limit
 
 TURNS_PER_CONVERSATION = 12
-MESSAGES_PER_FILE = 5
+CONVERSATIONS_AT_ONCE = 300
+MESSAGES_PER_FILE, MOST_FILES = 5, 100
 RACING, REDELIVERED = 0.1, 0.2
 RUN_SECONDS = (0, 0, 0.1, 0.5)  # the last is long enough for a placeholder
 FAIL_OVER_SECONDS = 3
 
 
 class Traffic:
-    def __init__(self, clients: dict[Node, Client], acks: list[Ack]) -> None:
-        self._clients, self._acks = clients, acks
+    def __init__(self, clients: dict[Node, Client], evidence: Evidence) -> None:
+        self._clients, self._evidence = clients, evidence
         self._tries = count()
         self._last_node: dict[str, Node] = {}
 
@@ -39,26 +42,31 @@ class Traffic:
                         status = await client.accept(
                             message.channel, message.conversation, name, text, attachments=sent, context=context
                         )
-        self._acks.append(Ack(message, status["id"]))
+        self._evidence.acks.append(Ack(message, status["id"]))
 
     async def flow(self, seed: int, turns: int, seconds: float) -> None:
-        chats = max(3, turns // TURNS_PER_CONVERSATION)
-        async with asyncio.TaskGroup() as group:
-            for chat in range(chats):
-                # The channels use the same conversation ids, which must not mix.
-                channel, conversation = (SAFE, EFFECTS, STEPS)[chat % 3], f"chat{chat // 3}"
-                messages = [
-                    Message(f"m{number}", channel, conversation, has_file=number % MESSAGES_PER_FILE == 0)
-                    for number in range(chat, turns, chats)
-                ]
-                group.create_task(self._converse(Random(f"traffic {seed} {chat}"), messages, seconds))
+        chats, per_file = max(3, turns // TURNS_PER_CONVERSATION), max(MESSAGES_PER_FILE, turns // MOST_FILES)
 
-    async def keep_downloading(self, evidence: Evidence, done: asyncio.Event) -> None:
+        async def converse(chat: int, seconds: float) -> None:
+            # The channels use the same conversation ids, which must not mix.
+            channel, conversation = (SAFE, EFFECTS, STEPS)[chat % 3], f"chat{chat // 3}"
+            messages = [
+                Message(f"m{number}", channel, conversation, has_file=number % per_file == 0)
+                for number in range(chat, turns, chats)
+            ]
+            await self._converse(Random(f"traffic {seed} {chat}"), messages, seconds)
+            if chat + CONVERSATIONS_AT_ONCE < chats:  # or a backlog would grow, and hold up the scene of each fault
+                with suppress(CannotContinue):  # the judge will miss it
+                    await until(partial(self._evidence.has_ending, messages[-1]), "an ending", every=0.5)
+
+        await in_lanes(converse, chats, CONVERSATIONS_AT_ONCE, seconds)
+
+    async def keep_downloading(self, done: asyncio.Event) -> None:
         """Each file as soon as the channel hears of it, so that faults strike downloads too."""
-        looked_at = 0
+        evidence, looked_at = self._evidence, 0
         while looked_at < len(evidence.calls) or not done.is_set():
             new, looked_at = evidence.calls[looked_at:], len(evidence.calls)
-            for file_id in {file_id for call in new for file_id in call.file_ids} - evidence.digests.keys():
+            for file_id in {file_id for call in new for file_id in call.file_ids if file_id not in evidence.digests}:
                 with suppress(Refused):  # the judge will miss it
                     evidence.digests[file_id] = files.digest(await self._download(file_id))
             await asyncio.sleep(0.05)
@@ -70,15 +78,17 @@ class Traffic:
                     async with asyncio.timeout(FAIL_OVER_SECONDS if len(self._clients) > 1 else None):
                         return b"".join([piece async for piece in self._route(file_id).stream({"id": file_id})])
 
-    async def statuses(self) -> dict[str, TurnStatus]:
-        found: dict[str, TurnStatus] = {}
-        after = ""
+    async def read_statuses(self) -> None:
+        """The newest first, and as far back as any was unsettled at the last reading."""
+        known, after = self._evidence.statuses, ""
+        wanted = {ack.turn_id for ack in self._evidence.acks} - {pk for pk, one in known.items() if is_settled(one)}
         while True:
             async with within_time_limit("the turns' statuses"):
                 page = await self._route("statuses").call("GET", f"/turns?limit=1000{after}")
-            found |= {status["id"]: status for status in page["items"]}
-            if not page["next"]:
-                return found
+            known |= {status["id"]: status for status in page["items"]}
+            wanted.difference_update(status["id"] for status in page["items"])
+            if not (page["next"] and wanted):
+                return
             after = f"&after={page['next']}"
 
     def _route(self, name: str) -> Client:

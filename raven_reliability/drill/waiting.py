@@ -20,7 +20,7 @@ async def within_time_limit(what: str) -> AsyncIterator[None]:
         raise CannotContinue(f"Waited {TIME_LIMIT_SECONDS} s in vain for {what}.") from None
 
 
-async def until(condition: Callable[[], object], what: str) -> None:
+async def until(condition: Callable[[], object], what: str, every: float = 0.05) -> None:
     async with within_time_limit(what):
         while not condition():
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(every)
