@@ -137,3 +137,23 @@ EXCHANGES = Query(
     """
     )
 )
+
+# For the sweep, which mostly has nothing to do. Building its queries would be half of what an idle worker costs.
+
+ANY_TO_SWEEP = Query(
+    lambda d: (
+        """
+        SELECT EXISTS (SELECT 1 FROM turns_agenthold)
+        OR EXISTS (SELECT 1 FROM turns_turn WHERE phase = 'held')
+        OR EXISTS (SELECT 1 FROM turns_turn WHERE deadline_at <= :now)
+        OR EXISTS (SELECT 1 FROM turns_lease WHERE expires_at <= :now)
+        OR EXISTS (SELECT 1 FROM outbox_attempt WHERE expires_at <= :now)
+        OR EXISTS (SELECT 1 FROM outbox_message WHERE signs_seen IS NOT NULL)
+        OR EXISTS (
+            SELECT 1 FROM outbox_channel
+            WHERE (SELECT min(queued_at) FROM outbox_message
+                   WHERE channel_id = outbox_channel.id AND queued_at IS NOT NULL) <= :queued_by
+        )
+    """
+    )
+)

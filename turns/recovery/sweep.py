@@ -19,6 +19,7 @@ from outbox.sending.resending import take_signs, with_a_sign
 from turns.lifecycle import agent_holds
 from turns.lifecycle.leases import open_leases
 from turns.models import BackupStamp
+from turns.queries import ANY_TO_SWEEP
 from turns.recovery import hosts
 from turns.recovery.heartbeats import Role, last_seen, pull_agents
 from turns.recovery.verdicts import expire, expired_leases, overdue_turns, recover
@@ -31,6 +32,9 @@ unmovable = SetAside()
 
 def sweep(now: datetime) -> int:
     """Deal with up to a batch of each kind, the longest overdue first. Returns how many rows were tried."""
+    patience = min((one.give_up_after_seconds for one in settings.CHANNELS.values()), default=0)
+    if not ANY_TO_SWEEP(now=now, queued_by=clock.after(now, -patience))[0][0]:
+        return 0
     if BackupStamp.objects.exists():  # its rows are out of date: "never started" could be untrue
         return 0
     # A claim made through the API has lapsed only if the API was there to renew it.
