@@ -30,6 +30,7 @@ class Batch:
 
     def __init__(self, prepared: dict[Hashable, Any], skip_locked: bool) -> None:
         self._prepared, self._skip_locked = prepared, skip_locked
+        self.wakes_others = True  # a transition that leaves nobody new work clears it
         self._tracked: dict[type[Any], Tracked[Any]] = {}
         self._locked: set[str] = set()
         self._locked_channels: set[int] = set()
@@ -147,9 +148,14 @@ class Batch:
         for row in self._write():
             self._tracked[type(row)].note_stored(row)
 
-    def close(self) -> None:
+    def reconcile(self) -> None:
+        """Make the calls that were left for `before_write`."""
         for reconciler, ids in self._before_write.items():
             reconciler(self, ids)
+        self._before_write.clear()
+
+    def close(self) -> None:
+        self.reconcile()
         self._write()
         for reconciler, ids in self._after_write.items():
             reconciler(self, ids)
@@ -168,7 +174,7 @@ class Batch:
                 (added[model] if names is None else changed[model, names]).append(row)
                 written.append(row)
         if written:
-            writing.write(changed, added)
+            writing.write(changed, added, announce=self.wakes_others)
         return written
 
     def _log(self) -> None:

@@ -58,6 +58,9 @@ MAKE_FIRST_MESSAGES_DUE = Query(
     """
     )
 )
+WITH_QUEUED_MESSAGES = Query(
+    lambda d: f"SELECT conversation_id FROM outbox_message WHERE id {first_in_queues(d, 'outbox_message')}"
+)
 READY_CHANNELS = Select(
     Channel,
     lambda d: (

@@ -64,14 +64,18 @@ def use_for_hot_paths() -> None:
 
 def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     database = connections[DEFAULT_DB_ALIAS]
-    with database.cursor() as cursor:
-        if database.vendor == "sqlite":
+    if database.connection is None:
+        database.ensure_connection()
+    # `database.cursor()` would cost a third of a small statement. On PostgreSQL, it also quotes each value into the
+    # text, and reads results as text.
+    wrap: Callable[[Any], Any] = database.make_debug_cursor if database.queries_logged else database.make_cursor
+    if database.vendor == "sqlite":
+        with wrap(database.create_cursor()) as cursor:
             cursor.execute(statement, [sqlite_value(value) for value in values])
             return list(cursor.fetchall())
-        # Django's own cursor quotes each value into the text, and reads results as text.
-        cursor.cursor = _BinaryCursor(database.connection)
-        cursor.execute(statement, [_array(value) if isinstance(value, list) else value for value in values])
-        return cursor.fetchall() if cursor.rownumber is not None else []
+    binary = _BinaryCursor(database.connection)
+    wrap(binary).execute(statement, [_array(value) if isinstance(value, list) else value for value in values])
+    return binary.fetchall() if binary.rownumber is not None else []
 
 
 def _array(ids: list[str]) -> str:

@@ -17,8 +17,8 @@ Rows = Sequence[models.Model]
 Updates = list[tuple[Table, Names, Rows]]
 
 
-def write(changed: Mapping[tuple[Table, Names], Rows], added: Mapping[Table, Rows]) -> None:
-    """Update the named columns of some rows, insert others, and tell whoever waits.
+def write(changed: Mapping[tuple[Table, Names], Rows], added: Mapping[Table, Rows], *, announce: bool) -> None:
+    """Update the named columns of some rows, insert others, and perhaps tell whoever waits.
 
     Rows that may leave a unique slot go first, so that a batch can close a lease and open the next.
     """
@@ -30,7 +30,7 @@ def write(changed: Mapping[tuple[Table, Names], Rows], added: Mapping[Table, Row
         others = [row for row in group if not takes_a_slot(row.__dict__)] if taking else group
         first += [(model, names, others)] if others else []
         second += [(model, names, taking)] if taking else []
-    (_write_sqlite if connection.vendor == "sqlite" else _write_postgresql)(first + second, added)
+    (_write_sqlite if connection.vendor == "sqlite" else _write_postgresql)(first + second, added, announce)
 
 
 @cache
@@ -44,21 +44,22 @@ def _slot_test(model: Table, names: Names) -> Callable[[dict[str, Any]], bool]:
     return lambda row: any((row[name] is None if how == "isnull" else row[name]) == value for name, how, value in tests)
 
 
-def _write_sqlite(updates: Updates, added: Mapping[Table, Rows]) -> None:
+def _write_sqlite(updates: Updates, added: Mapping[Table, Rows], announce: bool) -> None:
     for model, names, group in updates:
         _send_each(_sqlite_update(model, names), model, (*names, "id"), group)
     for model, group in added.items():
         _send_each(_sqlite_insert(model), model, columns(model), group)
-    transaction.on_commit(ring_doorbells)
+    if announce:
+        transaction.on_commit(ring_doorbells)
 
 
-def _write_postgresql(updates: Updates, added: Mapping[Table, Rows]) -> None:
+def _write_postgresql(updates: Updates, added: Mapping[Table, Rows], announce: bool) -> None:
     """One statement, since a round trip costs more than a row. Each part waits for the last, by counting its rows."""
     parts = [(_postgresql_update(model, names), _as_json((*names, "id"), group)) for model, names, group in updates]
     parts += [(_postgresql_insert(model), _as_json(columns(model), group)) for model, group in added.items()]
     waits = ["", *(f"AND (SELECT count(*) FROM part{number}) >= 0" for number in range(len(parts)))]
     writes = ", ".join(f"part{n} AS ({statement} {waits[n]} RETURNING 1)" for n, (statement, _) in enumerate(parts))
-    sql.run(f"WITH {writes} SELECT {ANNOUNCE}", *(records for _, records in parts))
+    sql.run(f"WITH {writes} SELECT {ANNOUNCE if announce else 1}", *(records for _, records in parts))
 
 
 @cache

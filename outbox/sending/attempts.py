@@ -46,6 +46,7 @@ def claim_sends(channel: Channel, holder: str, limit: int, now: datetime) -> lis
 
 @transition
 def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: str) -> list[Outgoing]:
+    batch.wakes_others = False
     locked = batch.lock({candidate.conversation_id for candidate in candidates}, skip_locked=True)
     channel = batch.channels[channel_id]
     if channel.held_at:
@@ -55,8 +56,26 @@ def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: s
     ids = [candidate.id for candidate in candidates if candidate.conversation_id in locked]
     batch.fetch(Message, ids)
     messages = [m for m in (batch.get(Message, pk) for pk in ids) if m.due_at and m.due_at <= batch.now]
+    return _open_all(batch, channel, messages, holder)
+
+
+def claim_added(batch: Batch, channel: Channel, holder: str, limit: int) -> list[Outgoing]:
+    """Claim the messages that this batch has put in empty queues, which saves them a commit. Call it last."""
+    batch.reconcile()
+    firsts: dict[str, Message] = {}
+    for message in batch.held(Message):
+        if message.place and message.channel_id == channel.id:
+            firsts.setdefault(message.conversation_id, message)
+    if not firsts or channel.paused or channel.held_at or throttled_types(channel, batch.now):
+        return []
+    for (conversation_id,) in queries.WITH_QUEUED_MESSAGES(conversation_ids=list(firsts)):
+        del firsts[conversation_id]
+    return _open_all(batch, channel, list(firsts.values())[:limit], holder) if firsts else []
+
+
+def _open_all(batch: Batch, channel: Channel, messages: list[Message], holder: str) -> list[Outgoing]:
     batch.fetch(DeliveryRecord, [message.delivery_id for message in messages])
-    messages = _let_through(batch, messages, locked)
+    messages = _let_through(batch, messages)
     if channel.transport.edits and channel.transport.reuses_placeholder:
         _take_placeholders(batch, messages)
     redrawing.begin(batch, messages)
@@ -65,9 +84,10 @@ def _claim(batch: Batch, channel_id: int, candidates: list[Candidate], holder: s
     return [_outgoing(batch, message, _open(batch, message, holder)) for message in messages]
 
 
-def _let_through(batch: Batch, messages: list[Message], conversation_ids: set[str]) -> list[Message]:
+def _let_through(batch: Batch, messages: list[Message]) -> list[Message]:
     """One send in flight per conversation, placeholders last, and none while it is held back."""
-    busy = {attempt.conversation_id for attempt in queries.POSTS_IN_FLIGHT(conversation_ids=list(conversation_ids))}
+    in_flight = queries.POSTS_IN_FLIGHT(conversation_ids=[message.conversation_id for message in messages])
+    busy = {attempt.conversation_id for attempt in in_flight}
     through = []
     for message in sorted(messages, key=lambda message: not message.is_ordered):
         resumes_at = batch.get(Conversation, message.conversation_id).resumes_at
@@ -127,6 +147,7 @@ def _start(batch: Batch, attempt: Attempt, message: Message) -> None:
 @transition
 def start_attempts(batch: Batch, ids: Sequence[str]) -> list[float | Skipped | None]:
     """An adapter is about to send. Returns the seconds that it has for each, or None where it must not send."""
+    batch.wakes_others = False
     attempts = {attempt.id: attempt for attempt in lock_attempts(batch, ids)}
     return [_start_unless_withdrawn(batch, attempts[pk]) if pk in attempts else SKIPPED for pk in ids]
 
@@ -141,6 +162,7 @@ def _start_unless_withdrawn(batch: Batch, attempt: Attempt) -> float | None:
     landed = message.sent_at and not attempt.is_redraw
     if not attempt.started_at and (landed or (withdrawn and message.type != MessageType.CLEANUP)):
         close_unsent(batch, attempt, "withdrawn")
+        batch.wakes_others = True
         return None
     # A repeat renews the time too: the adapter never heard the first answer, so its send begins only now.
     _start(batch, attempt, message)

@@ -8,6 +8,7 @@ from raven_reliability.client.connection import Client
 from raven_reliability.client.wire import Refused
 
 MAX_CLAIMS = 1000
+HEAD_START_SECONDS = 0.01
 
 
 class Source(NamedTuple):
@@ -28,6 +29,8 @@ async def serve_claims(client: Client, sources: Sequence[Source], concurrency: i
             if room := min(concurrency - len(running), MAX_CLAIMS):
                 claims = await client.claim(source.path, source.body | {"limit": room})
                 running |= {group.create_task(source.handle(claim)) for claim in claims}
+                if len(claims) < room:  # that was all, so the next poll would only get in the way of their first calls
+                    await asyncio.wait(running, timeout=HEAD_START_SECONDS)
             else:
                 await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
 

@@ -12,6 +12,7 @@ from django.conf import settings
 from django.db import connection
 
 from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.db.outages import OUTAGE, Locked
 from outbox.db.transitions import serving_many
 from outbox.db.wakeups import Sleeper
@@ -50,7 +51,7 @@ class Loop:
         presence.enter(self.heartbeat.name)  # before the first agent's process, which shares it
         self.sleeper, self.tasks, self.takeover = Sleeper(), Tasks(), Takeover()
         self.calls = Calls(self.sleeper.wake)
-        self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake)
+        self.runs = Runs(self.heartbeat.name, self.tasks, self.calls, self.sleeper.wake, self._send_at_once)
         self.sends = Sends(self.heartbeat.name, self.tasks, Streams(self.calls), self.sleeper.wake)
         self.fetches = Fetches(self.tasks, Streams(self.calls), self.sleeper.wake)
         self.listeners = Listeners(self.heartbeat.name, self.tasks, self.calls)
@@ -82,8 +83,8 @@ class Loop:
             duties = (
                 self._upkeep,
                 self._take_over,
+                self.sends.outcomes.commit,  # first, so that the next replies find their queues empty
                 self.runs.results.commit,
-                self.sends.outcomes.commit,
                 self.runs.verbs.commit,
                 self.gathering.results.commit,
                 self.fetches.results.commit,
@@ -182,6 +183,10 @@ class Loop:
             return _do_each(*(partial(one.claim, now) for one in (self.sends, self.gathering, self.fetches, self.runs)))
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
+
+    def _send_at_once(self, asked_at: float, batch: Batch) -> None:
+        if self._takes_work:
+            self.sends.claim_added(asked_at, batch)
 
     def _alert(self) -> bool:
         if not self._retiring and time.monotonic() >= self._next_alert_at:

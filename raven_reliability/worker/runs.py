@@ -15,6 +15,7 @@ from django.conf import settings
 from outbox.base.errors import Fenced
 from outbox.base.files import Files
 from outbox.db import clock
+from outbox.db.batch import Batch
 from outbox.db.isolation import BATCH_SIZE
 from outbox.files.streams import Streams
 from raven_reliability.worker.commits import READ_COST, Calls, Reports, Requests
@@ -38,10 +39,20 @@ UNSTORABLE = Failure("internal_error")
 
 
 class Runs:
-    def __init__(self, holder: str, tasks: Tasks, calls: Calls, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        holder: str,
+        tasks: Tasks,
+        calls: Calls,
+        wake: Callable[[], None],
+        on_finish: Callable[[float, Batch], None],
+    ) -> None:
+        """`on_finish` is called within each commit of results, with a monotonic time from before it began."""
         self.holder, self.tasks, self.calls = holder, tasks, calls
         self.held: set[str] = set()
-        self.results: Reports[tuple[str, Result]] = Reports(finish, self._finished, wake)
+        self.results: Reports[tuple[str, Result]] = Reports(
+            lambda results: finish(results, partial(on_finish, time.monotonic())), self._finished, wake
+        )
         self.verbs: Requests[tuple[str, AnyVerb]] = Requests(perform, wake)
         self.news, self.drafts = News(), Drafts(lambda lease_id, draft: self.verbs.ask((lease_id, draft)))
         self._left_to_lapse: set[str] = set()

@@ -8,10 +8,13 @@ from functools import partial
 
 from aiohttp import ClientSession
 from django.conf import settings
+from django.db import transaction
 
 from outbox.base.files import Files
+from outbox.db.batch import Batch
+from outbox.models import Channel, Message
 from outbox.sending import uploads
-from outbox.sending.attempts import REPORT_SECONDS, claim_sends, ready_channels
+from outbox.sending.attempts import REPORT_SECONDS, claim_added, claim_sends, ready_channels
 from outbox.sending.calls import make_attempt
 from outbox.sending.outcomes import record_outcomes
 from outbox.transport import Outcome, Outgoing, Transport
@@ -28,25 +31,42 @@ class Sends:
     def __init__(self, holder: str, tasks: Tasks, files: Files, wake: Callable[[], None]) -> None:
         self.holder, self.tasks, self.files = holder, tasks, files
         self._uploading: set[str] = set()
+        self._backed_up: set[int] = set()  # the channels that had more due than we had room for
         self.in_flight: dict[str, tuple[str, float]] = {}
         self.outcomes: Reports[tuple[str, Outcome]] = Reports(
             record_outcomes, lambda report, _: self._forget(report[0]), wake
         )
 
     def claim(self, now: datetime) -> bool:
-        claimed = False
+        claimed, self._backed_up = False, set()
         for channel in ready_channels(now):
-            transport, asked_at = settings.CHANNELS.get(channel.name), time.monotonic()
-            busy = sum(name == channel.name and asked_at - at < SLOW_SECONDS for name, at in self.in_flight.values())
-            if transport and not transport.pulled and busy < SENDS_AT_ONCE:
-                messages = claim_sends(channel, self.holder, SENDS_AT_ONCE - busy, now)
-                if transport.context_is_credential:
-                    messages = [replace(m, context=newest_context(channel, m.conversation)) for m in messages]
-                self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
-                self._uploading.update(message.attempt_id for message in messages if message.file)
-                self.tasks.start({m.attempt_id: partial(self._send, transport, m, asked_at) for m in messages})
-                claimed |= bool(messages)
+            asked_at, room = time.monotonic(), self._room(channel)
+            messages = claim_sends(channel, self.holder, room, now) if room > 0 else []
+            self._start(channel, messages, asked_at)
+            claimed |= bool(messages)
+            if len(messages) >= room:
+                self._backed_up.add(channel.id)
         return claimed
+
+    def claim_added(self, asked_at: float, batch: Batch) -> None:
+        """Within the commit that queues them, unless they would pass others that wait for room."""
+        for pk in {message.channel_id for message in batch.held(Message)} - self._backed_up:
+            if (room := self._room(channel := batch.channels[pk])) > 0:
+                messages = claim_added(batch, channel, self.holder, room)
+                transaction.on_commit(partial(self._start, channel, messages, asked_at))
+
+    def _room(self, channel: Channel) -> int:
+        if channel.name not in settings.CHANNELS or channel.transport.pulled:
+            return 0
+        slow_since = time.monotonic() - SLOW_SECONDS
+        return SENDS_AT_ONCE - sum(name == channel.name and at > slow_since for name, at in self.in_flight.values())
+
+    def _start(self, channel: Channel, messages: list[Outgoing], asked_at: float) -> None:
+        if messages and channel.transport.context_is_credential:
+            messages = [replace(m, context=newest_context(channel, m.conversation)) for m in messages]
+        self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
+        self._uploading.update(message.attempt_id for message in messages if message.file)
+        self.tasks.start({m.attempt_id: partial(self._send, channel.transport, m, asked_at) for m in messages})
 
     def keep(self, now: datetime) -> None:
         if self._uploading:

@@ -12,7 +12,7 @@ from outbox.db.isolation import BATCH_CHARACTERS
 from outbox.db.transitions import transition
 from outbox.messages.drafts import show_working
 from outbox.messages.progress import show_progress
-from outbox.models import Conversation
+from outbox.models import Conversation, Message
 from turns import queries
 from turns.lifecycle import fair_order, merging, questions
 from turns.lifecycle.journal import journal_of, rewind
@@ -62,6 +62,8 @@ def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -
         if room > 0 and _still_due(batch, turn) and (burst := _finished_burst(batch, turn)) is not None:
             runs.append(_lease(batch, turn, holder, burst))
             room -= len(runs[-1].text)
+    batch.reconcile()
+    batch.wakes_others = bool(batch.held(Message))  # such as a placeholder that now says more
     return runs
 
 

@@ -1,7 +1,7 @@
 """Take what a lease's holder reports. A holder that has been replaced is refused."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
@@ -33,10 +33,17 @@ class Words(Strict):
 
 
 @transition
-def finish(batch: Batch, results: Sequence[tuple[str, Result]]) -> list[bool | Skipped]:
-    """Close each lease with its result. False where it has already ended another way. Replaying is harmless."""
+def finish(
+    batch: Batch, results: Sequence[tuple[str, Result]], then: Callable[[Batch], None] = lambda _: None
+) -> list[bool | Skipped]:
+    """Close each lease with its result. False where it has already ended another way. Replaying is harmless.
+
+    `then` is called last, within the same commit.
+    """
     held = {lease.id: (lease, turn) for lease, turn in lock_leases(batch, [lease_id for lease_id, _ in results])}
-    return [_take(batch, *held[lease_id], result) if lease_id in held else SKIPPED for lease_id, result in results]
+    taken = [_take(batch, *held[lease_id], result) if lease_id in held else SKIPPED for lease_id, result in results]
+    then(batch)
+    return taken
 
 
 def _take(batch: Batch, lease: Lease, turn: Turn, result: Result) -> bool:
