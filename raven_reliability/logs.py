@@ -50,18 +50,22 @@ def configure(level: str, format: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Redacting(as_json=format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger(OURS).setLevel(level.upper())
+    set_level(level)
     logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info))  # not every 4xx
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # its report of a failed write would bypass our formatter
 
 
+def set_level(level: str) -> None:
+    logging.getLogger(OURS).setLevel(level.upper())
+
+
+def report_uncaught(error: BaseException | None) -> None:
+    """Python's own report would print its text."""
+    logging.getLogger(OURS).error("uncaught", exc_info=error)
+
+
 def catch_the_uncaught() -> None:
-    """Python's own report of an uncaught exception would print its text."""
-
-    def report(error: BaseException | None) -> None:
-        logging.getLogger(OURS).error("uncaught", exc_info=error)
-
-    sys.excepthook = lambda _, error, __: report(error)
-    sys.unraisablehook = lambda details: report(details.exc_value)
-    threading.excepthook = lambda details: report(details.exc_value)
+    sys.excepthook = lambda _, error, __: report_uncaught(error)
+    sys.unraisablehook = lambda details: report_uncaught(details.exc_value)
+    threading.excepthook = lambda details: report_uncaught(details.exc_value)

@@ -13,10 +13,9 @@ from raven_reliability.databases import postgresql, sqlite
 
 HOME = home.location()
 CONFIG_PATH = HOME / "config.toml"
-CONFIG_SOURCE = loading.read(CONFIG_PATH)
+# `serve` gives its processes the source that it checked, so that a restarted one never meets a half-made edit.
+CONFIG_SOURCE: loading.Source = globals().get("CONFIG_SOURCE") or loading.read(CONFIG_PATH)
 CONFIG = loading.load(CONFIG_PATH, CONFIG_SOURCE)
-# "web" or "workers" in the processes that `serve` starts.
-ROLE = os.environ.get("RAVEN_RELIABILITY_ROLE")
 
 # What `turns` and `outbox` know of the configuration.
 AGENTS = CONFIG.agents
@@ -33,7 +32,7 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = {
-    "default": postgresql.settings(url, pooled=ROLE == "web")
+    "default": postgresql.settings(url)
     if (url := os.environ.get("DATABASE_URL"))
     else sqlite.settings(HOME / "db.sqlite3")
 }
@@ -101,6 +100,8 @@ LOGIN_REDIRECT_URL = "/admin/"
 CSRF_FAILURE_VIEW = "raven_reliability.web.errors.stale_form"
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", CONFIG.server.bind.rpartition(":")[0]]
+CSRF_TRUSTED_ORIGINS: list[str] = []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = False
 if CONFIG.server.public_url:
     _public = URL(CONFIG.server.public_url)
     ALLOWED_HOSTS.append(_public.host_subcomponent or "")
@@ -110,7 +111,7 @@ elif CONFIG.server.host in EVERY_ADDRESS:
     ALLOWED_HOSTS = ["*"]
 
 LOGGING_CONFIG = None
-logs.configure(CONFIG.server.log_level if ROLE else "warning", CONFIG.server.log_format)
+logs.configure("warning", CONFIG.server.log_format)
 
 # Each value avoids a trap of django-q2's; docs/architecture.md lists them.
 Q_CLUSTER = {

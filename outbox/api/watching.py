@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Protocol
 
+from django.db import connection
+
 from outbox.db import clock
 from outbox.db.sql import use_for_hot_paths
 from outbox.db.wakeups import Sleeper
@@ -62,7 +64,7 @@ class Watcher:
                         room.look(now)
             except Exception:
                 log.exception("longpoll.failed")
-                sleeper.hang_up()
+                connection.close()
                 time.sleep(1)
             rested_at = max(rested_at, time.monotonic() - LOOKS_WITHOUT_REST * REST_SECONDS) + REST_SECONDS
             time.sleep(max(rested_at - time.monotonic(), 0))

@@ -8,7 +8,7 @@ from enum import Enum
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from django.db import OperationalError, connection, transaction
+from django.db import OperationalError, transaction
 
 from outbox.db.batch import Batch, Unprepared
 from outbox.db.outages import Locked, met_a_lock
@@ -62,7 +62,5 @@ def transition(change: Callable[Concatenate[Batch, Arguments], Result]) -> Calla
                     raise
                 if _serving_many.get() or time.monotonic() - began > PATIENCE_SECONDS:
                     raise Locked from error.__cause__
-                if getattr(connection, "pool", None):
-                    connection.close()  # or those who wait for one row would use up the pool
 
     return run

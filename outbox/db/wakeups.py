@@ -1,9 +1,11 @@
 """Hints that another process has committed something. They only save time: whoever waits also looks periodically."""
 
+import os
 import select
 import socket
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -12,7 +14,7 @@ from django.db import connection
 from outbox.ids import digest
 
 TOPIC = "raven_reliability"
-ANNOUNCE = f"pg_notify('{TOPIC}', '')"  # part of every write of a transition
+ANNOUNCE = f"pg_notify('{TOPIC}', '')"  # part of a transition's write
 # On SQLite each commit moves `data_version`, which has to be polled. A datagram to a doorbell cuts the wait short.
 SQLITE_POLL_SECONDS = 0.05
 DOORBELLS = 4  # for a worker and a web process, and their successors in a reload
@@ -34,21 +36,10 @@ class Sleeper:
             self._writer.send(b".")
 
     def close(self) -> None:
-        self.hang_up()
+        connection.close()
         self._reader.close()
         self._writer.close()
         self._doorbell.close()
-
-    def hang_up(self) -> None:
-        """Close the thread's connection. It may go back to a pool, which would log one that is really closed."""
-        raw, self._listening_on = self._listening_on, None
-        if raw and raw is connection.connection:
-            raw.remove_notify_handler(self._on_notice)
-            try:
-                raw.execute(f"UNLISTEN {TOPIC}")
-            except psycopg.Error:
-                raw.close()
-        connection.close()
 
     def wait(self, seconds: float) -> bool:
         """Return whether another connection committed."""
@@ -105,7 +96,7 @@ class Sleeper:
 def ring_doorbells() -> None:
     for address in _doorbells():
         with suppress(OSError):  # nobody has it, or it has been rung often enough
-            _ringer.sendto(b".", address)
+            _ringer(os.getpid()).sendto(b".", address)
 
 
 def _doorbells() -> list[str]:
@@ -120,4 +111,7 @@ def _new_bell() -> socket.socket:
     return bell
 
 
-_ringer = _new_bell()
+@cache
+def _ringer(pid: int) -> socket.socket:
+    """One for each process, since a fork of `serve` lets go of what it inherits."""
+    return _new_bell()

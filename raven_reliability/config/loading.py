@@ -1,13 +1,12 @@
 """Read config.toml. Every error names its key and its fix, and none quotes a value."""
 
 import difflib
-import json
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -28,9 +27,6 @@ from raven_reliability.errors import SetupError
 from turns.notices import Notices
 
 Problems = list[tuple[str, str]]
-
-# A descriptor of the `Source` as `serve` checked it, so that a restarted process never meets a half-made edit.
-COPY_VARIABLE = "RAVEN_RELIABILITY_CONFIG_COPY"
 
 SINGLE_TABLES: dict[str, type[Section]] = {
     "server": Server,
@@ -63,19 +59,9 @@ class Source:
     secrets: dict[str, str] = field(default_factory=dict)  # the files that it names, filled in by `load`
     bind: str = ""  # from `serve --bind`, in place of the text's
 
-    def encode(self) -> bytes:
-        return json.dumps(vars(self)).encode()
-
-    @classmethod
-    def decode(cls, data: bytes) -> Self:
-        return cls(**json.loads(data))
-
 
 def read(path: Path) -> Source:
     try:
-        if copy := os.environ.pop(COPY_VARIABLE, None):
-            with open(int(copy), "rb") as file:
-                return Source.decode(file.read())
         return Source(path.read_text(encoding="utf-8-sig") if os.path.lexists(path) else "")
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8; save it with that encoding") from None

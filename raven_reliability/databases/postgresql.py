@@ -17,7 +17,6 @@ from raven_reliability.errors import SetupError
 CONNECT_SECONDS = 5
 # How long a frozen process can hold its locks.
 IDLE_IN_TRANSACTION_SECONDS = 8
-WEB_CONNECTIONS = 12
 
 SESSION = {
     "lock_timeout": "200ms",  # short, since waiting blocks a thread. Callers that can wait try again
@@ -39,7 +38,7 @@ HOT_PATHS = {
 }
 # Not as start-up `options`, which PgBouncer refuses. What the URL's own `options` set has the source "client".
 SET_SESSION = """
-    SELECT set_config(name, coalesce(value, reset_val), false)
+    SELECT set_config(name, value, false)
     FROM unnest(%s::text[], %s::text[]) AS wanted (name, value) JOIN pg_settings USING (name) WHERE source <> 'client'
 """
 # libpq gives a failed connection no code, and its text can quote a piece of a mistyped password.
@@ -53,8 +52,8 @@ CAUSES = {
 }
 
 
-def settings(url: str, *, pooled: bool) -> dict[str, Any]:
-    """Only the web process pools: a pool does not survive the forks of a cluster."""
+def settings(url: str) -> dict[str, Any]:
+    """Each thread keeps a connection of its own."""
     try:
         given = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
     except psycopg.ProgrammingError:
@@ -71,16 +70,12 @@ def settings(url: str, *, pooled: bool) -> dict[str, Any]:
     }
     if "," in str(given.get("host")):
         options["target_session_attrs"] = "read-write"  # or we would settle on a standby that is listed first
-    if pooled:
-        # The pool's own back-off would go on for minutes after the server is back.
-        options["pool"] = {"min_size": 2, "max_size": WEB_CONNECTIONS, "timeout": 5, "reconnect_timeout": 1}
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": given.pop("dbname"),
         **{key.upper(): given.pop(key, "") for key in ("user", "password", "host", "port")},
         "OPTIONS": options | given,
-        "CONN_MAX_AGE": 0 if pooled else None,
-        "CONN_HEALTH_CHECKS": True,
+        "CONN_MAX_AGE": None,
     }
 
 
@@ -90,16 +85,14 @@ def cause_of(error: Exception) -> str:
 
 
 def install(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    """Django calls this for each new connection, and each time that it takes one from the pool."""
+    """Django calls this for each new connection."""
     if connection.vendor != "postgresql":
         return
     if _name_errors not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _name_errors)
-    if vars(raw := connection.connection).get("is_hot") != this_thread.is_hot:
-        wanted = SESSION | (HOT_PATHS if this_thread.is_hot else dict.fromkeys(HOT_PATHS))
-        with connection.wrap_database_errors:
-            raw.execute(SET_SESSION, [list(wanted), list(wanted.values())])
-        raw.is_hot = this_thread.is_hot
+    wanted = SESSION | (HOT_PATHS if this_thread.is_hot else {})
+    with connection.wrap_database_errors:
+        connection.connection.execute(SET_SESSION, [list(wanted), list(wanted.values())])
 
 
 def _name_errors(execute: Callable[..., Any], statement: str, values: Any, many: bool, context: dict[str, Any]) -> Any:

@@ -8,6 +8,7 @@ import json
 import logging
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -22,7 +23,7 @@ from raven_reliability.config.schema import Config
 from raven_reliability.errors import SetupError
 from raven_reliability.serving import control, startup
 from raven_reliability.serving.cues import Cue
-from raven_reliability.serving.service import PYTHON, Generation, Service
+from raven_reliability.serving.service import Generation, Service
 from raven_reliability.serving.supervisor import START_SECONDS
 from turns.operations import orphans
 
@@ -98,7 +99,7 @@ def _reload(service: Service, release: str) -> Steps:
 
 def _checked_source(release: str) -> Generator[None, None, Source]:
     with tempfile.TemporaryFile() as file:
-        command = [*PYTHON, "raven_reliability.serving.check", str(file.fileno())]
+        command = [sys.executable, "-P", "-m", "raven_reliability.serving.check", str(file.fileno())]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[file.fileno()]) as check:
             try:
                 yield from _wait(lambda: check.poll() is not None, CHECK_SECONDS)

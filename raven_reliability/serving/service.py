@@ -1,32 +1,19 @@
 """The processes of one `serve`. Each configuration has a generation of them, and one generation takes new work."""
 
 import shutil
-import socket
-import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from raven_reliability.config.loading import Source
 from raven_reliability.config.schema import Config
 from raven_reliability.serving.cues import Cue
+from raven_reliability.serving.halves import Halves
 from raven_reliability.serving.supervisor import Child
 
-PYTHON = [sys.executable, "-P", "-m"]
 HAND_OVER_SECONDS = 8  # for a worker's last commit, after its drain
 LAST_REQUESTS_SECONDS = 2
-
-Halves = dict[str, tuple[list[str], tuple[int, ...]]]  # by role, a command and the descriptors that it inherits
-
-
-def workers_half(claim: tuple[int, ...]) -> Halves:
-    return {"workers": ([*PYTHON, "raven_reliability.worker"], claim)}
-
-
-def web_half(listener: socket.socket) -> Halves:
-    """`serve` keeps the port open, and a queue through which one web process passes connections to the next."""
-    descriptors = tuple(one.detach() for one in (listener, *socket.socketpair()))
-    return {"web": ([*PYTHON, "raven_reliability.web", *map(str, descriptors)], descriptors)}
 
 
 class Generation:
@@ -34,8 +21,8 @@ class Generation:
         self.source, self.config = source, config
         self._folder = Path(tempfile.mkdtemp(prefix="raven-reliability-"))
         self.children = {
-            role: Child(role, command, self._folder, source.encode(), descriptors)
-            for role, (command, descriptors) in halves.items()
+            role: Child(role, partial(half.run, source), self._folder, half.descriptors)
+            for role, half in halves.items()
         }
 
     @property

@@ -4,16 +4,17 @@ import logging
 import os
 import signal
 import subprocess
-import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
+from typing import NamedTuple
 
 from outbox.base.backoff import Backoff
-from raven_reliability.config import loading
 from raven_reliability.serving import cues, vitals
 from raven_reliability.serving.cues import Cue
+from raven_reliability.serving.forking import Fork
 
 log = logging.getLogger("raven_reliability.serve")
 
@@ -25,15 +26,17 @@ BETWEEN_STARTS = Backoff(1, 5, jitter=0)
 GUARD = ["/bin/sh", "-c", 'trap "" TERM INT HUP PIPE; read -r _; rm -rf -- "$0" 2>/dev/null; kill -9 0']
 
 
-class Child:
-    """A command in a process group of its own."""
+class _Processes(NamedTuple):
+    leader: Fork
+    guard: subprocess.Popen[bytes]
 
-    def __init__(
-        self, role: str, command: list[str], folder: Path, config: bytes, keep_open: tuple[int, ...] = ()
-    ) -> None:
-        self.role, self.command, self.folder, self.keep_open = role, command, folder / role, keep_open
-        self._config = config
-        self._processes: tuple[subprocess.Popen[bytes], ...] = ()
+
+class Child:
+    """A function, called in a process group of its own."""
+
+    def __init__(self, role: str, main: Callable[[], object], folder: Path, keep_open: tuple[int, ...] = ()) -> None:
+        self.role, self.main, self.folder, self.keep_open = role, main, folder / role, keep_open
+        self._processes: _Processes | None = None
         self._signs: dict[int, tuple[int, float]] = {}  # each process's last sign of life, and when we saw it change
         self._started_at = self._next_start_at = 0.0
         self._failed_starts = 0
@@ -86,14 +89,14 @@ class Child:
 
     def terminate(self) -> None:
         # Not the whole group, which may hold the subprocesses of runs that are about to be drained.
-        for pid in [self._processes[0].pid, *self._living()] if self._processes else ():
+        for pid in [self._processes.leader.pid, *self._living()] if self._processes else ():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
     def await_exit(self, until: float) -> None:
         """Wait for the processes to exit, then kill whatever remains."""
         while self._processes and self._living() and time.monotonic() < until:
-            self._processes[0].poll()  # or it would count as living
+            self._processes.leader.has_ended()  # or it would count as living
             time.sleep(0.05)
         self.kill()
 
@@ -102,11 +105,11 @@ class Child:
             leader, guard = self._processes
             with suppress(ProcessLookupError):
                 os.killpg(guard.pid, signal.SIGKILL)
-            leader.wait()
+            leader.has_ended(wait=True)
             guard.communicate()
         if self._cue_pipe:
             self._cue_pipe.close()
-        self._processes, self._signs, self._cue_pipe = (), {}, None
+        self._processes, self._signs, self._cue_pipe = None, {}, None
         for file in self.folder.glob("*"):
             file.unlink(missing_ok=True)
 
@@ -114,7 +117,6 @@ class Child:
         try:
             for folder in (self.folder.parent, self.folder):  # a cleaner of temporary files may have been here
                 folder.mkdir(mode=0o700, exist_ok=True)
-            copy = _nameless_file(self._config)
         except OSError as error:  # a full disk must not take the other half of the service down too
             log.warning("serve.cannot_start", extra={"fields": {"process": self.role, "cause": error.strerror}})
             self.failure, self._next_start_at = error.strerror, time.monotonic() + BETWEEN_STARTS.longest
@@ -122,37 +124,31 @@ class Child:
         theirs, ours = os.pipe()
         self._cue_pipe = FileIO(ours, "w")
         self.give(self._cue)
-        environment = os.environ | {
-            "RAVEN_RELIABILITY_ROLE": self.role,
-            vitals.FOLDER_VARIABLE: str(self.folder),
-            loading.COPY_VARIABLE: str(copy),
-            cues.VARIABLE: str(theirs),
-        }
-        # The guard comes first and leads the group, so there is no moment at which the command is unguarded.
+
+        def main() -> None:
+            os.environ.update({vitals.FOLDER_VARIABLE: str(self.folder), cues.VARIABLE: str(theirs)})
+            self.main()
+
+        # The guard comes first and leads the group, so there is no moment at which the process is unguarded.
         guard = subprocess.Popen([*GUARD, self.folder.parent], stdin=subprocess.PIPE, process_group=0)
-        leader = subprocess.Popen(
-            self.command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            process_group=guard.pid,
-            pass_fds=[theirs, copy, *self.keep_open],
-        )
+        leader = Fork(main, f"raven-{self.role}", guard.pid, [theirs, *self.keep_open])
         os.close(theirs)
-        os.close(copy)
-        self._processes, self._started_at = (leader, guard), time.monotonic()
+        self._processes, self._started_at = _Processes(leader, guard), time.monotonic()
 
     def _living(self) -> dict[int, int]:
+        assert self._processes
         living = {}
         for pid, sign in vitals.read(self.folder).items():
             with suppress(ProcessLookupError):
-                if os.getpgid(pid) == self._processes[1].pid:  # a dead process's id may be someone else's by now
+                if os.getpgid(pid) == self._processes.guard.pid:  # a dead one's id may be someone else's by now
                     living[pid] = sign
                     continue
             (self.folder / str(pid)).unlink(missing_ok=True)
         return living
 
     def _reason_to_restart(self) -> str | None:
-        if any(process.poll() is not None for process in self._processes):
+        assert self._processes
+        if self._processes.leader.has_ended() or self._processes.guard.poll() is not None:
             return "exited"
         now = time.monotonic()
         living = self._living()
@@ -164,11 +160,3 @@ class Child:
         if not self._signs:
             return "never_started" if now - self._started_at > START_SECONDS else None
         return "stalled" if now - min(seen_at for _, seen_at in self._signs.values()) > STALL_SECONDS else None
-
-
-def _nameless_file(content: bytes) -> int:
-    """The configuration holds secrets, and no crash may leave those in the temporary folder."""
-    with tempfile.TemporaryFile() as file:
-        file.write(content)
-        file.seek(0)
-        return os.dup(file.fileno())

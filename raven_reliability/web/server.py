@@ -22,7 +22,8 @@ from raven_reliability.web.views import Views
 from turns.recovery.heartbeats import OwnHeartbeat, Role
 
 # Separate threads, so that slow pages cannot keep a worker from renewing its lease.
-API_THREADS, PAGE_THREADS = 8, 4
+# With those of the heartbeat and of the long polls' watcher, they make 12 connections.
+API_THREADS, PAGE_THREADS = 6, 4
 BACKLOG = 4096
 LOOK_EVERY_SECONDS = 0.1
 SLOW_REQUEST_SECONDS = 2  # a reload waits no longer for a request, such as a download

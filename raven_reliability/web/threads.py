@@ -1,12 +1,13 @@
-"""A few threads for work that blocks."""
+"""A few threads for work that blocks. Each keeps a connection to the database, once it has needed one."""
 
 import asyncio
+import select
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import TypeVar
 
-from django.db import OperationalError, close_old_connections, connection
+from django.db import OperationalError, connection
 
 from outbox.db.outages import OUTAGE, Locked
 
@@ -31,7 +32,7 @@ class Threads:
             raise OperationalError("no thread came free") from error
         thread = self._idle.pop()  # the last one used: its caches are warm, SQLite's above all
         try:
-            return await asyncio.get_running_loop().run_in_executor(thread, _run_and_release, job)
+            return await asyncio.get_running_loop().run_in_executor(thread, _run_connected, job)
         except OUTAGE as error:
             self.cut_off |= not isinstance(error, Locked)
             raise
@@ -40,11 +41,23 @@ class Threads:
             self._free.release()
 
 
-def _run_and_release(job: Callable[[], Result]) -> Result:
+def _run_connected(job: Callable[[], Result]) -> Result:
+    if _has_been_ended():
+        connection.close()
     try:
         return job()
-    except OUTAGE:
-        connection.close()
+    except OUTAGE as error:
+        if not isinstance(error, Locked):
+            connection.close()
         raise
-    finally:
-        close_old_connections()  # gives a pooled connection back
+
+
+def _has_been_ended() -> bool:
+    """PostgreSQL says nothing on an idle connection, but for goodbye. So this needs no round trip."""
+    if connection.vendor != "postgresql" or not (raw := connection.connection):
+        return False
+    if raw.closed:
+        return True
+    poller = select.poll()
+    poller.register(raw, select.POLLIN)
+    return bool(poller.poll(0))

@@ -17,6 +17,7 @@ from django.db import connection
 from django.utils import timezone
 from django_q.brokers import Broker
 from django_q.cluster import Cluster
+from django_q.conf import Conf
 from django_q.signing import SignedPackage
 
 from outbox.db.sql import use_for_hot_paths
@@ -62,7 +63,6 @@ class Worker:
         vitals.show_life()  # before it looks at its cue: `serve` kills a retired cluster that shows none
         # A busy I/O thread would otherwise keep the interpreter for 5 ms at each row that the loop reads.
         sys.setswitchinterval(0.001)
-        gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and few cycles
 
     def work(self) -> None:
         self.on_shift = True
@@ -125,6 +125,8 @@ def work_shift() -> None:
 
 
 def run_cluster() -> None:
+    # django-q2 read its settings in `serve`, and a reload may have changed these since.
+    Conf.WORKERS, Conf.TIMEOUT = settings.Q_CLUSTER["workers"], settings.Q_CLUSTER["timeout"]
     gc.freeze()  # so that collections in the forked processes do not copy the pages that they share
     cluster = Cluster()
     cluster.start()

@@ -3,14 +3,15 @@
 import asyncio
 import os
 import signal
-import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
 from outbox.base.backoff import Backoff
+from raven_reliability.serving import vitals
 from raven_reliability.serving.supervisor import Child
 from tests.harness.service import TOKEN
 from tests.harness.waiting import until
@@ -76,8 +77,7 @@ def test_a_process_that_dies_while_the_disk_is_full_is_replaced_afterwards(make_
 
 def test_a_start_that_cannot_write_its_files_is_tried_again(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("raven_reliability.serving.supervisor.BETWEEN_STARTS", Backoff(0.01, 0.01))
-    program = "import time; from raven_reliability.serving import vitals; vitals.show_life(); time.sleep(60)"
-    child = Child("web", [sys.executable, "-c", program], tmp_path / "not-yet" / "serve", b"")
+    child = Child("web", lambda: (vitals.show_life(), time.sleep(60)), tmp_path / "not-yet" / "serve")
     try:
         child.tend()
         assert [one.message for one in caplog.records if one.name == "raven_reliability.serve"] == [

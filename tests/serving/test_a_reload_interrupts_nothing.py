@@ -68,13 +68,13 @@ def serving(service):
 def new_web(service, before):
     """It is caught while it is still importing."""
     found = [one for one in psutil.Process(service.process.pid).children() if one not in before and is_alive(one)]
-    return next((one for one in found if "raven_reliability.web" in command_of(one)), None)
+    return next((one for one in found if name_of(one) == "raven-web"), None)
 
 
-def command_of(process):
+def name_of(process):
     with suppress(psutil.NoSuchProcess):
-        return process.cmdline()
-    return []
+        return process.name()
+    return ""
 
 
 def test_twenty_reloads_under_load_fail_no_request_and_cut_no_run_short(make_service, receiver):

@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 
 from raven_reliability.config import loading
-from raven_reliability.serving.supervisor import Child
 
 
 @pytest.fixture
@@ -28,15 +25,12 @@ def test_a_process_that_is_started_again_gets_the_secret_that_was_checked(path):
     loading.load(path, source := loading.read(path))
     path.with_name("token").write_text("half edi")
 
-    assert token_in(loading.load(path, loading.Source.decode(source.encode()))) == "checked"
+    assert token_in(loading.load(path, source)) == "checked"
     assert token_in(loading.load(path)) == "half edi"
 
 
-def test_no_copy_of_it_lies_in_the_temporary_folder_for_a_power_cut_to_leave(tmp_path):
-    child = Child("web", [sys.executable, "-c", "import time; time.sleep(60)"], tmp_path, b"s3cret")
-    try:
-        child.tend()
-        assert child.failure is None
-        assert [file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()] == []
-    finally:
-        child.kill()
+def test_no_copy_of_it_lies_in_the_temporary_folder_for_a_power_cut_to_leave(make_service):
+    service = make_service('[clients.test]\ntoken = { file = "token" }')
+    (service.home / "token").write_text("s3cret")
+    files = [file for file in service.start().home.rglob("*") if file.is_file()]  # that is its temporary folder too
+    assert [file.name for file in files if b"s3cret" in file.read_bytes()] == ["token"]

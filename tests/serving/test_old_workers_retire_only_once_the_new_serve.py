@@ -1,28 +1,26 @@
-import sys
+import time
 from contextlib import closing
 
-from django.conf import settings
-
 from raven_reliability.config.loading import Source
-from raven_reliability.serving import reloading
+from raven_reliability.serving import cues, reloading, vitals
+from raven_reliability.serving.halves import Half
 from raven_reliability.serving.service import Service
 from tests.harness.waiting import until
 
-# It obeys a cue only once a file of that name exists.
-WORKER = """
-import pathlib, sys, time
-from raven_reliability.serving import cues, vitals
-for _ in range(6000):
-    vitals.show_life()
-    if pathlib.Path(sys.argv[1], cue := cues.current()).exists():
-        vitals.confirm(cue)
-    time.sleep(0.01)
-"""
+
+def obey_once_told(folder):
+    """It obeys a cue only once a file of that name exists."""
+    for _ in range(6000):
+        vitals.show_life()
+        if (folder / (cue := cues.current())).exists():
+            vitals.confirm(cue)
+        time.sleep(0.01)
 
 
-def test_some_worker_serves_at_every_moment_of_a_switch(tmp_path, monkeypatch):
+def test_some_worker_serves_at_every_moment_of_a_switch(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(reloading, "OVERLAP_SECONDS", 600)
-    halves = {"workers": ([sys.executable, "-c", WORKER, str(tmp_path)], ())}
+    settings.SETTINGS_MODULE = "raven_reliability.settings"
+    halves = {"workers": Half(lambda: obey_once_told(tmp_path), ())}
     with closing(Service(Source(""), settings.CONFIG, halves)) as service:
         old, new = service.current, service.prepare(Source(""), settings.CONFIG)
         (tmp_path / "serve").touch()

@@ -15,7 +15,7 @@ from raven_reliability.serving import cues, presence, vitals
 
 COMMAND = [sys.executable, "-P", "-m", "raven_reliability.agents.python"]
 # The agent may be a Django project itself, or run our commands.
-NOT_INHERITED = ("DJANGO_SETTINGS_MODULE", "RAVEN_RELIABILITY_ROLE", vitals.FOLDER_VARIABLE, cues.VARIABLE)
+NOT_INHERITED = ("DJANGO_SETTINGS_MODULE", vitals.FOLDER_VARIABLE, cues.VARIABLE)
 IMPORT_SECONDS = 60.0
 
 

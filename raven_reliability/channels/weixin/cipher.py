@@ -2,14 +2,11 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterable, AsyncIterator
-
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.padding import PKCS7
+from typing import Any
 
 from outbox.base.files import Unavailable
 
 BLOCK = KEY_BYTES = 16
-PADDING = PKCS7(8 * BLOCK)
 
 
 def read_key(written: str) -> bytes:
@@ -27,14 +24,16 @@ def encrypted_size(size: int) -> int:
 
 
 async def encrypt(pieces: AsyncIterable[bytes], key: bytes) -> AsyncIterator[bytes]:
-    cipher, padder = Cipher(algorithms.AES128(key), modes.ECB()).encryptor(), PADDING.padder()
+    scheme, padding = _scheme(key)
+    cipher, padder = scheme.encryptor(), padding.padder()
     async for piece in pieces:
         yield cipher.update(padder.update(piece))
     yield cipher.update(padder.finalize()) + cipher.finalize()
 
 
 async def decrypt(pieces: AsyncIterable[bytes], key: bytes) -> AsyncIterator[bytes]:
-    cipher, unpadder = Cipher(algorithms.AES128(key), modes.ECB()).decryptor(), PADDING.unpadder()
+    scheme, padding = _scheme(key)
+    cipher, unpadder = scheme.decryptor(), padding.unpadder()
     async for piece in pieces:
         yield unpadder.update(cipher.update(piece))
     try:
@@ -42,3 +41,10 @@ async def decrypt(pieces: AsyncIterable[bytes], key: bytes) -> AsyncIterator[byt
     except ValueError:  # it was cut short, or the key is wrong
         raise Unavailable("undecryptable", for_now=True) from None
     yield last
+
+
+def _scheme(key: bytes) -> tuple[Any, Any]:
+    """The library takes 7 MB, which only a service that moves Weixin's files should pay."""
+    from cryptography.hazmat.primitives import ciphers, padding
+
+    return ciphers.Cipher(ciphers.algorithms.AES128(key), ciphers.modes.ECB()), padding.PKCS7(8 * BLOCK)

@@ -14,8 +14,9 @@ from raven_reliability.config import binding, loading
 from raven_reliability.config.schema import Server
 from raven_reliability.serving import startup
 from raven_reliability.serving.control import Control
+from raven_reliability.serving.halves import Halves, web_half, workers_half
 from raven_reliability.serving.reloading import Reloads
-from raven_reliability.serving.service import Halves, Service, web_half, workers_half
+from raven_reliability.serving.service import Service
 
 TEND_SECONDS = 0.1
 
