@@ -12,6 +12,7 @@ SHAPES = {
     "one_code_block": "    value = compute(1, 2)\n",
     "no_spaces": "漢",
     "unbalanced_markup": "[*_`<",
+    "unfinished_links": "![a]([",
 }
 
 

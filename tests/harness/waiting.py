@@ -8,12 +8,12 @@ PATIENCE_SECONDS = 60  # only a failing test waits this long
 _ports = count(getpid() * 97)
 
 
-def until(condition, seconds=PATIENCE_SECONDS, what=None):
+def until(condition, seconds=PATIENCE_SECONDS, what=None, every=0.02):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(every)
     return value
 
 
