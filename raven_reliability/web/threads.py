@@ -31,13 +31,16 @@ class Threads:
             self.cut_off = True
             raise OperationalError("no thread came free") from error
         thread = self._idle.pop()  # the last one used: its caches are warm, SQLite's above all
+        lost_its_connection = False
         try:
             return await asyncio.get_running_loop().run_in_executor(thread, _run_connected, job)
         except OUTAGE as error:
-            self.cut_off |= not isinstance(error, Locked)
+            lost_its_connection = not isinstance(error, Locked)
+            self.cut_off |= lost_its_connection
             raise
         finally:
-            self._idle.append(thread)
+            # The server may have none to spare, so those that still have one go first.
+            self._idle.insert(0 if lost_its_connection else len(self._idle), thread)
             self._free.release()
 
 
