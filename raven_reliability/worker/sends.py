@@ -42,7 +42,7 @@ class Sends:
         for channel in ready_channels(now):
             asked_at, room = time.monotonic(), self._room(channel)
             messages = claim_sends(channel, self.holder, room, now) if room > 0 else []
-            self._start(channel, messages, asked_at)
+            self._start(channel, _with_credentials(channel, messages), asked_at)
             claimed |= bool(messages)
             if len(messages) >= room:
                 self._backed_up.add(channel.id)
@@ -52,7 +52,7 @@ class Sends:
         """Within the commit that queues them, unless they would pass others that wait for room."""
         for pk in {message.channel_id for message in batch.held(Message)} - self._backed_up:
             if (room := self._room(channel := batch.channels[pk])) > 0:
-                messages = claim_added(batch, channel, self.holder, room)
+                messages = _with_credentials(channel, claim_added(batch, channel, self.holder, room))
                 transaction.on_commit(partial(self._start, channel, messages, asked_at))
 
     def _room(self, channel: Channel) -> int:
@@ -62,8 +62,6 @@ class Sends:
         return SENDS_AT_ONCE - sum(name == channel.name and at > slow_since for name, at in self.in_flight.values())
 
     def _start(self, channel: Channel, messages: list[Outgoing], asked_at: float) -> None:
-        if messages and channel.transport.context_is_credential:
-            messages = [replace(m, context=newest_context(channel, m.conversation)) for m in messages]
         self.in_flight.update({message.attempt_id: (channel.name, asked_at) for message in messages})
         self._uploading.update(message.attempt_id for message in messages if message.file)
         self.tasks.start({m.attempt_id: partial(self._send, channel.transport, m, asked_at) for m in messages})
@@ -85,3 +83,9 @@ class Sends:
             transport, replace(message, files=self.files) if message.file else message, http, asked_at
         )
         self.outcomes.put((message.attempt_id, outcome), len(message.part.get("text", "")) // READ_COST)
+
+
+def _with_credentials(channel: Channel, messages: list[Outgoing]) -> list[Outgoing]:
+    if messages and channel.transport.context_is_credential:
+        return [replace(message, context=newest_context(channel, message.conversation)) for message in messages]
+    return messages
