@@ -1,4 +1,4 @@
-"""One drill of a copy of the service in which merging, steering, drafts, choices and files are each broken."""
+"""One drill of a copy of the service in which merging, steering, drafts, choices, files and logs are each broken."""
 
 import json
 
@@ -14,6 +14,7 @@ from dataclasses import replace
 
 async def send(self, message, http, real=Webhook.send):
     outcome = await real(self, message, http)
+    print(message.context["name"], flush=True)
     if self.drafts and message.final:
         await real(self, replace(message, type="progress", revision=1, part={"text": "half", "draft": True}), http)
     return outcome
@@ -38,3 +39,4 @@ def test_the_drill_names_each_broken_promise(user):
     assert findings["lost"]["safe-next0"] == "its file came back with other bytes"
     assert findings["repeated"]["effects-talk-correction0"] == "its side effect happened 2 times"
     assert findings["stranded"]["safe-talk-held0"] == "half an answer is still showing"
+    assert findings["leaked"]["safe-next0"] == "it is in the log of a node"
