@@ -5,7 +5,6 @@ import gc
 import importlib
 import socket
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from django.conf import settings
@@ -33,28 +32,25 @@ class Half(NamedTuple):
 Halves = dict[str, Half]  # by role
 
 
+# `serve` imports a half's code, so that each fork runs one release, whatever has been installed since.
+
+
 def workers_half(claim: tuple[int, ...]) -> Halves:
-    return {"workers": Half(_work, claim)}
+    from raven_reliability.worker.shift import run_cluster
+
+    return {"workers": Half(run_cluster, claim)}
 
 
 def web_half(listener: socket.socket) -> Halves:
     """`serve` keeps the port open, and a queue through which one web process passes connections to the next."""
-    descriptors = tuple(one.detach() for one in (listener, *socket.socketpair()))
-    return {"web": Half(partial(_answer, descriptors), descriptors)}
-
-
-# Each imports its code only now, with its own settings in force.
-
-
-def _work() -> None:
-    from raven_reliability.worker.shift import run_cluster
-
-    run_cluster()
-
-
-def _answer(descriptors: tuple[int, ...]) -> None:
     from raven_reliability.web.relay import Relay
     from raven_reliability.web.server import serve
 
-    port, *queue = (socket.socket(fileno=descriptor) for descriptor in descriptors)
-    asyncio.run(serve(port, Relay(*queue)))
+    def answer() -> None:
+        port, *queue = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+        asyncio.run(serve(port, Relay(*queue)))
+
+    for module in (settings.ROOT_URLCONF, *(name.rpartition(".")[0] for name in settings.MIDDLEWARE)):
+        importlib.import_module(module)
+    descriptors = tuple(one.detach() for one in (listener, *socket.socketpair()))
+    return {"web": Half(answer, descriptors)}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import psutil
 
 from tests.fakes import agents
 from tests.harness.configs import client, two_agents
-from tests.harness.service import COMMAND, TOKEN, is_alive
+from tests.harness.service import COMMAND, ROOT, TOKEN, is_alive
 from tests.harness.waiting import free_port, until
 
 RELOADS = 20
@@ -66,7 +67,6 @@ def serving(service):
 
 
 def new_web(service, before):
-    """It is caught while it is still importing."""
     found = [one for one in psutil.Process(service.process.pid).children() if one not in before and is_alive(one)]
     return next((one for one in found if name_of(one) == "raven-web"), None)
 
@@ -206,10 +206,12 @@ def test_a_channel_is_not_removed_from_under_a_message_that_arrives_during_the_r
 
 
 def test_a_second_reload_and_a_kill_during_one_are_safe(make_service, receiver):
-    service = make_service(two_agents(receiver), lease_seconds=600).start()
+    config = two_agents(receiver) + '[agents.held]\nkind = "python"\ntarget = "tests.serving.held_agent.answer"\n'
+    service = make_service(config, lease_seconds=600).start()
     unsafe, safe = begin_run(service, "wait pay"), begin_run(service, "wait think", "safe")
     before, processes = serving(service), service.processes()
 
+    (held := service.home / "held").touch()
     reloading = begin_reload(service)
     until(lambda: new_web(service, processes)).kill()
     assert "The new web process did not start (exited)" in reloading.communicate(timeout=120)[1]
@@ -218,10 +220,12 @@ def test_a_second_reload_and_a_kill_during_one_are_safe(make_service, receiver):
     # The second is asked for after the first has read the file, so it must read it again.
     first = begin_reload(service)
     until(lambda: new_web(service, processes))
-    service.configure(two_agents(receiver) + '[clients.added]\ntoken = "added"')
+    service.configure(config + '[clients.added]\ntoken = "added"')
+    held.unlink()
     reload(service)
     assert (first.communicate(timeout=120)[1], service.api("GET", "/client", token="added").status) == ("", 200)
 
+    held.touch()
     processes, reloading = service.processes(), begin_reload(service)
     until(lambda: new_web(service, processes))
     processes = service.processes()
@@ -230,10 +234,29 @@ def test_a_second_reload_and_a_kill_during_one_are_safe(make_service, receiver):
     until(lambda: not any(map(is_alive, processes)), what="every process to end")
     assert "No service is running" in refusal(service)
 
+    held.unlink()
     agents.release(service, "wait think")
     service.start().wait_for(safe, "completed", "delivered")  # long before its lease would lapse
     assert service.wait_for(unsafe, "awaiting_confirmation")["reason"] == "interrupted"
     assert sorted(agents.effects(service)) == ["wait pay", "wait think", "wait think"]
+
+
+def test_a_reload_takes_up_the_servers_keys_but_no_new_code(make_service, receiver, tmp_path):
+    for package in ("raven_reliability", "turns", "outbox", "templates"):
+        shutil.copytree(ROOT / package, tmp_path / "code" / package)
+    service = make_service(config := '[agents.assistant]\nkind = "echo"\n' + receiver.config() + client("shop"))
+    service.env["PYTHONPATH"], service.env["PYTHONSAFEPATH"] = str(tmp_path / "code"), "1"
+    service.start()
+    for module in ("web/server.py", "worker/loop.py"):
+        (tmp_path / "code/raven_reliability" / module).write_text("raise SystemExit")
+    service.server |= {"public_url": "https://bot.example", "log_level": "warning"}
+    service.configure(config)
+
+    reload(service)
+
+    service.wait_for(turn := service.say(), "completed", "delivered")
+    assert turn not in service.log
+    assert service.request("GET", "/admin/login/", headers={"Host": "bot.example"}).status == 200
 
 
 def test_a_retiring_worker_keeps_its_runs_while_frozen_loses_them_when_dead_and_drains_at_a_stop(
