@@ -226,8 +226,8 @@ def test_stop_says_that_it_has_stopped_background_work(start):
     gateway = start()
     gateway.errands["chat"] = True
     gateway.hear("chat", "/stop").result()
-    until(lambda: len(gateway.sent["chat"]) == 2, 15)
-    assert "in the background" in gateway.sent["chat"][1]
+    hears(gateway, "chat", "in the background")
+    assert "in the background" not in gateway.sent["chat"][0]  # the service's own answer comes first
 
 
 def test_a_link_that_breaks_has_left_too(start):
