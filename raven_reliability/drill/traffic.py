@@ -19,6 +19,7 @@ MESSAGES_PER_FILE, MOST_FILES = 5, 100
 RACING, REDELIVERED = 0.1, 0.2
 RUN_SECONDS = (0, 0, 0.1, 0.5)  # the last is long enough for a placeholder
 FAIL_OVER_SECONDS = 3
+BEAT_SECONDS = 0.3  # posts go out on a beat, so that those of a crowd share requests and commits
 
 
 class Traffic:
@@ -104,9 +105,10 @@ class Traffic:
         instants = sorted(loop.time() + random.uniform(0, seconds) for _ in messages)
         for number, (message, instant) in enumerate(zip(messages, instants, strict=True)):
             await asyncio.sleep(instant - loop.time())
+            await asyncio.sleep(-loop.time() % BEAT_SECONDS)
             run_seconds = random.choice(RUN_SECONDS)
             async with asyncio.TaskGroup() as group:
                 for _ in range(2 if random.random() < RACING else 1):
                     group.create_task(self.post(message, run_seconds))
-            if random.random() < REDELIVERED:
-                await self.post(messages[random.randint(0, number)])
+                if number and random.random() < REDELIVERED:
+                    group.create_task(self.post(messages[random.randrange(number)]))
