@@ -199,7 +199,11 @@ def test_nor_does_one_read_a_whole_table_on_postgresql(hot_statements):
     def nodes(plan):
         return [plan, *(node for child in plan.get("Plans", ()) for node in nodes(child))]
 
+    tables = [model._meta.db_table for app in ("turns", "outbox") for model in apps.all_models[app].values()]
     with connection.cursor() as cursor:
+        # As in a new database, whatever autovacuum has learnt from other tests. It is all rolled back.
+        cursor.execute(f"SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE {', '.join(tables)} CASCADE")
+        cursor.execute("DELETE FROM pg_statistic WHERE starelid::regclass::text = ANY(%s)", [tables])
         for setting in HOT_PATHS.items():
             cursor.execute("SELECT set_config(%s, %s, true)", setting)
         for step, sql, values in hot_statements:

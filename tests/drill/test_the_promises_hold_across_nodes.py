@@ -33,7 +33,7 @@ def test_nothing_is_lost_repeated_reordered_or_stranded_under_any_fault(user):
     status, out, _ = user.runs("--nodes=2", "--seed=1", "--seconds=15", "--turns=100", "--json")
 
     result = json.loads(out)
-    assert (status, [result[kind] for kind in KINDS]) == (0, [0, 0, 0, 0])
+    assert (status, [result[kind] for kind in KINDS]) == (0, [0] * len(KINDS))
     assert set(result["faults"]) == set(FAULTS_ACROSS_NODES)
     assert result["acknowledged"] == 100 + 6 * len(result["faults"])
     assert (result["started_together"], result["takeovers"] >= 2) == (2, True)

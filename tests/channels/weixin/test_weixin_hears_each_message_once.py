@@ -67,7 +67,8 @@ def test_a_quote_reaches_the_agent_whether_it_comes_whole_or_as_an_id(start, wei
     theirs = weixin.write(PERSON, "what is 6 x 7?")
     run_until = start("pull")
     steps.complete(*run_until(steps.claim), "42")
-    ours = run_until(lambda: weixin.sent[PERSON])[0]["message_id"]
+    run_until(DeliveryRecord.objects.filter(state="delivered").exists)  # and so its receipt is stored
+    ours = weixin.sent[PERSON][0]["message_id"]
     run_until = start("pull")  # which remembers nothing
     whole = {"title": "/st…", "message_item": words("/stop")}
     for reference in (whole, {"svr_id": str(theirs)}, {"svr_id": str(ours)}, {"title": "a link"}, {"svr_id": "404"}):
