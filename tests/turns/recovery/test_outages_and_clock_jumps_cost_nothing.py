@@ -165,3 +165,17 @@ def test_a_restart_loop_puts_a_deadline_off_only_once(service, settings):
     service.down(30)
     service.start()
     assert deliver("far") == [("notice", settings.NOTICES.deadline)]
+
+
+@pytest.mark.parametrize(("cut_off", "state"), [(False, "awaiting_confirmation"), (True, "running")])
+def test_slow_rounds_keep_no_dead_workers_turn_alive_but_repeated_outages_do(service, cut_off, state):
+    (other := OwnHeartbeat(Role.WORKER)).beat()
+    turn = TurnFactory()
+    claim(holder=other.name)
+
+    for _ in range(10):
+        service.down(6)
+        service.worker.cut_off = cut_off
+        sweep(service.worker.beat())
+
+    assert fresh(turn).state == state
