@@ -47,15 +47,15 @@ STEP_BUDGETS = {
 }
 
 
-TALKS = {"take": 13, "draft": 9, "claim drafts": 12, "start sends": 8, "sweep": 1}
+TALKS = {"take": 14, "draft": 9, "claim drafts": 12, "start sends": 8, "sweep": 1}
 TALK_BUDGETS = {
-    "sqlite": TALKS | {"accept more": 9, "claim a burst": 20, "start": 8, "finish": 20},
-    "postgresql": TALKS | {"accept more": 8, "claim a burst": 17, "start": 9, "finish": 15},
+    "sqlite": TALKS | {"accept more": 9, "claim a burst": 20, "start": 8, "finish": 21},
+    "postgresql": TALKS | {"accept more": 8, "claim a burst": 17, "start": 9, "finish": 16},
 }
-# Merged messages are read for each conversation apart.
+# The messages that could join a run are read for each conversation apart.
 MORE_FOR_EACH = {
-    "sqlite": {"claim a burst": 5, "take": 11, "finish": 2},
-    "postgresql": {"claim a burst": 5, "take": 8, "finish": 2},
+    "sqlite": {"claim a burst": 3, "take": 7},
+    "postgresql": {"claim a burst": 3, "take": 4},
 }
 
 

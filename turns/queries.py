@@ -73,7 +73,7 @@ def due_turns(only_unlocked: bool) -> Query:
 
 # For merging.
 
-MERGED_TURNS = Select(Turn, lambda d: "merged_into = :id")
+MERGED_TURNS = Select(Turn, lambda d: f"merged_into {d.in_list(':ids')}")
 TURNS_BEHIND = Query(
     lambda d: (
         f"""

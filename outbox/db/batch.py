@@ -34,6 +34,7 @@ class Batch:
         self._tracked: dict[type[Any], Tracked[Any]] = {}
         self._locked: set[str] = set()
         self._locked_channels: set[int] = set()
+        self.whole: set[str] = set()  # rows whose dependants are all held, so that no query need look for them again
         self._before_write: dict[Reconciler, set[str]] = defaultdict(set)
         self._after_write: dict[Reconciler, set[str]] = defaultdict(set)
         self._events: list[tuple[str, dict[str, object]]] = []
@@ -59,6 +60,9 @@ class Batch:
         tracked.hold(conversations)
         self._locked |= ids
         return ids
+
+    def has_locked(self, conversation_id: str) -> bool:
+        return conversation_id in self._locked
 
     def lock_channel(self, pk: int) -> Channel:
         """`channels` is read without a lock. Call this before changing one."""

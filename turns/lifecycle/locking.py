@@ -33,7 +33,10 @@ def merged_turns(batch: Batch, turn: Turn) -> list[Turn]:
     """Those that share its run, in the order in which they were written."""
     if not turn.has_merged:
         return []
-    batch.load(queries.MERGED_TURNS(id=turn.id))
+    if turn.id not in batch.whole:  # read them for the batch's other turns too
+        others = {one.id for one in batch.held(Turn) if one.has_merged and batch.has_locked(one.conversation_id)}
+        batch.load(queries.MERGED_TURNS(ids=list({turn.id} | others - batch.whole)))
+        batch.whole |= others
     return sorted((one for one in batch.held(Turn) if one.merged_into == turn.id), key=lambda one: one.number)
 
 

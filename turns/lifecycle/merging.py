@@ -49,6 +49,8 @@ def burst_behind(batch: Batch, turn: Turn) -> Burst:
 
 def merge(batch: Batch, turn: Turn, turn_ids: Sequence[str], take_key: str = "") -> None:
     """From this commit on they share its fate. Their own deliveries end in silence, which removes their indicators."""
+    if not turn.has_merged:
+        batch.whole.add(turn.id)
     for one in fetch_turns(batch, turn_ids):
         move(batch, one, Phase.MERGED)
         one.merged_into, one.take_key, turn.has_merged = turn.id, take_key, True
