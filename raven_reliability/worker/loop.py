@@ -89,12 +89,12 @@ class Loop:
                 self.gathering.results.commit,
                 self.fetches.results.commit,
                 self.runs.news.look,
-                self.calls.commit,
                 self._alert,  # before the claim, which may be what kills each worker
                 self._claim,
                 self._purge,
             )
-            if not (worked := _do_each(*duties)):
+            # A file's chunks are one call after another, and a busy round is long.
+            if not (worked := _do_each(*(one for duty in duties for one in (duty, self.calls.commit)))):
                 self.sleeper.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
         except Exception as error:
             if not self._out:
