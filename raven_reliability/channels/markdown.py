@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Literal
 
 from markdown_it import MarkdownIt, rules_inline
-from markdown_it.helpers import parseLinkLabel
+from markdown_it.helpers import parseLinkLabel, parseLinkTitle
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
 from outbox.base.content import Attachment, Attachments
 from raven_reliability.channels.cjk import CjkParser
+from raven_reliability.channels.link_targets import parse_target
 
 Style = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
 
@@ -53,6 +55,9 @@ class ChatMarkdown(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("js-default")
         self.inline = CjkParser()
+        self.helpers = SimpleNamespace(  # type: ignore[assignment]
+            parseLinkLabel=parseLinkLabel, parseLinkDestination=parse_target, parseLinkTitle=parseLinkTitle
+        )
         # Unbalanced brackets cost time in proportion to the nesting that is allowed.
         self.configure("js-default", {"html": False, "breaks": True, "maxNesting": 20})
         self.disable("reference")  # a definition may be in another chunk, so it stays as it was written
