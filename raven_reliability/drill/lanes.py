@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from math import ceil
 
 
 async def in_lanes(hold: Callable[[int, float], Awaitable[None]], chats: int, lanes: int, seconds: float) -> None:
     """`hold` gets the number of a conversation, and its share of the time."""
+    waiting = iter(range(chats))
 
-    async def follow(lane: range) -> None:
-        for chat in lane:
-            await hold(chat, seconds / len(lane))
+    async def follow() -> None:
+        for chat in waiting:
+            await hold(chat, seconds / ceil(chats / lanes))
 
     async with asyncio.TaskGroup() as group:
-        for first in range(min(chats, lanes)):
-            group.create_task(follow(range(first, chats, lanes)))
+        for _ in range(min(chats, lanes)):
+            group.create_task(follow())
