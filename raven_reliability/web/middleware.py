@@ -6,7 +6,7 @@ from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 
-from outbox.db.outages import OUTAGE
+from outbox.db.outages import OUTAGE, Locked
 from raven_reliability.admin import error_pages
 
 log = logging.getLogger("raven_reliability.web")
@@ -41,7 +41,10 @@ def needs_token(whose: str) -> HttpResponse:
 
 
 def unavailable(request: HttpRequest, error: Exception) -> HttpResponse:
-    log.warning("database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}})
+    if isinstance(error, Locked):  # usual under load, for a call in a batch
+        log.info("conversation.locked")
+    else:
+        log.warning("database.unavailable", extra={"fields": {"error": type(error.__cause__ or error).__name__}})
     if is_for_person(request):
         return error_pages.no_database(request)
     return refusal(503, "unavailable", "The database did not confirm. It is safe to repeat the request.")

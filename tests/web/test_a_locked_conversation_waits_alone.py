@@ -76,7 +76,7 @@ def test_calls_that_wait_for_one_of_its_other_rows_take_one_thread(service, send
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_call_that_has_waited_long_enough_is_told_to_repeat(api, monkeypatch):
+def test_a_call_that_has_waited_long_enough_is_told_to_repeat(api, monkeypatch, caplog):
     monkeypatch.setattr("outbox.db.transitions.PATIENCE_SECONDS", 0.1)
     turn = TurnFactory()
     calls = [(f"/turns/{turn.id}/cancel", {"runs": 1}), ("/deliveries", proactive("c1", "k"))]
@@ -84,6 +84,7 @@ def test_a_call_that_has_waited_long_enough_is_told_to_repeat(api, monkeypatch):
     with locked([turn.conversation]):
         assert [api("POST", *one).status_code for one in calls] == [503, 503]
 
+    assert "database.unavailable" not in caplog.text
     assert [api("POST", *one).status_code for one in calls] == [200, 200]
 
 
