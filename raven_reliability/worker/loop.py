@@ -40,6 +40,7 @@ from turns.recovery.sweep import sweep
 log = logging.getLogger("raven_reliability.worker")
 
 LOOK_EVERY_SECONDS = 0.25  # for retries that have come due, and for wake-ups that were lost
+LATE_BEATS = 1.25  # a gap of two beats can count as an outage
 LAST_SENDS_SECONDS = 5  # of a drain, in which no new send begins
 PURGE_EVERY_SECONDS = 60
 PURGE_REST_SECONDS = 0.1  # between batches, so that a long purge leaves the database to acceptance
@@ -58,7 +59,7 @@ class Loop:
         self.gathering = Gathering(self.tasks, self.sleeper.wake)
         self.probes = Probes(self.tasks, self.calls)
         self.strangers = StrangerCounts()
-        self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
+        self._beat_at = self._next_beat_at = self._next_alert_at = self._next_ping_at = self._next_purge_at = 0.0
         self._drain_until: float | None = None
         self._out = self._retiring = False
 
@@ -93,8 +94,7 @@ class Loop:
                 self._claim,
                 self._purge,
             )
-            # A file's chunks are one call after another, and a busy round is long.
-            if not (worked := _do_each(*(one for duty in duties for one in (duty, self.calls.commit)))):
+            if not (worked := self._take_in_turn(*duties)):
                 self.sleeper.wait(min(wait, max(self._next_beat_at - time.monotonic(), 0)))
         except Exception as error:
             if not self._out:
@@ -154,13 +154,27 @@ class Loop:
                 os._exit(1)  # renewing leases for work that cannot move would strand it
             vitals.show_life()
 
+    def _take_in_turn(self, *duties: Callable[[], object]) -> bool:
+        """A busy round is long. Beats cannot wait for its end, nor can the calls that move a file chunk by chunk."""
+        return _do_each(*(one for duty in duties for one in (duty, self._beat_if_late, self.calls.commit)))
+
+    def _beat_if_late(self) -> None:
+        """Or a slow round would pass for an outage, which lengthens every lease, even a dead holder's."""
+        if time.monotonic() >= self._beat_at + LATE_BEATS * beat_seconds():
+            self._beat()
+
+    def _beat(self) -> datetime:
+        self._beat_at = time.monotonic()
+        now = self.heartbeat.beat()
+        for holder in (self.runs, self.sends, self.fetches):
+            holder.keep(now)
+        return now
+
     def _upkeep(self) -> bool:
         if time.monotonic() < self._next_beat_at:
             return False
         self._next_beat_at = time.monotonic() + beat_seconds()
-        now = self.heartbeat.beat()
-        for holder in (self.runs, self.sends, self.fetches):
-            holder.keep(now)
+        now = self._beat()
         duties: list[Callable[[datetime], object]]
         if self._takes_work:
             duties = [self.listeners.keep, self.probes.start, sweep, partial(start_cancels, self.tasks, self.calls)]
@@ -180,7 +194,8 @@ class Loop:
             return False
         now = clock.now()
         if self._drain_until is None:
-            return _do_each(*(partial(one.claim, now) for one in (self.sends, self.gathering, self.fetches, self.runs)))
+            claimers = (self.sends, self.gathering, self.fetches, self.runs)
+            return self._take_in_turn(*(partial(one.claim, now) for one in claimers))
         # A run that finishes during the drain is answered now, not after the next start.
         return self._drain_until - time.monotonic() > LAST_SENDS_SECONDS and self.sends.claim(now)
 

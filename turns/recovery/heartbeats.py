@@ -72,7 +72,6 @@ class OwnHeartbeat:
         self._beat_at: float | None = None  # monotonic
         self.cut_off = False  # set it after losing the database, however briefly
         self.stopped = False  # set it on taking no more work. Later beats still show that the database was there
-        self._steady: tuple[datetime, datetime] | None = None  # the first and last of its beats with no outage between
 
     def beat(self) -> datetime:
         """Call every `beat_seconds`, and before judging anyone's lease. Returns the time up to which it may judge."""
@@ -82,7 +81,6 @@ class OwnHeartbeat:
             now = _resume(self)
         elif self.cut_off:
             _await_reports(now)
-        self._steady = self._steady_since(now), now
         self.cut_off = False
         self._beat_at = began
         return now
@@ -91,16 +89,6 @@ class OwnHeartbeat:
         """Count as gone at once. The row stays, to show the next start a step back of the clock meanwhile."""
         self.stopped = True
         self._mine().update(seen_at=clock.after(clock.now(), -silence_seconds()), stopped=True)
-
-    def _steady_since(self, now: datetime) -> datetime:
-        first, last = self._steady or (now, now)
-        return first if not self.cut_off and last <= now <= clock.after(last, silence_seconds()) else now
-
-    def _gone(self, now: datetime) -> Q:
-        """Holders that were long silent while we could beat. Under load, every slow round looks like an outage."""
-        since = clock.after(now, -2 * silence_seconds())
-        silent = Heartbeat.objects.filter(role=Role.WORKER, seen_at__lt=since).values("name")
-        return Q(holder__in=silent if self._steady_since(now) <= since else [])
 
     def _mine(self) -> QuerySet[Heartbeat]:
         return Heartbeat.objects.filter(name=self.name)
@@ -135,11 +123,10 @@ def _resume(batch: Batch, heartbeat: OwnHeartbeat) -> datetime:
     if heartbeat.role == Role.WEB:
         _grant_grace(pulled, by_adapter, now)
     elif heartbeat._was_out(seen_at, now):
-        gone = heartbeat._gone(now)
-        _grant_grace(~pulled & ~gone, ~by_adapter & ~gone, now)
+        _grant_grace(~pulled, ~by_adapter, now)
 
-    stale = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=heartbeat.role, seen_at__gt=now)
-    Heartbeat.objects.filter(stale | Q(name=heartbeat.name)).delete()
+    gone = Q(seen_at__lt=clock.after(now, -FORGET_AFTER_SECONDS)) | Q(role=heartbeat.role, seen_at__gt=now)
+    Heartbeat.objects.filter(gone | Q(name=heartbeat.name)).delete()
     Heartbeat.objects.create(
         name=heartbeat.name, role=heartbeat.role, seen_at=now, stopped=heartbeat.stopped, knows=hosts.own_knowledge()
     )

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from raven_reliability.worker import loop
 from tests.factories import TurnFactory
 from tests.harness.steps import check_in, claim, complete, deliver, fresh, report, sends
 from tests.outbox.moves import queue
@@ -167,15 +168,20 @@ def test_a_restart_loop_puts_a_deadline_off_only_once(service, settings):
     assert deliver("far") == [("notice", settings.NOTICES.deadline)]
 
 
-@pytest.mark.parametrize(("cut_off", "state"), [(False, "awaiting_confirmation"), (True, "running")])
-def test_slow_rounds_keep_no_dead_workers_turn_alive_but_repeated_outages_do(service, cut_off, state):
-    (other := OwnHeartbeat(Role.WORKER)).beat()
-    turn = TurnFactory()
-    claim(holder=other.name)
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("duty_seconds", "state"), [(4, "awaiting_confirmation"), (8, "running")])
+def test_slow_rounds_keep_no_silent_holders_turn_alive_but_a_stalling_database_does(
+    service, monkeypatch, duty_seconds, state
+):
+    monkeypatch.setattr(loop, "time", heartbeats.time)
+    monkeypatch.setattr(loop.Loop, "_check_vitals", lambda _: None)
+    for duty in ("_take_over", "_alert", "_claim", "_purge"):
+        monkeypatch.setattr(loop.Loop, duty, lambda _: service.down(duty_seconds) or True)
+    turn, worker = TurnFactory(), loop.Loop()
+    claim()
 
-    for _ in range(10):
-        service.down(6)
-        service.worker.cut_off = cut_off
-        sweep(service.worker.beat())
+    for _ in range(4):
+        worker.step()
+    worker.drain(0)
 
     assert fresh(turn).state == state
