@@ -11,8 +11,10 @@ from django.conf import settings
 from django.db import transaction
 
 from outbox.base.files import Files
+from outbox.db import clock
 from outbox.db.batch import Batch
-from outbox.models import Channel, Message
+from outbox.db.isolation import update_unlocked
+from outbox.models import Attempt, Channel, Message
 from outbox.sending import uploads
 from outbox.sending.attempts import REPORT_SECONDS, claim_added, claim_sends, ready_channels
 from outbox.sending.calls import make_attempt
@@ -67,6 +69,9 @@ class Sends:
         self.tasks.start({m.attempt_id: partial(self._send, channel.transport, m, asked_at) for m in messages})
 
     def keep(self, now: datetime) -> None:
+        if answered := [attempt_id for attempt_id, _ in self.outcomes]:  # or a sweep would call them unknown
+            until = clock.after(now, settings.LEASE_SECONDS)
+            update_unlocked(Attempt.objects.filter(id__in=answered, expires_at__lt=until), expires_at=until)
         if self._uploading:
             lapsed = uploads.renew(self._uploading, now, settings.SEND_TIMEOUT_SECONDS + REPORT_SECONDS)
             self.tasks.cancel(lapsed)
