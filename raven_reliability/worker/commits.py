@@ -17,6 +17,7 @@ from outbox.messages.queueing import LONG_TEXT
 BATCH_CHARACTERS = 4 * LONG_TEXT  # they are split into messages while their conversations are locked
 READ_COST = 16  # this many characters that a commit only reads weigh as much as one that it splits
 LOCKED_WAIT_SECONDS = 2
+CALLS_SECONDS = 0.01  # after each duty of a round
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -137,10 +138,10 @@ class Calls:
         return answer
 
     def commit(self) -> bool:
-        rounds = 0
-        while rounds < BATCH_SIZE // 10 and self._requests.commit():
-            rounds += 1
-        return bool(rounds)
+        until, worked = time.monotonic() + CALLS_SECONDS, self._requests.commit()
+        while worked and time.monotonic() < until and self._requests.commit():
+            pass
+        return worked
 
 
 def _call(transition: Callable[[], Any]) -> Any:

@@ -161,6 +161,7 @@ class Loop:
     def _beat_if_late(self) -> None:
         """Or a slow round would pass for an outage, which lengthens every lease, even a dead holder's."""
         if time.monotonic() >= self._beat_at + LATE_BEATS * beat_seconds():
+            self._check_vitals()
             self._beat()
 
     def _beat(self) -> datetime:
