@@ -14,7 +14,8 @@ PLAIN = r"[^()\\\x00-\x20\x7f]++|\\(?:[^ ]|\Z)"
 
 
 def _balanced(depth: int) -> str:
-    return rf"(?:{PLAIN}|\({_balanced(depth - 1)}\))*+" if depth else f"(?:{PLAIN})*+"
+    """Atomic groups, since `(…)*+` matches wrongly before Python 3.11.5."""
+    return rf"(?>(?:{PLAIN}|\({_balanced(depth - 1)}\))*)" if depth else f"(?>(?:{PLAIN})*)"
 
 
 ADDRESS = re.compile(_balanced(DEEPEST))
