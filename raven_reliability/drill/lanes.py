@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from math import ceil
 
 
 async def in_lanes(hold: Callable[[int, float], Awaitable[None]], chats: int, lanes: int, seconds: float) -> None:
@@ -11,7 +10,7 @@ async def in_lanes(hold: Callable[[int, float], Awaitable[None]], chats: int, la
 
     async def follow() -> None:
         for chat in waiting:
-            await hold(chat, seconds / ceil(chats / lanes))
+            await hold(chat, seconds / len(range(chat % lanes, chats, lanes)))
 
     async with asyncio.TaskGroup() as group:
         for _ in range(min(chats, lanes)):
