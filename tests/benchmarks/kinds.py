@@ -1,21 +1,23 @@
 """Each kind of agent and channel that `paths` leaves out, and each way to converse: a reply's wait, and its cost."""
 
 import logging
+import os
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 from tests.agents.openclaw.stand_in import TOKEN as GATEWAY_TOKEN
 from tests.agents.openclaw.stand_in import StandIn
 from tests.benchmarks.rig import DATABASES, median, processor_seconds, rig
-from tests.channels.contract import test_discord, test_slack, test_telegram, test_weixin
+from tests.channels.contract import test_files, test_weixin
 from tests.fakes import a2a, hermes
 from tests.fakes.weixin import FakeWeixin
 from tests.harness.service import COMMAND, ROOT
+from tests.harness.synapse import Synapse
 from tests.harness.waiting import until
 
 ALONE, TOGETHER = 7, 50
@@ -24,17 +26,20 @@ WORK = {
     "work --acp": ["--acp", "--", sys.executable, "-S", str(ROOT / "tests/fakes/acp_agent.py"), "raven"],
 }
 PLATFORMS = {
-    "telegram": lambda stack: stack.enter_context(test_telegram.Platform()),
-    "slack": lambda stack: stack.enter_context(test_slack.SlackPlatform()),
-    "discord": lambda stack: stack.enter_context(test_discord.DiscordPlatform()),
-    "weixin": lambda stack: test_weixin.Platform(stack.enter_context(FakeWeixin())),
+    "telegram": lambda stack: stack.enter_context(test_files.Telegram()),
+    "slack": lambda stack: stack.enter_context(test_files.Slack()),
+    "discord": lambda stack: stack.enter_context(test_files.Discord()),
+    "weixin": lambda stack: test_weixin.Files(stack.enter_context(FakeWeixin())),
 }
+if os.environ.get("SYNAPSE_PYTHON"):
+    PLATFORMS["matrix"] = lambda stack: test_files.Homeserver(synapse())
+WITH_FILE = ", 1 MiB file"
 SAID = {
     "100 KB": ["Some plain words.\n" * 5600],
     "a burst of three": ["one", "two", "three"],
     "/status": ["/status"],
 }
-KINDS = ("echo", *SAID, "hermes", "openclaw", "a2a", *WORK, *PLATFORMS)
+KINDS = ("echo", *SAID, "hermes", "openclaw", "a2a", *WORK, *PLATFORMS, *(one + WITH_FILE for one in PLATFORMS))
 MERGING = 'while_busy = "merge"\nmerge_within_seconds = 0.5'
 
 
@@ -65,13 +70,29 @@ class Webhook:
         return any(conversation.encode() in body for _, body in self.sink.arrivals)
 
 
+class Sharing:
+    """A platform on which each message is a file, and only a file is an answer."""
+
+    def __init__(self, platform):
+        self.platform, self.new_conversation, self.shown = platform, platform.new_conversation, platform.shown_files
+
+    def write(self, conversation, text):
+        self.platform.share(conversation, f"{text}.png", os.urandom(2**20))
+
+
+@cache
+def synapse():
+    return Synapse(os.environ["SYNAPSE_PYTHON"])
+
+
 def measure(postgres, runs):
     return {"kinds": {kind: {name: median(runs, run, postgres, name, kind) for name in DATABASES} for kind in KINDS}}
 
 
 def run(postgres, database, kind):
     with ExitStack() as stack:
-        service, platform = set_up(stack, partial(rig, postgres, database), kind)
+        service, platform = set_up(stack, partial(rig, postgres, database), kind.removesuffix(WITH_FILE))
+        platform = Sharing(platform) if kind.endswith(WITH_FILE) else platform
         texts = SAID.get(kind, ["hello"])
         waits = [converse(service, platform, texts, 1) for _ in range(ALONE)]
         used = processor_seconds(service)

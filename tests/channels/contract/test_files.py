@@ -44,9 +44,9 @@ class FileGate(Gate):
 class Slack(test_slack.SlackPlatform):
     calls = ("files.info", "download", "files.getUploadURLExternal", "upload", "files.completeUploadExternal", "shown?")
 
-    def config(self, url):
+    def config(self, url, delay=0):
         self.files_url = url
-        return super().config(url, delay=0)
+        return super().config(url, delay)
 
     def share(self, channel, name, data):
         self.tell(self.store(channel, f"<@{BOT}>", subtype="file_share", files=[self.file(name, data, "image/png")]))
@@ -99,9 +99,9 @@ class Homeserver(test_matrix.Homeserver):
 class Discord(test_discord.DiscordPlatform):
     calls = ("message", "download", "upload")
 
-    def config(self, url):
+    def config(self, url, delay=0):
         self.files_url = url
-        return super().config(url, delay=0)
+        return super().config(url, delay)
 
     def share(self, channel, name, data):
         self.write(channel, "", attachments=[self.file(name, data, "image/png")])

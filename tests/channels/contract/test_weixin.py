@@ -47,6 +47,10 @@ class Platform:
 class Files(Platform):
     calls = ("download", "getuploadurl", "upload", "sendmessage")
 
+    def __init__(self, weixin):
+        super().__init__(weixin)
+        weixin.gives_urls = True
+
     def share(self, person, name, data):
         """The gate sees no query, so each file has an address of its own."""
         item = self.weixin.item("file", data, file_name=name)
