@@ -51,6 +51,10 @@ class Reports(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return (entry.item for entry in [*self._waiting.copy(), *self._slow.copy()])
 
+    @property
+    def count(self) -> int:
+        return len(self._waiting) + len(self._slow)
+
     def put(self, item: Item, size: int = 0) -> None:
         queue = self._slow if size > LONG_TEXT else self._waiting
         queue.append(_Entry(item, size))

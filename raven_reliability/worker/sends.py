@@ -13,7 +13,7 @@ from django.db import transaction
 from outbox.base.files import Files
 from outbox.db import clock
 from outbox.db.batch import Batch
-from outbox.db.isolation import update_unlocked
+from outbox.db.isolation import BATCH_SIZE, update_unlocked
 from outbox.models import Attempt, Channel, Message
 from outbox.sending import uploads
 from outbox.sending.attempts import REPORT_SECONDS, claim_added, claim_sends, ready_channels
@@ -27,6 +27,7 @@ from turns.intake.recalling import newest_context
 SENDS_AT_ONCE = 100  # per channel
 # A send that has taken this long stops counting, so that slow conversations cannot crowd out the others.
 SLOW_SECONDS = 1
+MOST_UNRECORDED = 4 * BATCH_SIZE  # outcomes that may wait for their commit before sends pause: a crash loses them
 
 
 class Sends:
@@ -58,7 +59,7 @@ class Sends:
                 transaction.on_commit(partial(self._start, channel, messages, asked_at))
 
     def _room(self, channel: Channel) -> int:
-        if channel.name not in settings.CHANNELS or channel.transport.pulled:
+        if channel.name not in settings.CHANNELS or channel.transport.pulled or self.outcomes.count >= MOST_UNRECORDED:
             return 0
         slow_since = time.monotonic() - SLOW_SECONDS
         return SENDS_AT_ONCE - sum(name == channel.name and at > slow_since for name, at in self.in_flight.values())
@@ -69,7 +70,8 @@ class Sends:
         self.tasks.start({m.attempt_id: partial(self._send, channel.transport, m, asked_at) for m in messages})
 
     def keep(self, now: datetime) -> None:
-        if answered := [attempt_id for attempt_id, _ in self.outcomes]:  # or a sweep would call them unknown
+        """A sweep would call a known outcome unknown. An unknown one keeps its expiry, which the resend waits for."""
+        if answered := [attempt_id for attempt_id, result in self.outcomes if result.outcome != "unknown"]:
             until = clock.after(now, settings.LEASE_SECONDS)
             update_unlocked(Attempt.objects.filter(id__in=answered, expires_at__lt=until), expires_at=until)
         if self._uploading:
