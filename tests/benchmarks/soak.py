@@ -53,6 +53,8 @@ def soak(postgres, database, seconds):
         config = service.home / "config.toml"
         config.write_text(config.read_text().replace('channels = ["shop"]', 'channels = ["shop", "pulled", "coded"]'))
         service.start()
+        service.say("short", channel="coded")
+        until(lambda: service.rows("SELECT id FROM turns_turn WHERE ended_at IS NOT NULL"), what="the agent's process")
         processes = {process.pid for process in service.processes()}
         samples = asyncio.run(load(service, seconds))
         assert processes == {process.pid for process in service.processes()}, "a process was restarted"
