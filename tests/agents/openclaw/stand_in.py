@@ -2,6 +2,7 @@
 
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -54,7 +55,8 @@ class StandIn(FakeServer):
     def tell(self, event, session=None, **payload):
         frame = {"type": "event", "event": event, "payload": {"sessionKey": session or self.latest, **payload}}
         for socket in list(self.sockets):
-            self.call(socket.send_json(frame))
+            with suppress(ConnectionResetError):  # the service is hanging up
+                self.call(socket.send_json(frame))
 
     def say(self, text, *blocks, stop="stop"):
         self.session.add("assistant", [{"type": "text", "text": text}, *blocks], stopReason=stop)

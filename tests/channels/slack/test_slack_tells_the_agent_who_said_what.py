@@ -153,7 +153,7 @@ def test_a_deleted_request_never_runs(chat, kind):
     channel = "D1" if kind == "direct" else "C1"
     ts = chat.write(channel, **{"thread_ts": chat.store(channel, "above")["ts"]} if kind == "reply" else {})["ts"]
     if kind == "first with replies":
-        chat.store(channel, "ok", thread_ts=ts)
+        chat.store(channel, "ok", thread_ts=ts, user="USTRANGER")  # a member's would be caught up on, and run
     chat.tell(chat.delete(channel, ts))
     assert (Turn.objects.get().state, chat.settle(), chat.shown(channel)) == ("cancelled", ["delivered"], [])
 
