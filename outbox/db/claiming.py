@@ -19,15 +19,24 @@ class Candidate(NamedTuple):
 
 
 def claim_some(
-    find: Callable[[bool], list[Candidate]], claim: Callable[[list[Candidate]], list[Claimed]]
+    find: Callable[[bool], list[Candidate]], claim: Callable[[list[Candidate]], list[Claimed] | None]
 ) -> list[Claimed]:
-    """`find` leaves out `unclaimable` and, if asked to, what is locked. `claim` skips what is locked."""
+    """`find` leaves out `unclaimable` and, if asked to, what is locked. `claim` skips what is locked.
+
+    It returns None if it gave way to another claimer. Our second look would then lock that one's candidates.
+    """
+    gave_way = False
+
+    def try_to_claim(candidates: list[Candidate]) -> list[Claimed]:
+        nonlocal gave_way
+        gave_way = (claimed := claim(candidates)) is None
+        return claimed or []
 
     def take(candidates: list[Candidate]) -> list[Claimed]:
         fitting = within_size(candidates, lambda candidate: candidate.size)
-        return together_or_singly(claim, fitting, lambda candidate, _: unclaimable.add(candidate.id))
+        return together_or_singly(try_to_claim, fitting, lambda candidate, _: unclaimable.add(candidate.id))
 
     candidates = find(False)
-    if (claimed := take(candidates)) or not candidates or connection.vendor == "sqlite":
+    if (claimed := take(candidates)) or gave_way or not candidates or connection.vendor == "sqlite":
         return claimed
     return take([candidate for candidate in find(True) if candidate not in candidates])

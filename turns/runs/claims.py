@@ -47,12 +47,12 @@ def claim(agent: str, holder: str, limit: int, now: datetime) -> list[Run]:
 
 
 @transition
-def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -> list[Run]:
+def _claim(batch: Batch, agent: str, candidates: list[Candidate], holder: str) -> list[Run] | None:
     # Two claimers could each fill the same free slots. A worker looks again soon, and must not wait for a frozen one.
     if settings.AGENTS[agent].pulled:
         batch.advisory_lock(f"agent {agent}")
     elif not batch.try_advisory_lock(f"agent {agent}"):
-        return []
+        return None
     candidates = candidates[: _room(agent)]
     locked = batch.lock([candidate.conversation_id for candidate in candidates], skip_locked=True)
     turns = fetch_turns(batch, [candidate.id for candidate in candidates if candidate.conversation_id in locked])

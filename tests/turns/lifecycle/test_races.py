@@ -9,6 +9,7 @@ import pytest
 from django.db import OperationalError, connection, transaction
 
 from outbox.db import clock, sql
+from outbox.db.queries import ADVISORY_LOCK
 from outbox.db.transitions import transition
 from outbox.models import Channel, Message
 from tests.factories import IncomingFactory, TurnFactory
@@ -81,6 +82,27 @@ def test_a_worker_does_not_wait_for_one_that_froze_in_mid_claim():
         claim(limit=1)
         assert pool.submit(connected, claim).result() == []
     assert len(claim()) == 1
+
+
+@pytest.mark.postgresql
+def test_a_claimer_that_gives_way_locks_nothing_against_the_winner():
+    TurnFactory()
+    gave_way, won = threading.Event(), threading.Event()
+
+    @transaction.atomic  # what it locks for a moment stays locked
+    def give_way():
+        runs = claim()
+        gave_way.set()
+        won.wait(PATIENCE_SECONDS)
+        return runs
+
+    with ThreadPoolExecutor(1) as pool, transaction.atomic():
+        ADVISORY_LOCK(subject="agent assistant")
+        loser = pool.submit(connected, give_way)
+        gave_way.wait(PATIENCE_SECONDS)
+        runs = claim()
+        won.set()
+    assert (len(runs), loser.result()) == (1, [])
 
 
 @pytest.mark.postgresql
