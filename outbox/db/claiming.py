@@ -23,7 +23,7 @@ def claim_some(
 ) -> list[Claimed]:
     """`find` leaves out `unclaimable` and, if asked to, what is locked. `claim` skips what is locked.
 
-    It returns None if it gave way to another claimer. Our second look would then lock that one's candidates.
+    `claim` returns None if it gave way to another claimer, whose candidates a second look would lock.
     """
     gave_way = False
 

@@ -73,7 +73,7 @@ class Files(Platform):
 @pytest.fixture
 def weixin():
     with FakeWeixin() as weixin:
-        weixin.quota, weixin.gives_urls = 10, True
+        weixin.quota = 10
         yield weixin
 
 
